@@ -1,0 +1,10 @@
+// Command berth gives workloads CPUs, memory and devices that lie close together.
+package main
+
+import (
+	"os"
+
+	"github.com/berth/berth/internal/cli"
+)
+
+func main() { os.Exit(cli.Main(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)) }

@@ -1,0 +1,129 @@
+package placement
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Reason classifies a refusal, with the kubelet's name where it has one.
+type Reason string
+
+// The reasons, beside those that OutOf makes.
+const (
+	TopologyAffinityError    Reason = "TopologyAffinityError"
+	SMTAlignmentError        Reason = "SMTAlignmentError"
+	UnexpectedAdmissionError Reason = "UnexpectedAdmissionError"
+	// SearchLimit means that the search gave up: the pod may well fit.
+	SearchLimit Reason = "SearchLimit"
+)
+
+// OutOf returns the reason for too little of a resource, such as "OutOfcpu".
+func OutOf(resource Resource) Reason { return Reason("OutOf" + resource) }
+
+// Refusal says why a pod was not admitted. Amounts are in the units of Amounts.
+type Refusal struct {
+	Reason  Reason `json:"reason"`
+	Message string `json:"message"`
+	// Container is the one that does not fit, or empty if it is the pod as a whole.
+	Container string `json:"container,omitempty"`
+	// Width is the most nodes that the policy allowed, or 0 if that was no obstacle.
+	Width int         `json:"width,omitempty"`
+	Short []Shortfall `json:"short,omitempty"`
+}
+
+func (r *Refusal) Error() string { return string(r.Reason) + ": " + r.Message }
+
+// Shortfall is one resource that stands in the way.
+type Shortfall struct {
+	Resource Resource `json:"resource"`
+	Need     int64    `json:"need"`
+	// Free is what the request could use on the whole machine.
+	Free int64 `json:"free"`
+	// Nodes is sorted by id, and empty when nodes play no part.
+	Nodes []NodeRoom `json:"nodes,omitempty"`
+}
+
+// NodeRoom is what one node has free of a resource, and who holds the rest.
+type NodeRoom struct {
+	Node int   `json:"node"`
+	Free int64 `json:"free"`
+	// Holders is sorted by amount, largest first.
+	Holders []Holder `json:"holders,omitempty"`
+}
+
+// Holder is a pod and how much it holds.
+type Holder struct {
+	UID PodUID `json:"uid"`
+	// Pod is "namespace/name".
+	Pod    string `json:"pod"`
+	Amount int64  `json:"amount"`
+}
+
+// Holders returns who holds a resource, by position in Machine.Nodes, each list
+// sorted as in NodeRoom. It visits every grant.
+func (s *State) Holders(resource Resource) [][]Holder {
+	byNode := make([][]Holder, len(s.nodes))
+	var blocks []Block
+	for uid, g := range s.grants {
+		name := ""
+		add := func(position int, amount int64) {
+			holders := byNode[position]
+			if last := len(holders) - 1; last >= 0 && holders[last].UID == uid {
+				holders[last].Amount += amount
+				return
+			}
+			if name == "" {
+				name = g.Request.String()
+			}
+			byNode[position] = append(holders, Holder{uid, name, amount})
+		}
+		switch {
+		case resource == CPU:
+			s.tallyCPUs(g, add)
+		case resource.IsMemory():
+			blocks = g.AppendMemory(blocks[:0])
+			for _, block := range blocks {
+				if i, ok := s.machine.NodeIndex(block.Node); ok && block.Resource == resource {
+					add(i, block.Bytes)
+				}
+			}
+		default:
+			s.tallyDevices(g, resource, add)
+		}
+	}
+	for _, holders := range byNode {
+		slices.SortFunc(holders, func(a, b Holder) int {
+			return cmp.Or(cmp.Compare(b.Amount, a.Amount), cmp.Compare(a.Pod, b.Pod), cmp.Compare(a.UID, b.UID))
+		})
+	}
+	return byNode
+}
+
+func (s *State) tallyCPUs(g *Grant, add func(position int, amount int64)) {
+	cpus := g.CPUs()
+	for i, left := 0, cpus.Len(); left > 0 && i < len(s.nodes); i++ {
+		if count := cpus.CountIn(s.machine.Nodes[i].CPUs); count > 0 {
+			add(i, 1000*int64(count))
+			left -= count
+		}
+	}
+}
+
+func (s *State) tallyDevices(g *Grant, resource Resource, add func(position int, amount int64)) {
+	var buffer [8]DeviceID
+	ids := buffer[:0]
+	for i := range g.Containers {
+		if !g.Containers[i].Returned {
+			ids = append(ids, g.Containers[i].Devices[resource]...)
+		}
+	}
+	slices.Sort(ids)
+	for _, id := range slices.Compact(ids) {
+		if stock := s.devices.find(deviceKey{resource, id}); stock != nil {
+			for node := range stock.Nodes.All() {
+				i, _ := s.machine.NodeIndex(node)
+				add(i, 1)
+			}
+		}
+	}
+}
