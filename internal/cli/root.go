@@ -56,7 +56,8 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.AddCommand(
-	// One command a line, in alphabetical order.
+		// One command a line, in alphabetical order.
+		newVersionCommand(),
 	)
 	return root
 }

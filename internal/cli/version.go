@@ -1,0 +1,52 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+)
+
+// version is set by the linker in a release, and otherwise comes from the build.
+var version string
+
+// kubeletVersion is the kubelet whose decisions --placement kubelet makes.
+const kubeletVersion = "v1.37.2"
+
+type versionInfo struct {
+	Version  string `json:"version"`
+	Kubelet  string `json:"kubelet"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
+func currentVersion() string {
+	var built string
+	if build, ok := debug.ReadBuildInfo(); ok {
+		built = build.Main.Version
+	}
+	return cmp.Or(version, built, "(devel)")
+}
+
+func newVersionCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "version",
+		Short: "Print berth's version, and that of the kubelet that it predicts",
+		Example: `  berth version
+  berth version -o json`,
+		Args: cobra.NoArgs,
+	}
+	output := addOutputFlag(cmd, formatText, formatJSON)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		info := versionInfo{currentVersion(), kubeletVersion, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+		if output.format == formatJSON {
+			return writeJSON(cmd.OutOrStdout(), info)
+		}
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "berth %s (%s, %s; predicts kubelet %s)\n",
+			info.Version, info.Go, info.Platform, info.Kubelet)
+		return err
+	}
+	return cmd
+}
