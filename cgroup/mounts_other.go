@@ -1,0 +1,5 @@
+//go:build !linux
+
+package cgroup
+
+func cgroupMounts() ([]mount, error) { return nil, nil }
