@@ -1,0 +1,15 @@
+
+# Tests in a virtual NUMA machine; see docs/lab.md for GUEST, RUN, SHORT and LIMIT.
+LAB = CGO_ENABLED=0 go run ./test/lab/cmd/lab -guest '$(GUEST)' -run '$(value RUN)' $(if $(SHORT),-short) $(if $(LIMIT),-limit $(LIMIT))
+
+.PHONY: lab lab-short lab-prepare
+lab:
+	$(LAB)
+
+lab-short: GUEST ?= v2
+lab-short: SHORT = 1
+lab-short: LIMIT ?= 15m
+lab-short: lab
+
+lab-prepare:
+	$(LAB) -prepare

@@ -1,0 +1,124 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+//go:embed files
+var files embed.FS
+
+var rootPackages = []string{"busybox-static", "systemd", "dbus", "numactl"}
+
+// rootUnwanted would only slow the boot: with these gone, systemd starts the
+// bus and the tests and nothing else.
+var rootUnwanted = []string{
+	"usr/lib/systemd/system/*.target.wants", "usr/lib/systemd/system-generators/*",
+	"usr/share/doc", "usr/share/locale", "usr/share/man",
+}
+
+// rootDisk returns a folder with root.img, which every guest boots, and busybox.
+func rootDisk(ctx context.Context) (string, error) {
+	overlay, err := readOverlay()
+	if err != nil {
+		return "", err
+	}
+	inputs := slices.Concat(rootPackages, rootUnwanted)
+	for _, file := range overlay {
+		inputs = append(inputs, file.name, file.content)
+	}
+	return cached(ctx, "root", inputs, func(out, scratch string) error {
+		tree := filepath.Join(scratch, "tree")
+		if err := makeSkeleton(tree); err != nil {
+			return err
+		}
+		apt, err := newApt(ctx, scratch)
+		if err != nil {
+			return err
+		}
+		if err := apt.unpack(ctx, tree, append([]string{"install", "-y", "--download-only", "--no-install-recommends"}, rootPackages...)...); err != nil {
+			return err
+		}
+		if err := errors.Join(removeUnwanted(tree), linkApplets(ctx, tree), writeOverlay(tree, overlay)); err != nil {
+			return err
+		}
+		return errors.Join(
+			makeDisk(ctx, filepath.Join(out, "root.img"), tree),
+			os.Link(filepath.Join(tree, "usr/bin/busybox"), filepath.Join(out, "busybox")))
+	})
+}
+
+func makeSkeleton(tree string) error {
+	err := makeDirs(tree, "usr/bin", "usr/sbin", "usr/lib", "usr/lib64", "dev", "proc", "sys", "run", "tmp", "root",
+		"home/tester", "var/lib", "var/log/lab", "lab", "opt/kubernetes")
+	for _, name := range []string{"bin", "sbin", "lib", "lib64"} {
+		err = errors.Join(err, os.Symlink("usr/"+name, filepath.Join(tree, name)))
+	}
+	return errors.Join(err, os.Symlink("../run", filepath.Join(tree, "var/run")))
+}
+
+func removeUnwanted(tree string) error {
+	for _, pattern := range rootUnwanted {
+		names, err := fs.Glob(os.DirFS(tree), pattern)
+		for _, name := range names {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(tree, name)))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// linkApplets lets busybox stand in for every program that no package brought.
+func linkApplets(ctx context.Context, tree string) error {
+	applets, err := output(command(ctx, "", filepath.Join(tree, "bin/busybox"), "--list"))
+	if err != nil {
+		return err
+	}
+	for applet := range strings.FieldsSeq(string(applets)) {
+		if err := os.Symlink("busybox", filepath.Join(tree, "bin", applet)); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+type overlayFile struct{ name, content string }
+
+func readOverlay() ([]overlayFile, error) {
+	const dir = "files/root"
+	var overlay []overlayFile
+	err := fs.WalkDir(files, dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		content, err := files.ReadFile(path)
+		overlay = append(overlay, overlayFile{strings.TrimPrefix(path, dir), string(content)})
+		return err
+	})
+	return overlay, err
+}
+
+func writeOverlay(tree string, overlay []overlayFile) error {
+	for _, file := range overlay {
+		mode := fs.FileMode(0o644)
+		if strings.HasPrefix(file.content, "#!") {
+			mode = 0o755
+		}
+		// A package may have left a link here, which could lead out of the tree.
+		path := filepath.Join(tree, file.name)
+		if err := errors.Join(makeDirs(tree, filepath.Dir(file.name)), os.RemoveAll(path), os.WriteFile(path, []byte(file.content), mode)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
