@@ -1,0 +1,56 @@
+//go:build unix
+
+package ledger
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"syscall"
+)
+
+// openNonblocking keeps a FIFO in the ledger's place from hanging berth.
+const openNonblocking = syscall.O_NONBLOCK
+
+// checkPrivate refuses what another user could have written: berth acts on the
+// paths and PIDs in a ledger. A reader also trusts root.
+func checkPrivate(path string, info fs.FileInfo, writing bool) error {
+	owner := int(info.Sys().(*syscall.Stat_t).Uid)
+	if user := os.Geteuid(); owner != user && (writing || owner != 0) {
+		return fmt.Errorf("%s belongs to user %d, and berth runs as user %d", path, owner, user)
+	}
+	if mode := info.Mode().Perm(); mode&0o022 != 0 {
+		return fmt.Errorf("other users can write to %s (mode %04o); mend that with chmod go-w", path, mode)
+	}
+	return nil
+}
+
+func syncFolder(path string) error {
+	folder, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	// Some file systems cannot sync a folder, and say so with EINVAL.
+	if err := folder.Sync(); err != nil && !errors.Is(err, syscall.EINVAL) {
+		return err
+	}
+	return nil
+}
+
+func (f *diskFile) TryLock(exclusive bool) (bool, error) {
+	how := syscall.LOCK_SH
+	if exclusive {
+		how = syscall.LOCK_EX
+	}
+	err := syscall.Flock(int(f.Fd()), how|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) || errors.Is(err, syscall.EINTR) {
+		return false, nil
+	}
+	return err == nil, os.NewSyscallError("flock", err)
+}
+
+func (f *diskFile) Unlock() error {
+	return os.NewSyscallError("flock", syscall.Flock(int(f.Fd()), syscall.LOCK_UN))
+}

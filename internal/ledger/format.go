@@ -1,0 +1,93 @@
+package ledger
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"strconv"
+)
+
+// The format is described in docs/ledger.md. Whatever an older berth would
+// misread or drop needs a new number, and a sample in testdata.
+const (
+	formatVersion = 1
+	titlePrefix   = "berth ledger "
+	// A line is eight hexadecimal digits, a space, and the JSON that they sum.
+	sumDigits = 8
+	// lineMarker follows each line's checksum and occurs nowhere else, because
+	// JSON escapes the quotes inside strings.
+	lineMarker = ` {"seq":`
+)
+
+// ErrNewerFormat means that a later berth wrote the ledger. It is left untouched.
+var ErrNewerFormat = errors.New("written by a newer berth")
+
+// line is one checksummed line of the file: the head, numbered 0, or an entry.
+type line struct {
+	Seq  int   `json:"seq"`
+	Head *head `json:"head,omitempty"`
+	Entry
+}
+
+// head describes the file.
+type head struct {
+	// ID is new for each file.
+	ID string `json:"id"`
+	// Snapshot is the number of entries that the file was created with.
+	Snapshot int  `json:"snapshot"`
+	Lost     Loss `json:"lost,omitzero"`
+}
+
+func title() string { return titlePrefix + strconv.Itoa(formatVersion) + "\n" }
+
+// checkVersion refuses a file whose title names a later format.
+func checkVersion(data []byte) error {
+	first, _, _ := bytes.Cut(data, []byte("\n"))
+	number, ok := bytes.CutPrefix(first, []byte(titlePrefix))
+	if version, err := strconv.Atoi(string(bytes.TrimSpace(number))); ok && err == nil && version > formatVersion {
+		return fmt.Errorf("%w: it has format %d, and this berth reads up to %d", ErrNewerFormat, version, formatVersion)
+	}
+	return nil
+}
+
+func checksum(data []byte) (digits [sumDigits]byte) {
+	var sum [4]byte
+	binary.BigEndian.PutUint32(sum[:], crc32.ChecksumIEEE(data))
+	hex.Encode(digits[:], sum[:])
+	return digits
+}
+
+// writeLine appends a value's line to the buffer.
+func writeLine[T line | mark](buffer *bytes.Buffer, value *T) error {
+	start := buffer.Len()
+	buffer.WriteString("00000000 ")
+	if err := json.NewEncoder(buffer).Encode(value); err != nil {
+		return err
+	}
+	text := buffer.Bytes()[start:]
+	sum := checksum(text[sumDigits+1 : len(text)-1])
+	copy(text, sum[:])
+	return nil
+}
+
+// readLine decodes a line without its line feed.
+func readLine[T line | mark](text []byte, value *T) error {
+	if len(text) <= sumDigits || text[sumDigits] != ' ' {
+		return errors.New("it has no checksum")
+	}
+	if sum := checksum(text[sumDigits+1:]); !bytes.Equal(sum[:], text[:sumDigits]) {
+		return errors.New("its checksum is wrong")
+	}
+	return json.Unmarshal(text[sumDigits+1:], value)
+}
+
+// mark is kept in the lock file, and says how long the ledger with this ID was
+// at its last sync. Without it, a file cut between two lines would look whole.
+type mark struct {
+	ID     string `json:"id"`
+	Length int64  `json:"length"`
+}
