@@ -1,0 +1,114 @@
+package topology
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"strings"
+
+	"github.com/berth/berth/internal/suggest"
+)
+
+// A decoded value takes far more memory than its text, so values are counted first.
+const (
+	maxJSONObjects = 200_000
+	maxJSONValues  = 2_000_000
+)
+
+// parseJSON tells the JSON forms apart by their top-level keys.
+func parseJSON(text []byte) (*draft, error) {
+	if bytes.Count(text, []byte("{")) > maxJSONObjects || bytes.Count(text, []byte(",")) > maxJSONValues {
+		return nil, fmt.Errorf("it has more than the limit of %d JSON objects or %d values", maxJSONObjects, maxJSONValues)
+	}
+	var top struct {
+		Topology, NumCores jsonStart
+		Kind               jsonStart
+	}
+	if err := decodeJSON(text, &top); err != nil {
+		return nil, err
+	}
+	switch {
+	case top.Topology != 0:
+		return parseCadvisor(text)
+	case top.Kind != 0:
+		return nil, errors.New("it is a Kubernetes object, which does not describe the layout of a machine")
+	}
+	return parseSaved(text)
+}
+
+// jsonStart is the first byte of a value, which tells its type; 0 if it is absent.
+type jsonStart byte
+
+func (s *jsonStart) UnmarshalJSON(value []byte) error {
+	*s = jsonStart(value[0])
+	return nil
+}
+
+func decodeJSON[T any](text []byte, into *T) error {
+	return placeJSONError(text, json.Unmarshal(text, into))
+}
+
+// decodeStrictJSON refuses unknown fields, naming the nearest valid one.
+func decodeStrictJSON[T any](text []byte, into *T) error {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(into)
+	if err == nil || errors.Is(err, io.EOF) {
+		return err
+	}
+	quoted, unknown := strings.CutPrefix(err.Error(), "json: unknown field ")
+	if !unknown {
+		return placeJSONError(text, err)
+	}
+	name, line := strings.Trim(quoted, `"`), lineAt(text, int64(bytes.Index(text, []byte(quoted))))
+	nearest, _ := suggest.Nearest(name, jsonFields(reflect.TypeFor[T]()))
+	if nearest == name {
+		return fmt.Errorf("the field %q is in an object that has no such field", name)
+	}
+	return fmt.Errorf("line %d: unknown field %.60q (did you mean %q?)", line, name, nearest)
+}
+
+// jsonFields lists the keys of a type and of all that it contains.
+func jsonFields(t reflect.Type) []string {
+	if t.Kind() == reflect.Slice {
+		return jsonFields(t.Elem())
+	}
+	if t.Kind() != reflect.Struct {
+		return nil
+	}
+	var names []string
+	for field := range t.Fields() {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
+			names = append(names, name)
+		}
+		names = append(names, jsonFields(field.Type)...)
+	}
+	return names
+}
+
+func placeJSONError(text []byte, err error) error {
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("line %d: not valid JSON: %w", lineAt(text, syntax.Offset-1), err)
+	}
+	mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok {
+		return err
+	}
+	want := "a whole number"
+	switch mismatch.Type.Kind() {
+	case reflect.String:
+		want = "a string"
+	case reflect.Slice:
+		want = "a list"
+	case reflect.Struct, reflect.Map:
+		want = "an object"
+	}
+	return fmt.Errorf("line %d: %s: want %s, not this %.40s", lineAt(text, mismatch.Offset), mismatch.Field, want, mismatch.Value)
+}
+
+func lineAt(text []byte, offset int64) int {
+	return 1 + bytes.Count(text[:min(max(offset, 0), int64(len(text)))], []byte("\n"))
+}

@@ -1,0 +1,177 @@
+package topology
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/berth/berth/idset"
+)
+
+func cpuPath(cpu int, below string) string {
+	return cpuFolder + "cpu" + strconv.Itoa(cpu) + "/" + below
+}
+
+// readCPUs asks one CPU of each core, socket and cache, and not every CPU, as
+// the time goes into opening files. On entry CPUs has those with a folder.
+func (s *sysfs) readCPUs() {
+	present := s.CPUs
+	s.readOnline()
+	s.readCores()
+	s.readSockets()
+	s.readL3()
+	s.readCoreKinds()
+	listed, _ := s.ids(cpuFolder, "present")
+	s.Offline = present.Union(listed)
+	s.Isolated, _ = s.ids(cpuFolder, "isolated")
+}
+
+func (s *sysfs) readOnline() {
+	online, listed := s.ids(cpuFolder, "online")
+	switch {
+	case !listed:
+		s.CPUs = idset.Of(slices.DeleteFunc(s.CPUs.Slice(), func(cpu int) bool { return s.text(cpuPath(cpu, "online")) == "0" })...)
+	case s.CPUs.IsZero():
+		s.CPUs = online
+	default:
+		s.CPUs = s.CPUs.Intersect(online)
+	}
+}
+
+// eachGroup calls read for every online CPU that no earlier call has returned.
+func (s *sysfs) eachGroup(read func(cpu int) idset.Set) {
+	var covered idset.Set
+	for cpu := range s.CPUs.All() {
+		if !covered.Has(cpu) && s.err == nil {
+			covered = covered.Union(read(cpu))
+		}
+	}
+}
+
+// sharers reads who shares something with a CPU. Masks come first in files:
+// every kernel has them, and old ones cut long lists short.
+func (s *sysfs) sharers(cpu int, folder string, files ...string) (idset.Set, bool) {
+	set, ok := s.ids(cpuPath(cpu, folder), files...)
+	if ok && !set.Has(cpu) {
+		set = idset.Of(cpu)
+	}
+	return set, ok
+}
+
+func (s *sysfs) readCores() {
+	var bare []int
+	s.eachGroup(func(cpu int) idset.Set {
+		core, ok := s.sharers(cpu, "topology/", "thread_siblings", "core_cpus", "thread_siblings_list", "core_cpus_list")
+		if ok {
+			s.Cores = append(s.Cores, core)
+		} else {
+			bare = append(bare, cpu)
+		}
+		return core
+	})
+	if len(s.Cores) == 0 {
+		s.readCoresByID()
+		return
+	}
+	// The kernel removes the topology of a CPU that goes offline.
+	if gone := idset.Of(bare...).Minus(unionOf(s.Cores)); !gone.IsZero() {
+		s.warnf("CPUs %s have no topology folder; assumed that they are offline", gone)
+		s.CPUs = s.CPUs.Minus(gone)
+	}
+}
+
+// readCoresByID is for snapshots without lists of siblings. Core ids repeat
+// across the dies of a socket.
+func (s *sysfs) readCoresByID() {
+	var cores grouper[[3]string]
+	for cpu := range s.CPUs.All() {
+		at := cpuPath(cpu, "topology/")
+		if id := s.text(at + "core_id"); id != "" {
+			cores.add([3]string{s.text(at + "physical_package_id"), s.text(at + "die_id"), id}, cpu)
+		}
+	}
+	s.Cores = cores.sets()
+}
+
+// readSockets joins groups with one package id, as some kernels list only the
+// CPUs of a node as siblings. Where the id is -1 the groups are all there is.
+func (s *sysfs) readSockets() {
+	positions := map[int64]int{}
+	s.eachGroup(func(cpu int) idset.Set {
+		cpus, listed := s.sharers(cpu, "topology/", "core_siblings", "package_cpus", "core_siblings_list", "package_cpus_list")
+		id, numbered := s.number(cpuPath(cpu, "topology/physical_package_id"))
+		if !listed && !numbered {
+			return cpus
+		}
+		cpus = cpus.Union(idset.Of(cpu))
+		if !numbered {
+			id = int64(len(s.Sockets))
+		}
+		if at, known := positions[id]; known && (id >= 0 || !listed) {
+			s.Sockets[at] = s.Sockets[at].Union(cpus)
+		} else {
+			positions[id] = len(s.Sockets)
+			s.Sockets, s.SocketIDs = append(s.Sockets, cpus), append(s.SocketIDs, int(id))
+		}
+		return cpus
+	})
+}
+
+func (s *sysfs) readL3() {
+	s.eachGroup(func(cpu int) idset.Set {
+		folder, ok := s.findL3(cpu)
+		if !ok {
+			return idset.Set{}
+		}
+		cpus, ok := s.sharers(cpu, folder, "shared_cpu_map", "shared_cpu_list")
+		if !ok {
+			return cpus
+		}
+		// cAdvisor gives up on caches that have no id.
+		id, ok := s.number(cpuPath(cpu, folder+"id"))
+		if !ok {
+			id = unseenL3
+		}
+		s.L3, s.L3IDs = append(s.L3, cpus), append(s.L3IDs, int(id))
+		return cpus
+	})
+}
+
+// findL3 returns the folder of a CPU's L3 cache, which is nearly always index3.
+func (s *sysfs) findL3(cpu int) (string, bool) {
+	for _, folder := range []string{"cache/index3/", "cache/index2/", "cache/index4/", "cache/index5/", "cache/index1/", "cache/index0/"} {
+		switch level := s.text(cpuPath(cpu, folder+"level")); {
+		case level == "3" && s.text(cpuPath(cpu, folder+"type")) != "Instruction":
+			return folder, true
+		case level == "2" && folder == "cache/index2/" && s.text(cpuPath(cpu, "cache/index3/level")) == "":
+			return "", false
+		}
+	}
+	return "", false
+}
+
+func (s *sysfs) readCoreKinds() {
+	for _, kind := range []string{"cpu_core", "cpu_atom", "cpu_lowpower"} {
+		if cpus, ok := s.ids("sys/devices/"+kind+"/", "cpus"); ok {
+			s.CoreKinds = append(s.CoreKinds, cpus)
+		}
+	}
+	// x86 kernels give every CPU the same capacity, whatever its kind.
+	for _, file := range []string{"cpu_capacity", "cpufreq/cpuinfo_max_freq"} {
+		if len(s.CoreKinds) < 2 {
+			s.CoreKinds = s.kindsBy(file)
+		}
+	}
+}
+
+func (s *sysfs) kindsBy(file string) []idset.Set {
+	var speeds grouper[int64]
+	for _, core := range s.Cores {
+		core = core.Intersect(s.CPUs)
+		speed := s.numberHint(cpuPath(core.Min(), file))
+		if speed == 0 {
+			return nil
+		}
+		speeds.add(speed, core.Slice()...)
+	}
+	return kindsBySpeed(&speeds)
+}
