@@ -1,25 +1,129 @@
 package topology
 
 import (
+	"bufio"
 	"bytes"
+	"compress/bzip2"
+	"compress/gzip"
 	"errors"
+	"fmt"
 	"io"
+	"regexp"
+	"strings"
 
 	"github.com/berth/berth/internal/textfile"
 )
 
-const maxTextBytes = 64 << 20
+const (
+	maxTextBytes = 64 << 20
+	// headBytes is how much of a file is looked at to tell its form.
+	headBytes = 8 << 10
+)
+
+var errUnknownForm = errors.New("it is in no form that berth knows: an archive of sysfs, hwloc XML, the output of lscpu " +
+	"(run it with LC_ALL=C), cAdvisor's or berth's JSON, or a description such as " + exampleDescription)
 
 func (o Options) parseStream(r io.Reader) (*draft, error) {
-	text, err := textfile.ReadAll(r, maxTextBytes)
+	content, head, err := peek(r)
 	if err != nil {
 		return nil, err
 	}
-	switch start := bytes.TrimSpace(text); {
-	case len(start) == 0:
-		return nil, errors.New("it is empty")
-	case start[0] == '{':
-		return parseJSON(text)
+	var expanded io.Reader
+	switch {
+	case strings.HasPrefix(head, "\x1f\x8b"):
+		if expanded, err = gzip.NewReader(content); err != nil {
+			return nil, damaged(err)
+		}
+	case strings.HasPrefix(head, "BZh"):
+		expanded = bzip2.NewReader(content)
 	}
-	return parseDescription(string(text))
+	if expanded != nil {
+		if content, head, err = peek(expanded); err != nil {
+			return nil, damaged(err)
+		}
+	}
+	if err := refuseOtherPacking(head); err != nil {
+		return nil, err
+	}
+	if !isTar(head) {
+		return parseText(content)
+	}
+	files, err := readArchive(content)
+	if err != nil {
+		return nil, err
+	}
+	return parseSysfs(files, !o.SkipPCI)
+}
+
+// peek returns the start of a stream, and a reader of all of it.
+func peek(r io.Reader) (io.Reader, string, error) {
+	buffered := bufio.NewReaderSize(r, 64<<10)
+	head, err := buffered.Peek(headBytes)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, "", withoutPath(err)
+	}
+	return buffered, string(head), nil
+}
+
+func refuseOtherPacking(head string) error {
+	for magic, name := range map[string]string{
+		"\xfd7zXZ": "xz", "\x28\xb5\x2f\xfd": "zstd", "PK\x03\x04": "zip", "7z\xbc\xaf": "7-Zip",
+		"\x1f\x8b": "gzip a second time", "BZh": "bzip2 a second time",
+	} {
+		if strings.HasPrefix(head, magic) {
+			return fmt.Errorf("it is packed with %s; berth reads one layer of gzip or bzip2, so unpack it first", name)
+		}
+	}
+	return nil
+}
+
+// parseText picks the parser before it reads on, so that a large file of another
+// kind is refused at once.
+func parseText(r io.Reader) (*draft, error) {
+	content, head, err := peek(textfile.NewReader(r))
+	if err != nil {
+		return nil, err
+	}
+	parse, err := textParser(strings.TrimSpace(head))
+	if err != nil {
+		return nil, err
+	}
+	text, err := textfile.ReadAll(content, maxTextBytes)
+	if err != nil {
+		return nil, err
+	}
+	return parse(text)
+}
+
+func textParser(head string) (func([]byte) (*draft, error), error) {
+	has := func(pattern string) bool { return regexp.MustCompile(pattern).MatchString(head) }
+	switch {
+	case head == "":
+		return nil, errors.New("it is empty")
+	case head[0] == '{':
+		return parseJSON, nil
+	case head[0] == '<':
+		return parseHwloc, nil
+	case has(`(?m)^\s*CPU\(s\):`):
+		return parseLscpuSummary, nil
+	case hasLscpuHeader(head), has(`^\d+,\d+,\d*,\d*(,|\n|$)`):
+		return parseLscpuTable, nil
+	case has(`^(#.*\n\s*)*[\w-]+=`):
+		return func(text []byte) (*draft, error) { return parseDescription(withoutComments(text)) }, nil
+	case has(`(?m)^processor\s*:`):
+		return nil, errors.New("it is /proc/cpuinfo, which says nothing of NUMA nodes; save the output of lscpu -p")
+	case has(`(?m)^Machine \(.*total`):
+		return nil, errors.New("it is lstopo's text; save its XML, with lstopo --disallowed machine.xml")
+	}
+	return nil, errUnknownForm
+}
+
+func withoutComments(text []byte) string {
+	var kept strings.Builder
+	for line := range bytes.Lines(text) {
+		line, _, _ = bytes.Cut(line, []byte("#"))
+		kept.Write(line)
+		kept.WriteByte(' ')
+	}
+	return kept.String()
 }

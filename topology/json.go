@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"reflect"
 	"strings"
 
@@ -24,13 +23,19 @@ func parseJSON(text []byte) (*draft, error) {
 		return nil, fmt.Errorf("it has more than the limit of %d JSON objects or %d values", maxJSONObjects, maxJSONValues)
 	}
 	var top struct {
-		Topology, NumCores jsonStart
-		Kind               jsonStart
+		CPUs, Lscpu, Topology, Kind jsonStart
+	}
+	if !json.Valid(text) && bytes.Contains(text, []byte(`"cpu"`)) {
+		text = mendLscpuJSON(text)
 	}
 	if err := decodeJSON(text, &top); err != nil {
 		return nil, err
 	}
 	switch {
+	case top.CPUs == '[':
+		return parseLscpuJSON(text)
+	case top.Lscpu != 0:
+		return parseLscpuSummaryJSON(text)
 	case top.Topology != 0:
 		return parseCadvisor(text)
 	case top.Kind != 0:
@@ -56,8 +61,8 @@ func decodeStrictJSON[T any](text []byte, into *T) error {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(into)
-	if err == nil || errors.Is(err, io.EOF) {
-		return err
+	if err == nil {
+		return nil
 	}
 	quoted, unknown := strings.CutPrefix(err.Error(), "json: unknown field ")
 	if !unknown {
