@@ -58,8 +58,12 @@ func (d *draft) setNodeMemory(item setting) error {
 	}
 	d.MemoryBytes = new(int64(0))
 	for i, bytes := range amounts {
-		d.Nodes[i].MemoryBytes = &bytes
-		*d.MemoryBytes += bytes
+		node := &d.Nodes[i]
+		// A total is spread over the nodes with CPUs, and says nothing of the others.
+		if strings.Contains(item.value, ":") || !node.CPUs.IsZero() || node.MemoryBytes == nil {
+			node.MemoryBytes = &bytes
+		}
+		*d.MemoryBytes += min(*node.MemoryBytes, maxNodeBytes)
 	}
 	return nil
 }

@@ -75,8 +75,7 @@ func findSysfs(t tree) (*sysfs, error) {
 func sysfsAt(t tree, at string) *sysfs {
 	for _, holds := range []string{"", "sys/", "sys/devices/", "sys/devices/system/"} {
 		s := &sysfs{tree: t, at: at, holds: holds, draft: &draft{kernelL3IDs: true}}
-		// A cpufreq folder or /proc/1 would not pass, and /dev/cpu has bare numbers.
-		if s.CPUs = s.numbered(cpuFolder, "cpu", MaxCPUs); !s.CPUs.IsZero() || s.text(cpuFolder+"online") != "" {
+		if s.CPUs = s.numbered(cpuFolder, "cpu", MaxCPUs); !s.CPUs.IsZero() || slices.Contains(s.list(cpuFolder), "online") {
 			return s
 		}
 	}

@@ -1,0 +1,49 @@
+package topology
+
+import (
+	"strings"
+	"testing"
+)
+
+// fuzz demands an error, or a valid machine that survives being saved.
+func fuzz(f *testing.F, parse func([]byte) (*draft, error), seeds ...string) {
+	for _, seed := range seeds {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, input []byte) {
+		if r := got(Options{}.complete(parse(input))); r.err == nil {
+			r.has(t)
+		}
+	})
+}
+
+func FuzzDescription(f *testing.F) {
+	fuzz(f, func(text []byte) (*draft, error) { return parseDescription(string(text)) },
+		exampleDescription, "nodes=2,cores=4,l3=4,siblings=adjacent,memory=1.5Gi:0,hugepages-2Mi=8")
+}
+
+func FuzzJSON(f *testing.F) {
+	fuzz(f, parseJSON, minimalJSON, cadvisorJSON, lscpuJSON, lscpuSummaryJSON, read(fixture(f, "hwloc-v2.xml")).json(f))
+}
+
+func FuzzHwloc(f *testing.F) {
+	fuzz(f, parseHwloc, fixture(f, "hwloc-v1.xml"), fixture(f, "hwloc-v2.xml"))
+}
+
+func FuzzLscpuTable(f *testing.F) { fuzz(f, parseLscpuTable, lscpuParsable, lscpuExtended) }
+
+func FuzzLscpuSummary(f *testing.F) {
+	fuzz(f, parseLscpuSummary, lscpuPlain, "CPU(s): 6\nOn-line CPU(s) mask: 0x3f\nThread(s) per core: 2\nCore(s) per socket: 4\n")
+}
+
+func FuzzSysfs(f *testing.F) {
+	fuzz(f, func(listing []byte) (*draft, error) {
+		return Options{}.parseStream(strings.NewReader(tarOf("", files(string(listing)))))
+	}, fixture(f, "sysfs.txt"))
+}
+
+func FuzzArchive(f *testing.F) {
+	packed := tarOf("top/", files("cpu/online = 0-1\ncpu/cpu0 -> ../other\nother/online = 1"))
+	fuzz(f, func(input []byte) (*draft, error) { return Options{}.parseStream(strings.NewReader(string(input))) },
+		packed, gzipped(packed), bzipped, lscpuParsable)
+}
