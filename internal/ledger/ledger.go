@@ -178,7 +178,8 @@ func (l *Ledger) Rebase(empty *placement.State) error {
 	})
 }
 
-// Wait returns the books' version once it differs from since.
+// Wait returns the books' version once it differs from since. It outlasts
+// failures to read them, and ends only with ctx or the ledger.
 func (l *Ledger) Wait(ctx context.Context, since Version) (Version, error) {
 	poll := time.NewTicker(pollInterval)
 	defer poll.Stop()
@@ -192,7 +193,7 @@ func (l *Ledger) Wait(ctx context.Context, since Version) (Version, error) {
 			version, changed = b.version, l.changed
 			return nil
 		})
-		if err != nil || version != since {
+		if errors.Is(err, ErrClosed) || err == nil && version != since {
 			return version, err
 		}
 		select {

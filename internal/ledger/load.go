@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"syscall"
 	"time"
 
 	"github.com/berth/berth/placement"
@@ -58,15 +57,14 @@ func (s *store) open(name string, flag int) (File, error) {
 		return s.folder.Open(name, os.O_RDONLY)
 	}
 	file, err := s.folder.Open(name, os.O_RDWR|flag)
-	if err == nil {
-		return file, nil
-	}
-	if !errors.Is(err, fs.ErrPermission) && !errors.Is(err, syscall.EROFS) {
-		return nil, err
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
+		return file, err
 	}
 	file, readErr := s.folder.Open(name, os.O_RDONLY)
-	if readErr != nil {
+	if readErr != nil && flag&os.O_CREATE != 0 {
 		return nil, err
+	} else if readErr != nil {
+		return nil, readErr
 	}
 	s.unwritable = err
 	return file, nil
