@@ -1,0 +1,46 @@
+package suggest
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestOneOf(t *testing.T) {
+	if err := OneOf("CPU policy", "static", "none", "static"); err != nil {
+		t.Error(err)
+	}
+	const want = `unknown CPU policy "statiic" (did you mean "static"?); valid: none, static`
+	if err := OneOf("CPU policy", "statiic", "none", "static"); err == nil || err.Error() != want {
+		t.Errorf("got %v\nwant %s", err, want)
+	}
+	if OneOf("CPU policy", "Static", "none", "static") == nil {
+		t.Error("a name in the wrong case was accepted")
+	}
+	hostile := "\x1b[2J" + strings.Repeat("x", 1<<20)
+	if text := OneOf("scope", hostile, "pod").Error(); len(text) > 200 || strings.Contains(text, "\x1b") {
+		t.Errorf("got %.300q", text)
+	}
+}
+
+func TestNearest(t *testing.T) {
+	valid := []string{"pod", "pot", "container"}
+	for _, test := range []struct {
+		name, nearest string
+		edits         int
+	}{
+		{"POD", "pod", 0},
+		{"pox", "pod", 1},
+		{"pots", "pot", 1},
+		{"contaner", "container", 1},
+		{"contianer", "container", 1},
+		{"kontianers", "container", 3},
+		{"", "pod", 3},
+	} {
+		if nearest, edits := Nearest(test.name, valid); nearest != test.nearest || edits != test.edits {
+			t.Errorf("Nearest(%q) = %q, %d; want %q, %d", test.name, nearest, edits, test.nearest, test.edits)
+		}
+	}
+	if nearest, _ := Nearest("pod", nil); nearest != "" {
+		t.Errorf("with no valid names, got %q", nearest)
+	}
+}
