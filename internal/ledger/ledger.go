@@ -113,6 +113,8 @@ func (l *Ledger) View(read func(*Books) error) error {
 type Tx struct {
 	*Books
 	ledger *Ledger
+	// committed implies that all before it is durable too.
+	committed bool
 }
 
 // Update calls write with the lock held. What it has committed stands even if
@@ -123,7 +125,8 @@ func (l *Ledger) Update(write func(*Tx) error) error {
 		return ErrReadOnly
 	}
 	return l.transact(true, func() error {
-		if err := write(&Tx{l.books, l}); err != nil {
+		tx := &Tx{Books: l.books, ledger: l}
+		if err := write(tx); err != nil || tx.committed {
 			return err
 		}
 		if s := l.store; s != nil && !s.durable && s.unwritable == nil {
@@ -151,6 +154,7 @@ func (tx *Tx) Commit(entries ...Entry) error {
 			return tx.ledger.wrap(fmt.Errorf("cannot store the change: %w", err))
 		}
 	}
+	tx.committed = true
 	for i := range entries {
 		if err := tx.apply(&entries[i]); err != nil {
 			return err
