@@ -10,7 +10,8 @@ import (
 type Placer interface {
 	// Place admits a whole pod or returns a *Refusal; any other error means that
 	// the request is not valid. For a pod that already has a grant it returns
-	// that grant.
+	// that grant. Apply the change even beside a refusal: it holds nothing for the
+	// pod, but a half-admitted pod leaves its mark on the kubelet's memory account.
 	Place(s *State, r Request) (Change, error)
 	// Finish gives back what an init container no longer needs once it has ended.
 	// It returns the zero Change when there is nothing to give back.

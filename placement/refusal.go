@@ -92,11 +92,32 @@ func (s *State) Holders(resource Resource) [][]Holder {
 		}
 	}
 	for _, holders := range byNode {
-		slices.SortFunc(holders, func(a, b Holder) int {
-			return cmp.Or(cmp.Compare(b.Amount, a.Amount), cmp.Compare(a.Pod, b.Pod), cmp.Compare(a.UID, b.UID))
-		})
+		slices.SortFunc(holders, largestFirst)
 	}
 	return byNode
+}
+
+func largestFirst(a, b Holder) int {
+	return cmp.Or(cmp.Compare(b.Amount, a.Amount), cmp.Compare(a.Pod, b.Pod), cmp.Compare(a.UID, b.UID))
+}
+
+// MergeHolders adds up the holders of several nodes, sorted as in NodeRoom.
+func MergeHolders(lists ...[]Holder) []Holder {
+	if len(lists) == 2 && len(lists[0]) == 0 {
+		return lists[1]
+	}
+	all := slices.Concat(lists...)
+	slices.SortFunc(all, func(a, b Holder) int { return cmp.Compare(a.UID, b.UID) })
+	var merged []Holder
+	for _, holder := range all {
+		if last := len(merged) - 1; last >= 0 && merged[last].UID == holder.UID {
+			merged[last].Amount += holder.Amount
+		} else {
+			merged = append(merged, holder)
+		}
+	}
+	slices.SortFunc(merged, largestFirst)
+	return merged
 }
 
 func (s *State) tallyCPUs(g *Grant, add func(position int, amount int64)) {

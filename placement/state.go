@@ -22,6 +22,7 @@ type State struct {
 
 	// The rest follows from the above, and is kept so that no decision has to
 	// visit every grant.
+	resources   []Resource
 	grantable   idset.Set
 	held        idset.Set
 	memory      map[Resource]*memoryBook
@@ -65,6 +66,7 @@ func NewState(machine *topology.Machine, policy Policy, devices []Device) (*Stat
 		nodes:     make([]nodeBook, len(machine.Nodes)),
 		requested: Amounts{},
 	}
+	s.resources = s.sortedResources()
 	s.allocatable = s.allocatableTotals()
 	return s, nil
 }
@@ -138,8 +140,10 @@ func (s *State) SharedCPUs() idset.Set {
 }
 
 // Resources returns CPU, the kinds of memory and the kinds of device, in that
-// order and otherwise sorted.
-func (s *State) Resources() []Resource {
+// order and otherwise sorted. The slice must not be changed.
+func (s *State) Resources() []Resource { return slices.Clip(s.resources) }
+
+func (s *State) sortedResources() []Resource {
 	resources := []Resource{CPU, Memory}
 	for _, resource := range slices.Sorted(maps.Keys(s.memory)) {
 		if resource != Memory {

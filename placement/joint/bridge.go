@@ -1,0 +1,137 @@
+package joint
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/berth/berth/placement"
+)
+
+// bridgeSearch meets Intent.PCIe. It tries each switch or root port for each
+// container, fixes the container's devices there, and decides the rest as usual.
+type bridgeSearch struct {
+	*problem
+	groups [][]leaf
+	grants []placement.ContainerGrant
+	best   outcome
+	// stuck is the last container for which no group had the devices.
+	stuck int
+}
+
+func (p *problem) solveUnderOneBridge(kept []placement.ContainerGrant) outcome {
+	// What does not fit at all is refused for that.
+	loose := p.solveKeepingPool(kept)
+	if loose.refusal != nil {
+		return loose
+	}
+	s := bridgeSearch{problem: p, groups: p.bridgeGroups(), best: outcome{refusal: &placement.Refusal{}}}
+	if refusal := p.startGrants(kept); refusal != nil {
+		return outcome{refusal: refusal}
+	}
+	s.grants = p.grants
+	if s.fix(0, loose.widths); p.budget.exhausted() {
+		return p.givenUp(s.best)
+	}
+	if s.best.refusal != nil && s.best.refusal.Reason == "" {
+		s.best.refusal = s.refuseBridge()
+	}
+	return s.best
+}
+
+// bridgeGroups lists the switches, and after them the root ports if those will
+// do, each with the fewest free devices first.
+func (p *problem) bridgeGroups() [][]leaf {
+	var groups [][]leaf
+	for level := range 1 + oneIf(p.request.Intent.PCIe == placement.PCIeRootPort) {
+		start := len(groups)
+		for rest := p.leaves; len(rest) > 0; rest = rest[len(groups[len(groups)-1]):] {
+			groups = append(groups, group(rest, level))
+		}
+		slices.SortStableFunc(groups[start:], func(a, b []leaf) int { return cmp.Compare(countFree(a), countFree(b)) })
+	}
+	return groups
+}
+
+func countFree(leaves []leaf) int {
+	count := 0
+	for _, l := range leaves {
+		count += oneIf(l.Free())
+	}
+	return count
+}
+
+// fix tries the groups for the containers from one on, and reports whether the
+// search is over. Nothing beats the floor.
+func (s *bridgeSearch) fix(container int, floor widths) bool {
+	if container == len(s.grants) {
+		if next := s.solveKeepingPool(s.grants); next.betterThan(&s.best) || s.best.refusal != nil {
+			s.best = next
+		}
+		return s.best.refusal == nil && !floor.less(s.best.widths) || s.budget.exhausted()
+	}
+	before := s.grants[container]
+	if before.Returned || s.settled(container) || s.deviceCount(container) < 2 {
+		return s.fix(container+1, floor)
+	}
+	defer func() { s.grants[container] = before }()
+	s.stuck = container
+	for _, leaves := range s.groups {
+		s.grants[container].Devices = maps.Clone(before.Devices)
+		if !s.budget.spend(16*len(leaves)*len(s.grants)) || s.fixUnder(container, leaves) && s.fix(container+1, floor) {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *bridgeSearch) deviceCount(container int) int64 {
+	var count int64
+	for _, resource := range s.state.Resources() {
+		if resource.IsDevice() {
+			count += s.request.Containers[container].Amount(resource)
+		}
+	}
+	return count
+}
+
+// fixUnder completes a container's devices from the leaves, and reports whether
+// all of them are then among those.
+func (s *bridgeSearch) fixUnder(container int, leaves []leaf) bool {
+	grant, spec := &s.grants[container], &s.request.Containers[container]
+	var under int64
+	for _, l := range leaves {
+		ids := grant.Devices[l.Resource]
+		if slices.Contains(ids, l.ID) {
+			under++
+		} else if l.Free() && int64(len(ids)) < spec.Amount(l.Resource) && s.rival(s.grants, container, l.Resource, l.ID) < 0 {
+			addDevice(grant, l.Resource, l.ID)
+			under++
+		}
+	}
+	return under == s.deviceCount(container)
+}
+
+func (s *bridgeSearch) refuseBridge() *placement.Refusal {
+	spec := &s.request.Containers[s.stuck]
+	refusal := &placement.Refusal{Reason: placement.TopologyAffinityError, Container: spec.Name}
+	var needs, most []string
+	for _, resource := range s.state.Resources() {
+		if need := spec.Amount(resource); need > 0 && resource.IsDevice() {
+			free := 0
+			for _, leaves := range s.groups {
+				free = max(free, countFree(slices.DeleteFunc(slices.Clone(leaves), func(l leaf) bool { return l.Resource != resource })))
+			}
+			needs, most = append(needs, resource.Phrase(need)), append(most, resource.Phrase(int64(free)))
+			refusal.Short = append(refusal.Short, placement.Shortfall{Resource: resource, Need: need, Free: int64(free)})
+		}
+	}
+	detail := "none has them all free, and none has more than " + join(most, "or")
+	if len(s.groups) == 0 {
+		detail = "the place of these devices in the PCIe tree is not known"
+	}
+	refusal.Message = fmt.Sprintf("%sneeds %s under one PCIe %s; %s",
+		s.subject(&item{container: s.stuck}), join(needs, "and"), s.request.Intent.PCIe, detail)
+	return refusal
+}

@@ -1,0 +1,207 @@
+package joint
+
+import "github.com/berth/berth/placement"
+
+// move is one step of a draw, logged so that it can be undone.
+type move struct {
+	item     *item
+	dim, bin int
+	count    int64
+}
+
+// left returns what remains in a bin through all the phases of an item.
+func (p *problem) left(it *item, dim, bin int) int64 {
+	left := p.phases[it.firstPhase].left[dim][bin]
+	for i := it.firstPhase + 1; i <= it.lastPhase; i++ {
+		left = min(left, p.phases[i].left[dim][bin])
+	}
+	return left
+}
+
+func (p *problem) charge(it *item, dim, bin int, count int64) {
+	for i := it.firstPhase; i <= it.lastPhase; i++ {
+		p.phases[i].left[dim][bin] -= count
+	}
+}
+
+func (p *problem) take(it *item, dim, bin int, count int64) {
+	p.charge(it, dim, bin, count)
+	it.drawn[dim][bin] += count
+}
+
+// leftFor returns what an item could draw. With hopeful set, that includes
+// what other items might be able to draw elsewhere.
+func (p *problem) leftFor(it *item, hopeful bool) stock {
+	st := p.cloneStock(p.phases[it.firstPhase].left)
+	p.budget.spend(len(st) * len(p.cells) * (1 + it.lastPhase - it.firstPhase))
+	for dim := range st {
+		for bin := 0; bin < len(st[dim]) && it.lastPhase > it.firstPhase; bin++ {
+			st[dim][bin] = p.left(it, dim, bin)
+		}
+		for i := 0; hopeful && i < len(p.items); i++ {
+			if other := &p.items[i]; p.movable(other, dim) && other.sharesPhase(it) {
+				p.budget.spend(len(p.cells))
+				for bin, count := range other.drawn[dim] {
+					st[dim][bin] += count
+				}
+			}
+		}
+	}
+	return st
+}
+
+func (p *problem) movable(it *item, dim int) bool {
+	return it.cells != nil && it.need[dim] > 0 && len(it.cells)+len(p.supplies[dim].pools) > 1
+}
+
+// binsOf returns the bins that an item reaches from its cells. Do not change them.
+func (p *problem) binsOf(it *item, dim int) []int {
+	pools := len(p.supplies[dim].pools)
+	if pools == 0 {
+		return it.cells
+	}
+	bins := append(p.ints.room(len(it.cells)+pools), it.cells...)
+	for bin := len(p.cells); bin < len(p.cells)+pools; bin++ {
+		if p.reaches(dim, bin, it.cells) {
+			bins = append(bins, bin)
+		}
+	}
+	return bins
+}
+
+// put gives an item its cells and draws all that it needs from them, shifting
+// the draws of other items between their own cells where that makes room. If
+// no shifting does, it leaves the item unplaced.
+func (p *problem) put(it *item, cells []int) bool {
+	it.cells = cells
+	p.markKind(it, 1)
+	for dim, need := range it.need {
+		if need > 0 && !p.draw(it, dim, need) {
+			p.lift(it)
+			return false
+		}
+	}
+	return true
+}
+
+// lift undoes put.
+func (p *problem) lift(it *item) {
+	if it.cells == nil {
+		return
+	}
+	for dim, need := range it.need {
+		if need > 0 {
+			p.giveBack(it, dim)
+		}
+	}
+	p.markKind(it, -1)
+	it.cells = nil
+}
+
+func (p *problem) giveBack(it *item, dim int) {
+	defer p.release(p.mark())
+	for _, bin := range p.binsOf(it, dim) {
+		p.take(it, dim, bin, -it.drawn[dim][bin])
+	}
+}
+
+// draw is a maximum flow by capacity scaling: it pushes ever smaller portions
+// along augmenting paths, and fails only when not even one count gets through.
+func (p *problem) draw(it *item, dim int, need int64) bool {
+	defer p.release(p.mark())
+	for _, bin := range p.binsOf(it, dim) {
+		count := min(need, p.left(it, dim, bin))
+		p.take(it, dim, bin, count)
+		need -= count
+	}
+	p.budget.spend(len(it.cells) + 8)
+	if need == 0 {
+		return true
+	}
+	seen := p.flags.take(len(p.request.Containers) * len(p.free[dim]))
+	for portion := need; need > 0; {
+		clear(seen)
+		p.moves = p.moves[:0]
+		switch {
+		case p.push(it, dim, portion, seen):
+			need -= portion
+			portion = min(portion, need)
+		case portion == 1 || p.budget.exhausted():
+			p.unproven = p.unproven || p.budget.exhausted() || p.tangled()
+			return false
+		default:
+			portion /= 2
+		}
+	}
+	return true
+}
+
+// push gives an item one more portion, from a bin in which there is or can be
+// made room. It changes nothing if it fails.
+func (p *problem) push(it *item, dim int, portion int64, seen []bool) bool {
+	row := seen[it.container*len(p.free[dim]):]
+	for _, bin := range p.binsOf(it, dim) {
+		if row[bin] || !p.budget.spend(2*len(p.items)+len(seen)/32+8) {
+			continue
+		}
+		row[bin] = true
+		start, visited := len(p.moves), seen
+		if it.firstPhase != it.lastPhase {
+			// What fails after one move of a sidecar may succeed after another.
+			visited = p.flags.clone(seen)
+		}
+		p.shift(move{it, dim, bin, portion})
+		if p.makeRoom(it, dim, bin, portion, visited) {
+			return true
+		}
+		p.undoMoves(start)
+	}
+	return false
+}
+
+// makeRoom pushes other items out of a bin until none of the item's phases is overdrawn.
+func (p *problem) makeRoom(it *item, dim, bin int, portion int64, seen []bool) bool {
+	for phase := it.firstPhase; phase <= it.lastPhase; phase++ {
+		for i := 0; p.phases[phase].left[dim][bin] < 0; i++ {
+			if i == len(p.items) {
+				return false
+			}
+			other := &p.items[i]
+			if other == it || phase < other.firstPhase || phase > other.lastPhase ||
+				!p.movable(other, dim) || other.drawn[dim][bin] < portion {
+				continue
+			}
+			start := len(p.moves)
+			seen[other.container*len(p.free[dim])+bin] = true
+			p.shift(move{other, dim, bin, -portion})
+			if !p.push(other, dim, portion, seen) {
+				p.undoMoves(start)
+			}
+		}
+	}
+	return true
+}
+
+func (p *problem) shift(m move) {
+	p.take(m.item, m.dim, m.bin, m.count)
+	p.moves = append(p.moves, m)
+}
+
+func (p *problem) undoMoves(start int) {
+	for _, m := range p.moves[start:] {
+		p.take(m.item, m.dim, m.bin, -m.count)
+	}
+	p.moves = p.moves[:start]
+}
+
+// tangled reports whether a failed draw proves nothing. A sidecar's split must
+// suit every phase that it runs in. Over three or more cells and phases that is
+// no longer a flow, and augmenting paths can miss a split.
+func (p *problem) tangled() bool {
+	for i := range p.items {
+		if it := &p.items[i]; it.role == placement.Sidecar && len(it.cells) > 2 && it.lastPhase-it.firstPhase > 1 {
+			return true
+		}
+	}
+	return false
+}
