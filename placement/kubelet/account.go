@@ -165,11 +165,13 @@ func (a *account) entries(ids idset.Set) []placement.NodeMemory {
 		return nil
 	}
 	m := a.state.Machine()
-	kinds := slices.DeleteFunc(a.state.Resources(), func(r placement.Resource) bool { return !r.IsMemory() })
 	var entries []placement.NodeMemory
 	for position := range maskOf(m, ids).positions() {
 		entry := placement.NodeMemory{Node: m.Nodes[position].ID, Group: a.groups[position].ids(m), Assignments: a.blocks[position]}
-		for _, kind := range kinds {
+		for _, kind := range a.state.Resources() {
+			if !kind.IsMemory() {
+				continue
+			}
 			if bytes := a.stock(kind).used[position]; bytes != 0 {
 				if entry.Used == nil {
 					entry.Used = placement.Amounts{}
