@@ -113,8 +113,29 @@ func (d *draft) repairDistances() {
 		}
 	}
 	if len(unfit) > 0 {
-		d.warnf("the distances of nodes %s do not have one entry for each of the %d nodes; assumed 10 within a node and 20 between nodes",
-			idset.Of(unfit...), len(d.Nodes))
+		d.warnf("the distances of %s do not have one entry for each of the %d nodes; assumed 10 within a node and 20 between nodes",
+			nodesPhrase(unfit), len(d.Nodes))
+	}
+}
+
+// markHighBandwidth calls the memory of a node without CPUs HBM if it has twice
+// the bandwidth of ordinary memory. bandwidth takes a position in Nodes, and
+// returns 0 for unknown.
+func (d *draft) markHighBandwidth(bandwidth func(position int) int64) {
+	var ordinary []int64
+	for i := range d.Nodes {
+		if known := bandwidth(i); known > 0 && !d.Nodes[i].CPUs.IsZero() {
+			ordinary = append(ordinary, known)
+		}
+	}
+	if len(ordinary) == 0 {
+		return
+	}
+	slices.Sort(ordinary)
+	for i := range d.Nodes {
+		if node := &d.Nodes[i]; node.Kind() == CPULess && bandwidth(i)/2 >= ordinary[(len(ordinary)-1)/2] {
+			node.MemoryKind = HBM
+		}
 	}
 }
 
@@ -130,12 +151,19 @@ func (d *draft) checkMemory() {
 		}
 	}
 	if len(unknown) > 0 {
-		d.warnf("the memory of nodes %s is not given; assumed that any request for memory fits there "+
-			"(supply it with --machine-memory, such as 512Gi,hugepages-1Gi=16Gi)", idset.Of(unknown...))
+		d.warnf("the memory of %s is not given; assumed that any request for memory fits there "+
+			"(supply it with --machine-memory, such as 512Gi,hugepages-1Gi=16Gi)", nodesPhrase(unknown))
 	}
 	if len(overfull) > 0 {
-		d.warnf("nodes %s have more hugepages than memory, which includes them; no ordinary memory is left there", idset.Of(overfull...))
+		d.warnf("there are more hugepages than memory, which includes them, on %s; no ordinary memory is left there", nodesPhrase(overfull))
 	}
+}
+
+func nodesPhrase(ids []int) string {
+	if len(ids) == 1 {
+		return fmt.Sprintf("node %d", ids[0])
+	}
+	return "nodes " + idset.Of(ids...).String()
 }
 
 func (n *Node) hugeBytes() int64 {

@@ -123,17 +123,12 @@ func (h *hwloc) finishNodes() error {
 
 // settleMemoryKinds follows the rules for sysfs: memory beside CPUs is ordinary.
 func (h *hwloc) settleMemoryKinds() {
-	var ordinary int64
 	for i := range h.Nodes {
 		if node := &h.Nodes[i]; !node.CPUs.IsZero() {
-			node.MemoryKind, ordinary = "", max(ordinary, h.bandwidth[h.nodeKeys[i]])
+			node.MemoryKind = ""
 		}
 	}
-	for i := range h.Nodes {
-		if node := &h.Nodes[i]; node.MemoryKind == "" && isHighBandwidth(h.bandwidth[h.nodeKeys[i]], ordinary) {
-			node.MemoryKind = HBM
-		}
-	}
+	h.markHighBandwidth(func(i int) int64 { return h.bandwidth[h.nodeKeys[i]] })
 }
 
 func (h *hwloc) setDistances(listed []int) {

@@ -93,23 +93,12 @@ func (s *sysfs) readMemoryKinds() {
 	if len(cpuless) == 0 {
 		return
 	}
-	var ordinary int64
-	for _, node := range s.Nodes {
-		if !node.CPUs.IsZero() {
-			ordinary = max(ordinary, s.bandwidth(node.ID))
-		}
-	}
 	kinds := s.kindsByDriver()
 	for _, node := range cpuless {
 		node.MemoryKind = kinds[node.ID]
-		if node.MemoryKind == "" && isHighBandwidth(s.bandwidth(node.ID), ordinary) {
-			node.MemoryKind = HBM
-		}
 	}
+	s.markHighBandwidth(func(i int) int64 { return s.bandwidth(s.Nodes[i].ID) })
 }
-
-// isHighBandwidth asks for twice the ordinary bandwidth, which no DDR beside it has.
-func isHighBandwidth(bandwidth, ordinary int64) bool { return ordinary > 0 && bandwidth/2 >= ordinary }
 
 func (s *sysfs) bandwidth(node int) int64 {
 	if fromCPUs := s.numberHint(nodePath(node, "access1/initiators/read_bandwidth")); fromCPUs > 0 {

@@ -2,22 +2,55 @@ package cli
 
 import (
 	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/internal/render"
+	"github.com/berth/berth/placement"
 )
 
 func newTopologyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "topology",
 		Short: "Show the sockets, nodes, caches, cores and devices of a machine",
-		Args:  cobra.NoArgs,
+		Long: `Show the sockets, NUMA nodes, L3 caches, cores, memory and PCI devices of a machine.
+
+--machine takes a folder or an archive of sysfs, hwloc XML, the output of lscpu,
+cAdvisor's JSON, the JSON that this command prints, or a one-line description.
+The form is recognised by content. Warnings say what had to be assumed.
+
+In a description, sockets, nodes, l3, cores, memory and hugepages-SIZE are totals
+for the machine; threads is for each core.`,
+		Example: `  # This machine
+  berth topology
+
+  # Save all that a later plan needs
+  berth topology -o json > machine.json
+
+  # Another machine, with the memory that lscpu does not give
+  ssh db-1 lscpu -p | berth topology --machine - --machine-memory 512Gi
+
+  # A picture of an imagined machine
+  berth topology --machine sockets=2,nodes=4,cores=24,threads=2,memory=512Gi -o svg > map.svg`,
+		Args: cobra.NoArgs,
 	}
 	source := addMachineFlag(cmd)
-	addOutputFlag(cmd, formatJSON)
+	output := addOutputFlag(cmd, formatText, formatJSON, formatSVG)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		machine, err := source.load(cmd)
 		if err != nil {
 			return err
 		}
-		return writeJSON(cmd.OutOrStdout(), machine)
+		out := cmd.OutOrStdout()
+		if output.format == formatJSON {
+			return writeJSON(out, machine)
+		}
+		idle, err := placement.NewState(machine, placement.DefaultPolicy(), nil)
+		if err != nil {
+			return err
+		}
+		if output.format == formatSVG {
+			return render.MapSVG(out, idle)
+		}
+		return render.Machine(out, idle, render.TerminalOf(out))
 	}
 	return cmd
 }

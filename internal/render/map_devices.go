@@ -1,0 +1,121 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/internal/printable"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/topology"
+)
+
+// maxNamedDevices is how many devices of a kind a node shows by name. Network
+// cards can have hundreds of virtual functions.
+const maxNamedDevices = 12
+
+// chartDevices is the devices of one kind on one node.
+type chartDevices struct {
+	title   string
+	devices []chartDevice
+	// more counts the PCI devices that the last entry stands for.
+	more int
+}
+
+// chartDevice has no mark if it cannot be granted.
+type chartDevice struct {
+	mark chartMark
+	name string
+}
+
+func (d *chartDevices) named() bool { return len(d.devices) <= maxNamedDevices }
+
+func (c *chart) addDevices(nodes []*chartNode, withPCI bool) {
+	listed := map[topology.PCIAddress]bool{}
+	add := func(node int, title string, device chartDevice) {
+		rows := &c.strays
+		if i, ok := c.machine.NodeIndex(node); ok {
+			rows = &nodes[i].devices
+		} else if len(nodes) == 1 {
+			rows = &nodes[0].devices
+		}
+		at := slices.IndexFunc(*rows, func(row chartDevices) bool { return row.title == title })
+		if at < 0 {
+			at, *rows = len(*rows), append(*rows, chartDevices{title: title})
+		}
+		row := &(*rows)[at]
+		if device.mark.symbol == "" && len(row.devices) >= maxNamedDevices-1 {
+			row.more++
+			row.devices, device.name = row.devices[:maxNamedDevices-1], cmp.Or(moreDevices(row.more), device.name)
+		}
+		row.devices = append(row.devices, device)
+	}
+	for _, resource := range c.state.Resources() {
+		for _, stock := range c.state.Devices(resource) {
+			listed[stock.PCI] = true
+			add(stock.Nodes.Min(), printable.Line(string(resource)), c.stockDevice(stock))
+		}
+	}
+	for _, device := range c.machine.PCI {
+		kind := pciKind(device)
+		if !withPCI || kind == "" || listed[device.Address] {
+			continue
+		}
+		node, name := -1, string(device.Address)
+		if device.Node != nil {
+			node = *device.Node
+		}
+		if names := pciNames(device); len(names) > 0 {
+			name = names[0]
+		}
+		add(node, kind, chartDevice{name: printable.Line(name)})
+	}
+}
+
+// moreDevices names the last place in a full row, unless one device has it alone.
+func moreDevices(count int) string {
+	if count == 1 {
+		return ""
+	}
+	return fmt.Sprintf("+%d more", count)
+}
+
+func (c *chart) stockDevice(stock placement.Stock) chartDevice {
+	device := chartDevice{freeMark, printable.Line(string(stock.ID))}
+	if stock.Nodes.Len() > 1 {
+		device.name += " (nodes " + stock.Nodes.String() + ")"
+	}
+	switch {
+	case stock.Holder != "":
+		if device.mark = c.byPod[stock.Holder]; stock.Unhealthy {
+			device.name += " (unhealthy)"
+		}
+		return device
+	case stock.Unhealthy:
+		device.mark = unhealthyMark
+	}
+	c.explain(device.mark)
+	return device
+}
+
+// pciKind names the classes of device that workloads want to be near, and is
+// empty for the rest.
+func pciKind(device topology.PCIDevice) string {
+	switch class := device.Class; {
+	case strings.HasPrefix(class, "02"), class == "0c06", len(device.Net)+len(device.RDMA) > 0:
+		return "network"
+	// The display controllers of Matrox and ASPEED only serve a server's console.
+	case strings.HasPrefix(class, "03") && device.Vendor != "102b" && device.Vendor != "1a03":
+		return "GPU"
+	case strings.HasPrefix(class, "12"), class == "0b40":
+		return "accelerator"
+	case slices.Contains([]string{"0104", "0107", "0108", "0c04"}, class), len(device.Block) > 0:
+		return "storage"
+	}
+	return ""
+}
+
+func pciNames(device topology.PCIDevice) []string {
+	return slices.Concat(device.Net, device.RDMA, device.Block)
+}

@@ -1,0 +1,173 @@
+package render
+
+import (
+	"encoding/xml"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/topology"
+)
+
+func mapState(t *testing.T, description string, devices ...placement.Device) *placement.State {
+	t.Helper()
+	machine, _, err := topology.Load(description)
+	if err != nil {
+		t.Fatal(err)
+	}
+	policy := placement.DefaultPolicy()
+	policy.ReservedCPUs = machine.Cores[0]
+	s, err := placement.NewState(machine, policy, devices)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+func holdOnMap(t *testing.T, s *placement.State, name string, held placement.ContainerGrant) {
+	t.Helper()
+	uid := placement.PodUID(name)
+	request := placement.Request{UID: uid, Name: name, QoS: placement.Guaranteed, Containers: []placement.Container{{Name: "app"}}}
+	for _, block := range held.Memory {
+		held.MemoryNodes = held.MemoryNodes.Union(idset.Of(block.Node))
+	}
+	if err := s.Apply(placement.Change{Pod: uid, Grant: &placement.Grant{Request: request, Containers: []placement.ContainerGrant{held}}}); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// busyMapState has one of everything that a map shows.
+func busyMapState(t *testing.T, podName string) *placement.State {
+	t.Helper()
+	const gpu = "example.com/gpu"
+	id := placement.DeviceID(podName + "-gpu")
+	s := mapState(t, "sockets=2,l3=4,cores=16,threads=2,memory=64Gi,hugepages-1Gi=0:8",
+		placement.Device{Resource: gpu, ID: id, Nodes: idset.Of(1)},
+		placement.Device{Resource: gpu, ID: "spare", Nodes: idset.Of(1)},
+		placement.Device{Resource: gpu, ID: "broken", Unhealthy: true})
+	holdOnMap(t, s, podName, placement.ContainerGrant{
+		CPUs:    idset.Of(8, 9, 24, 25),
+		Memory:  []placement.Block{{Resource: placement.Memory, Node: 1, Bytes: 12 << 30}, {Resource: "hugepages-1Gi", Node: 1, Bytes: 2 << 30}},
+		Devices: map[placement.Resource][]placement.DeviceID{gpu: {id}},
+	})
+	holdOnMap(t, s, "quiet", placement.ContainerGrant{CPUs: idset.Of(1), IdleCPUs: idset.Of(17)})
+	holdOnMap(t, s, "shared", placement.ContainerGrant{})
+	return s
+}
+
+func mapText(t *testing.T, s *placement.State, terminal Terminal) string {
+	t.Helper()
+	var text strings.Builder
+	if err := Map(&text, s, terminal); err != nil {
+		t.Fatal(err)
+	}
+	return text.String()
+}
+
+func TestMap(t *testing.T) {
+	const want = `2 sockets, 2 nodes, 4 L3 caches, 16 cores, 32 CPUs, 64Gi of memory
+
+socket 0
+  node 0  12 of 16 CPUs free; CPUs 0-7,16-23
+    L3[0]            ## B- .. ..
+    L3[1]            .. .. .. ..
+    memory           [.............................] 32Gi of 32Gi free
+
+socket 1
+  node 1  12 of 16 CPUs free; CPUs 8-15,24-31
+    L3[2]            AA AA .. ..
+    L3[3]            .. .. .. ..
+    memory           [AAAAAAAAAAAAAAA..............] 12Gi of 24Gi free
+    hugepages-1Gi    [AAAAAAA......................] 6Gi of 8Gi free
+    example.com/gpu  [A] db-gpu  [.] spare
+
+on no node
+    example.com/gpu  [!] broken
+
+A db     CPUs 8-9,24-25, 12Gi of memory, 2Gi of hugepages-1Gi, 1 example.com/gpu
+B quiet  CPUs 1,17
+. free
+# reserved: CPUs 0,16
+- kept idle by its core's holder
+! unhealthy
+The threads of a core stand together; the first core has CPUs 0,16.
+`
+	s := busyMapState(t, "db")
+	if got := mapText(t, s, Terminal{}); got != want {
+		t.Errorf("got:\n%s\nwant:\n%s", got, want)
+	}
+	coloured := mapText(t, s, Terminal{Colour: true})
+	if bare := regexp.MustCompile("\x1b\\[[0-9;]*m").ReplaceAllString(coloured, ""); bare != want || coloured == want {
+		t.Errorf("colour changes more than the colour, or nothing:\n%s", coloured)
+	}
+}
+
+func TestCrowdedMapFitsAndTellsHoldersApart(t *testing.T) {
+	s := mapState(t, "sockets=2,nodes=8,l3=24,cores=192,threads=2,memory=1Ti")
+	for i, core := range s.Machine().Cores[1:] {
+		holdOnMap(t, s, fmt.Sprintf("%s-%03d", strings.Repeat("名", 40), i), placement.ContainerGrant{
+			CPUs: core, Memory: []placement.Block{{Resource: placement.Memory, Node: (i + 1) / 24, Bytes: 1 << 30}}})
+	}
+	for _, columns := range []int{40, 80, 200} {
+		text := mapText(t, s, Terminal{Columns: columns})
+		for line := range strings.SplitSeq(text, "\n") {
+			if columnsOf(line) > columns {
+				t.Fatalf("wider than %d columns: %s", columns, line)
+			}
+		}
+		symbols := map[string]bool{}
+		for _, entry := range regexp.MustCompile(`(?m)^(\w\w) 名.*-\d{3} `).FindAllStringSubmatch(text, -1) {
+			symbols[entry[1]] = strings.Contains(text, " "+entry[1]+entry[1])
+			if !symbols[entry[1]] {
+				t.Errorf("no core shows %s", entry[1])
+			}
+		}
+		if len(symbols) != 191 {
+			t.Errorf("%d symbols for 191 holders", len(symbols))
+		}
+	}
+}
+
+func TestNamesStayTextOnMaps(t *testing.T) {
+	s := busyMapState(t, "</text><a>&\x1b[2J\n\xff")
+	if text := mapText(t, s, Terminal{}); strings.Contains(text, "\x1b") || !strings.Contains(text, `</text><a>&\x1b[2J\n\xff`) {
+		t.Errorf("the name is not shown escaped:\n%s", text)
+	}
+	var picture, shown strings.Builder
+	if err := MapSVG(&picture, s); err != nil {
+		t.Fatal(err)
+	}
+	for decoder := xml.NewDecoder(strings.NewReader(picture.String())); ; {
+		token, err := decoder.Token()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			t.Fatal(err)
+		}
+		if text, ok := token.(xml.CharData); ok {
+			shown.WriteString(string(text) + "\n")
+		}
+	}
+	for _, want := range []string{`CPU 8: </text><a>&\x1b[2J\n\xff`, "CPU 0: reserved", "CPU 17: quiet, kept idle", "CPU 31: free", "broken: unhealthy", "12Gi of 24Gi free"} {
+		if !strings.Contains(shown.String(), want+"\n") {
+			t.Errorf("the picture lacks %q", want)
+		}
+	}
+}
+
+func TestFilesGetNoColour(t *testing.T) {
+	file, err := os.Create(t.TempDir() + "/out")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	if got := TerminalOf(file); got != (Terminal{}) {
+		t.Errorf("got %+v", got)
+	}
+}
