@@ -87,7 +87,7 @@ func (g Group) Exists() bool {
 // hands its controllers down, and on v1 it starts with the parent's cpuset.
 func (g Group) Create() error {
 	if g.Version == V2 {
-		if err := g.Parent().handDown(); err != nil {
+		if err := g.Parent().HandDown(); err != nil {
 			return err
 		}
 	}
@@ -106,7 +106,8 @@ func (g Group) Create() error {
 	return g.Set(Limits{CPUs: cpus, MemoryNodes: nodes})
 }
 
-func (g Group) handDown() error {
+// HandDown lets the children of a v2 group use the controllers that it names.
+func (g Group) HandDown() error {
 	for _, c := range slices.Sorted(maps.Keys(g.Dirs)) {
 		enabled, err := g.read(c, "cgroup.subtree_control")
 		if err == nil && !slices.Contains(strings.Fields(enabled), string(c)) {

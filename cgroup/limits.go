@@ -49,6 +49,12 @@ func (g Group) HugePageLimit(pageBytes int64) (Limit, error) {
 // LimitsSwap reports whether the kernel accounts for the group's swap.
 func (g Group) LimitsSwap() bool { return g.Has(Memory) && exists(g.Dirs[Memory], g.swapFile()) }
 
+// AnonymousBytes returns the memory in use that only swap could reclaim.
+func (g Group) AnonymousBytes() (int64, error) {
+	stat, err := g.readCounters(Memory, "memory.stat")
+	return stat[g.pick("total_rss", "anon")] + stat[g.pick("total_shmem", "shmem")], err
+}
+
 // OOMKills counts the processes of the group that the kernel killed for want of memory.
 func (g Group) OOMKills() (int64, error) {
 	counters, err := g.readCounters(Memory, g.pick("memory.oom_control", "memory.events"))

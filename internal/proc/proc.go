@@ -195,3 +195,12 @@ func Here() Realm { return here() }
 // Unpin lets a thread use its whole cpuset, now and when that changes. An
 // affinity that merely lists the same CPUs would outlast a change.
 func Unpin(tid int) error { return SetAffinity(tid, idset.Range(0, idset.Limit-1)) }
+
+// OnlineCPUs returns the CPUs that are online now.
+func OnlineCPUs() (idset.Set, error) {
+	list, err := os.ReadFile("/sys/devices/system/cpu/online")
+	if err != nil {
+		return idset.Set{}, err
+	}
+	return idset.Parse(string(list))
+}

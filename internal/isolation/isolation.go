@@ -1,0 +1,140 @@
+// Package isolation keeps the rest of the host off some CPUs: other tasks,
+// interrupts and unbound kernel work. It puts them back afterwards.
+//
+// What each had before is recorded ahead of any change. Its setting is always
+// worked out as that original less all the CPUs that are isolated now, so claims
+// may overlap in time and end in any order, and any process can finish what a
+// killed one began. The record belongs to the host, not to a ledger, and lies in
+// /run, since a reboot undoes everything.
+package isolation
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/berth/berth/idset"
+)
+
+// Claim is one owner's wish to have CPUs to itself.
+type Claim struct {
+	Owner string
+	// CPUs is empty to end the claim.
+	CPUs idset.Set
+	// Spare lists the owner's own processes.
+	Spare []int
+	// Meanwhile, if set, runs after the recording and before the moving. It is
+	// the place to change a cpuset partition, at which Linux before 6.2 forgets
+	// every task's affinity.
+	Meanwhile func() error
+}
+
+// Report says what a claim did.
+type Report struct {
+	MovedTasks, MovedInterrupts int
+	// KernelThreads counts those that the kernel ties to the claimed CPUs.
+	KernelThreads int
+	// StuckTasks and StuckInterrupts name what else is still on them.
+	StuckTasks, StuckInterrupts []string
+}
+
+// Apply makes, changes or ends a claim. Doing so twice changes nothing more.
+func Apply(claim Claim) (Report, error) {
+	unlock, err := lockRecord()
+	if err != nil {
+		return Report{}, err
+	}
+	defer unlock()
+	return apply(claim, kernel{})
+}
+
+// Owners returns who has a claim, or an unfinished change to one.
+func Owners() ([]string, error) {
+	r, err := kernel{}.load()
+	if err != nil {
+		return nil, err
+	}
+	return slices.Sorted(maps.Keys(r.Claims)), nil
+}
+
+// host is what isolation needs of the kernel.
+type host interface {
+	load() (*record, error)
+	store(*record) error
+	online() (idset.Set, error)
+	tasks() ([]task, error)
+	affinity(tid int) (idset.Set, error)
+	// setAffinity is told whether the CPUs are what the task had at first.
+	setAffinity(tid int, cpus idset.Set, original bool) error
+	steeringFiles() []string
+	readSteering(file string) (idset.Set, error)
+	writeSteering(file string, cpus idset.Set) error
+}
+
+// change takes the host from the CPUs that were isolated to those that will be.
+type change struct {
+	host
+	*record
+	claim  Claim
+	cpus   idset.Set
+	after  idset.Set
+	report Report
+}
+
+func apply(claim Claim, h host) (Report, error) {
+	r, err := h.load()
+	if err != nil {
+		return Report{}, err
+	}
+	c := &change{host: h, record: r, claim: claim}
+	if c.cpus, err = h.online(); err != nil {
+		return Report{}, err
+	}
+	r.Claims[claim.Owner] = claim.CPUs
+	for _, cpus := range r.Claims {
+		c.after = c.after.Union(cpus)
+	}
+	c.recordSteering()
+	tasks, err := c.recordTasks()
+	if err != nil {
+		return Report{}, err
+	}
+	r.Applied = append(r.Applied, c.after)
+	if err := h.store(r); err != nil {
+		return Report{}, err
+	}
+	var meanwhileErr error
+	if claim.Meanwhile != nil {
+		meanwhileErr = claim.Meanwhile()
+	}
+	c.steer()
+	if err := c.moveTasks(tasks); err != nil {
+		return c.report, err
+	}
+	r.Applied = []idset.Set{c.after}
+	if claim.CPUs.IsZero() {
+		delete(r.Claims, claim.Owner)
+	}
+	return c.report, errors.Join(meanwhileErr, h.store(r))
+}
+
+// narrowed returns where something belongs that first had these CPUs. What had
+// only isolated ones goes to all the others.
+func (c *change) narrowed(original, isolated idset.Set) idset.Set {
+	if !original.Overlaps(isolated) {
+		return original
+	}
+	if rest := original.Minus(isolated); rest.Overlaps(c.cpus) {
+		return rest
+	}
+	return c.Usual.Minus(isolated)
+}
+
+// explains reports whether a setting is what we made of an original.
+func (c *change) explains(original, setting idset.Set) bool {
+	return slices.ContainsFunc(c.Applied, func(isolated idset.Set) bool {
+		return c.same(c.narrowed(original, isolated), setting)
+	})
+}
+
+func (c *change) same(a, b idset.Set) bool { return a.Intersect(c.cpus).Equal(b.Intersect(c.cpus)) }

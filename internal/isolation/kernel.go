@@ -1,0 +1,59 @@
+package isolation
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/proc"
+)
+
+// kernel is the real host.
+type kernel struct{}
+
+func (kernel) online() (idset.Set, error) { return proc.OnlineCPUs() }
+
+func (kernel) tasks() ([]task, error) {
+	var tasks []task
+	err := proc.Each(func(process proc.Stat) {
+		tasks = append(tasks, task{process.ID, process.Name, process.PID, process.Parent, process.Kernel})
+		for _, tid := range proc.Threads(process.PID) {
+			if tid == process.PID {
+				continue
+			}
+			if thread, err := proc.ReadStat(tid); err == nil {
+				tasks = append(tasks, task{thread.ID, thread.Name, process.PID, process.PID, false})
+			}
+		}
+	})
+	return tasks, err
+}
+
+func (kernel) affinity(tid int) (idset.Set, error) { return proc.Affinity(tid) }
+
+func (kernel) setAffinity(tid int, cpus idset.Set, original bool) error {
+	// A task that had its whole cpuset should follow that cpuset again.
+	if original && proc.Unpin(tid) == nil {
+		if now, err := proc.Affinity(tid); err != nil || now.Equal(cpus) {
+			return err
+		}
+	}
+	return proc.SetAffinity(tid, cpus)
+}
+
+func (kernel) steeringFiles() []string {
+	interrupts, _ := filepath.Glob("/proc/irq/*/smp_affinity") // The pattern is well formed.
+	return append(interrupts, newInterruptsFile, workqueuesFile)
+}
+
+func (kernel) readSteering(file string) (idset.Set, error) {
+	mask, err := os.ReadFile(file)
+	if err != nil {
+		return idset.Set{}, err
+	}
+	return idset.ParseMask(string(mask))
+}
+
+func (kernel) writeSteering(file string, cpus idset.Set) error {
+	return os.WriteFile(file, []byte(cpus.Mask()), 0)
+}

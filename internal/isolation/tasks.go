@@ -1,0 +1,118 @@
+package isolation
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/proc"
+)
+
+// task is a thread.
+type task struct {
+	proc.ID
+	name string
+	// process is its own, and creator the thread that it most likely came from.
+	process, creator int
+	kernel           bool
+}
+
+// maxSweeps bounds the chase after tasks that were born during a sweep.
+const maxSweeps = 4
+
+// recordTasks notes the original affinity of each task that is to be moved, and
+// returns those tasks.
+func (c *change) recordTasks() ([]task, error) {
+	tasks, err := c.tasks()
+	if err != nil {
+		return nil, err
+	}
+	// Creators come first, so that their children can be told by them.
+	slices.SortFunc(tasks, func(a, b task) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID)) })
+	known := c.Tasks
+	c.Tasks = make(map[int]taskRecord, len(tasks))
+	var moving []task
+	for _, t := range tasks {
+		now, err := c.affinity(t.PID)
+		if err != nil || slices.Contains(c.claim.Spare, t.process) {
+			continue
+		}
+		if c.Usual.IsZero() && t.PID == 1 {
+			c.Usual = now
+		}
+		if original, ok := c.originalOf(t, now, known[t.PID]); ok {
+			c.Tasks[t.PID] = taskRecord{t.Start, original}
+			moving = append(moving, t)
+		}
+	}
+	if c.Usual.SubsetOf(c.after) {
+		c.Usual = c.cpus
+	}
+	return moving, nil
+}
+
+// originalOf returns the affinity that a task would have without isolation, or
+// false for one that has come onto isolated CPUs since: that is their owner's.
+func (c *change) originalOf(t task, now idset.Set, known taskRecord) (idset.Set, bool) {
+	if !known.CPUs.IsZero() && known.Start == t.Start {
+		// The kernel may have reset the affinity as a partition came or went.
+		if c.explains(known.CPUs, now) || c.same(known.CPUs, now) || c.explains(c.cpus, now) || c.same(c.cpus, now) {
+			return known.CPUs, true
+		}
+		return now, true
+	}
+	for _, inherited := range []idset.Set{c.Tasks[t.creator].CPUs, c.Usual} {
+		if !inherited.IsZero() && c.explains(inherited, now) {
+			return inherited, true
+		}
+	}
+	for owner, cpus := range c.Claims {
+		if owner != c.claim.Owner && now.SubsetOf(cpus) {
+			return idset.Set{}, false
+		}
+	}
+	return now, true
+}
+
+func (c *change) moveTasks(tasks []task) error {
+	done := map[proc.ID]bool{}
+	for range maxSweeps {
+		moved := c.report.MovedTasks
+		for _, t := range tasks {
+			if !done[t.ID] {
+				done[t.ID] = true
+				c.moveTask(t)
+			}
+		}
+		if c.report.MovedTasks == moved {
+			break
+		}
+		var err error
+		if tasks, err = c.recordTasks(); err != nil {
+			return err
+		}
+		if err := c.store(c.record); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *change) moveTask(t task) {
+	original := c.Tasks[t.PID].CPUs
+	want := c.narrowed(original, c.after)
+	now, err := c.affinity(t.PID)
+	if err == nil && !c.same(now, want) {
+		if err = c.setAffinity(t.PID, want, want.Equal(original)); err == nil {
+			c.report.MovedTasks++
+		}
+	}
+	switch {
+	case err == nil || proc.Gone(err) || !now.Overlaps(c.claim.CPUs):
+	case t.kernel:
+		c.report.KernelThreads++
+	default:
+		c.report.StuckTasks = append(c.report.StuckTasks, fmt.Sprintf("%s (%d)", t.name, t.PID))
+	}
+}

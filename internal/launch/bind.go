@@ -1,0 +1,198 @@
+package launch
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/berth/berth/cgroup"
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/proc"
+	"github.com/berth/berth/placement"
+)
+
+// sharedCPUs returns the part of the shared pool that a job may use.
+func sharedCPUs(s *placement.State, g *placement.Grant) idset.Set {
+	if c := &g.Containers[0]; !c.CPUs.IsZero() && !c.AlsoShared {
+		return idset.Set{}
+	}
+	pool := s.SharedCPUs().Minus(s.Machine().Isolated)
+	if allowed := g.Request.Intent.AllowedCPUs; !allowed.IsZero() {
+		pool = pool.Intersect(allowed)
+	}
+	return pool
+}
+
+// runnableCPUs returns the CPUs that a job should be bound to now.
+func runnableCPUs(s *placement.State, g *placement.Grant) idset.Set {
+	return g.Containers[0].CPUs.Intersect(s.Machine().CPUs).Union(sharedCPUs(s, g))
+}
+
+// limits returns what holds the job to its grant, of what its cgroup can do.
+func (j *Job) limits(s *placement.State, g *placement.Grant) cgroup.Limits {
+	limits := cgroup.Limits{CPUs: runnableCPUs(s, g), MemoryNodes: g.Containers[0].MemoryNodes}
+	if limits.MemoryNodes.IsZero() {
+		limits.MemoryNodes = g.Request.Intent.AllowedMemoryNodes
+	}
+	limits.HugePages = map[int64]cgroup.Limit{}
+	for resource, bytes := range g.Request.Containers[0].Requests {
+		switch {
+		case resource == placement.Memory && j.Cgroup.Has(cgroup.Memory):
+			if limits.Memory = cgroup.AtMost(bytes); j.Cgroup.LimitsSwap() {
+				limits.Swap = cgroup.AtMost(0)
+			}
+		case resource.PageBytes() > 0 && j.Cgroup.Has(cgroup.HugeTLB):
+			limits.HugePages[resource.PageBytes()] = cgroup.AtMost(bytes)
+		}
+	}
+	return limits
+}
+
+// limit writes limits to the job's cgroup, and reads them back.
+func (j *Job) limit(limits cgroup.Limits) error {
+	if j.Mode == ByScope {
+		if err := limitScope(j.Tag, &limits); err != nil {
+			return err
+		}
+		// systemd does not manage hugetlb, and may not have got to the rest yet.
+		hierarchy, err := cgroup.Mounted()
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(hierarchy.Top().Only(j.controllers()...).HandDown(), j.Cgroup.Parent().HandDown()); err != nil {
+			return err
+		}
+	}
+	return j.Cgroup.Set(limits)
+}
+
+func (j *Job) controllers() []cgroup.Controller {
+	var controllers []cgroup.Controller
+	for c := range j.Cgroup.Dirs {
+		controllers = append(controllers, c)
+	}
+	return controllers
+}
+
+// bindHeld binds a process that has run nothing yet, and reads its CPUs back.
+func (j *Job) bindHeld(pid int, cpus idset.Set) error {
+	var err error
+	if j.Mode == ByAffinity {
+		err = proc.SetAffinity(pid, cpus)
+	} else if err = j.admitToCgroup(pid); err == nil {
+		err = proc.Unpin(pid)
+	}
+	if err != nil {
+		return err
+	}
+	got, err := proc.Affinity(pid)
+	if err == nil && !got.Equal(cpus) {
+		return fmt.Errorf("the kernel gives the job CPUs %s instead of %s", got, cpus)
+	}
+	return err
+}
+
+// admitToCgroup moves a process into each of the job's cgroups that it is not in.
+func (j *Job) admitToCgroup(pid int) error {
+	for _, c := range j.controllers() {
+		group := j.Cgroup.Only(c)
+		inside, err := group.Processes()
+		if err == nil && !slices.Contains(inside, pid) {
+			err = group.Add(pid)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// drifted reports whether the kernel has to be told the job's grant again.
+func (j *Job) drifted(want idset.Set) bool {
+	if j.Stale || !j.Bound.Equal(want) {
+		return true
+	}
+	// On v1 a CPU that was offline for a moment is out of the cpuset for good.
+	cpus, _, err := j.Cgroup.Cpuset()
+	return err == nil && !want.IsZero() && !cpus.Equal(want)
+}
+
+// rebind brings a running job into line with its grant.
+func (j *Job) rebind(s *placement.State, g *placement.Grant) error {
+	limits := j.limits(s, g)
+	if limits.CPUs.IsZero() {
+		return nil // The kernel has put the job wherever it could.
+	}
+	if j.Mode == ByAffinity {
+		return j.moveThreads(limits.CPUs)
+	}
+	if err := j.limit(limits); err != nil || j.Cgroup.Version == cgroup.V2 {
+		return err
+	}
+	// Fetch back the processes that v1 evicted from a cpuset without CPUs.
+	cpuset := j.Cgroup.Only(cgroup.Cpuset)
+	if inside, err := cpuset.Processes(); err != nil || len(inside) > 0 {
+		return err
+	}
+	strays, err := j.Processes()
+	for _, pid := range strays {
+		err = errors.Join(err, unlessGone(cpuset.Add(pid)))
+	}
+	return err
+}
+
+// moveThreads sets the affinity of the job's threads. One that has pinned itself
+// to a part of the old CPUs stays there, if the job keeps that part.
+func (j *Job) moveThreads(cpus idset.Set) error {
+	// A second pass catches what was born to a thread before that was moved.
+	var errs error
+	for range 2 {
+		pids, err := j.Processes()
+		errs = errors.Join(errs, err)
+		for _, pid := range pids {
+			for _, tid := range proc.Threads(pid) {
+				now, err := proc.Affinity(tid)
+				if err == nil && (now.Equal(j.Bound) || !now.SubsetOf(cpus)) {
+					err = proc.SetAffinity(tid, cpus)
+				}
+				errs = errors.Join(errs, unlessGone(err))
+			}
+		}
+	}
+	return errs
+}
+
+// unbind lets the processes of a job run on like any others, on the given CPUs.
+func (j *Job) unbind(cpus idset.Set) error {
+	switch j.Mode {
+	case ByAffinity:
+		return j.moveThreads(cpus)
+	case ByScope:
+		return limitScope(j.Tag, &cgroup.Limits{})
+	}
+	origin := j.Origin
+	if !origin.Exists() {
+		origin = j.Cgroup.Parent()
+	}
+	// Processes that fork meanwhile leave children behind for the next round.
+	const maxRounds = 16
+	for range maxRounds {
+		pids, err := j.Cgroup.Processes()
+		if err != nil || len(pids) == 0 {
+			return err
+		}
+		for _, pid := range pids {
+			if err := unlessGone(origin.Add(pid)); err != nil {
+				return err
+			}
+		}
+	}
+	return fmt.Errorf("processes keep appearing in %s", j.Cgroup)
+}
+
+func unlessGone(err error) error {
+	if proc.Gone(err) {
+		return nil
+	}
+	return err
+}

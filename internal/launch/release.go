@@ -1,0 +1,126 @@
+package launch
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/proc"
+)
+
+// Release frees a grant whatever its holder is doing. It ends no process: those
+// of a job run on, bound no more.
+func (b *Books) Release(name string) error {
+	known := false
+	// A job that has just ended is reclaimed on the way, which is all that was asked.
+	if err := b.ledger.View(func(books *ledger.Books) error {
+		_, err := find(books, name)
+		known = err == nil
+		return nil
+	}); err != nil {
+		return err
+	}
+	return b.update(func(tx *ledger.Tx) error {
+		pod, err := find(tx.Books, name)
+		if err != nil && known {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		defer b.settleAll(tx)
+		return b.release(tx, pod)
+	})
+}
+
+func (b *Books) release(tx *ledger.Tx, pod *ledger.Pod) error {
+	request := &pod.Grant.Request
+	if job := JobOf(pod); job != nil && !job.Foreign() {
+		if err := b.setFree(tx, job, pod); err != nil {
+			return fmt.Errorf("%s: %w", request, err)
+		}
+	} else {
+		b.warnf("%s is struck from the books, but any processes that it has stay where they are", request)
+		if job != nil && job.Isolate {
+			if err := job.endIsolation(); err != nil {
+				return fmt.Errorf("%s: %w", request, err)
+			}
+		}
+	}
+	return tx.Commit(tx.Entry(b.placer.Release(tx.State(), request.UID)))
+}
+
+// setFree undoes what holds a job whose processes may still be running.
+func (b *Books) setFree(tx *ledger.Tx, job *Job, pod *ledger.Pod) error {
+	if job.Isolate {
+		if err := job.endIsolation(); err != nil {
+			return err
+		}
+		job.Isolate = false
+	}
+	pids, err := job.Processes()
+	if err != nil {
+		return err
+	}
+	if len(pids) > 0 {
+		state := tx.State()
+		cpus := state.SharedCPUs().Union(pod.Grant.CPUs()).Minus(state.Machine().Isolated)
+		if allowed := pod.Grant.Request.Intent.AllowedCPUs; cpus.Overlaps(allowed) {
+			cpus = cpus.Intersect(allowed)
+		}
+		if err := job.unbind(cpus); err != nil {
+			return err
+		}
+		b.warnf("%s still has processes (%d, such as %d), which run on without a grant", &pod.Grant.Request, len(pids), pids[0])
+	}
+	return job.dismantle()
+}
+
+// Reset frees every grant and restores every setting that these books have
+// changed. It carries on past a failure, and keeps the record of what failed.
+func (b *Books) Reset() (grants, settings int, err error) {
+	err = b.update(func(tx *ledger.Tx) error {
+		var errs error
+		for _, pod := range tx.Pods() {
+			if JobOf(pod) == nil {
+				// The undo records below restore the cgroups of pods.
+				errs = errors.Join(errs, tx.Commit(tx.Entry(b.placer.Release(tx.State(), pod.Grant.Request.UID))))
+			} else {
+				errs = errors.Join(errs, b.release(tx, pod))
+			}
+			if tx.Pod(pod.Grant.Request.UID) == nil {
+				grants++
+			}
+		}
+		for _, undo := range slices.Backward(tx.Undos()) {
+			restored, err := replay(undo)
+			if settings += restored; err == nil {
+				err = tx.Commit(ledger.Entry{Undo: &ledger.Undo{Owner: undo.Owner}})
+			}
+			errs = errors.Join(errs, err)
+		}
+		return errors.Join(errs, b.endStrayIsolation(viewOf(tx.Books).Jobs))
+	})
+	return grants, settings, err
+}
+
+// replay writes back what files held, last first. One that is gone needs nothing.
+func replay(undo *ledger.Undo) (restored int, errs error) {
+	if undo.BootID != "" && undo.BootID != proc.Here().Boot {
+		return 0, nil
+	}
+	for _, write := range slices.Backward(undo.Writes) {
+		file, err := os.OpenFile(write.File, os.O_WRONLY|os.O_TRUNC, 0)
+		if err == nil {
+			// The line end lets an empty value reach the kernel.
+			_, err = file.WriteString(write.Old + "\n")
+			err = errors.Join(err, file.Close())
+		}
+		if err == nil {
+			restored++
+		}
+		errs = errors.Join(errs, unlessGone(err))
+	}
+	return restored, errs
+}

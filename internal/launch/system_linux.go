@@ -1,0 +1,20 @@
+package launch
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// stamp makes a process and its descendants carry the tag; see carriedTags.
+func stamp(pid int, tag Tag) error {
+	var limit unix.Rlimit
+	err := unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit)
+	if err == nil {
+		limit.Cur = uint64(tag)
+		err = unix.Prlimit(pid, unix.RLIMIT_LOCKS, &limit, nil)
+	}
+	return os.NewSyscallError("prlimit", err)
+}
+
+func checkWritable(dir string) error { return unix.Access(dir, unix.W_OK) }

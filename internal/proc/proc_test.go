@@ -1,0 +1,39 @@
+package proc
+
+import (
+	"os"
+	"runtime"
+	"strings"
+	"testing"
+)
+
+func TestParseStat(t *testing.T) {
+	line := func(name, state, threads string) string {
+		return "7 (" + name + ") " + state + " 3 7 7 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 " + threads + " 0 1234" + strings.Repeat(" 0", 25) + " 100 120 0 0 0\n"
+	}
+	got, err := parseStat(7, line("a) Z (b\n", "T", "1"))
+	if want := (Stat{ID: ID{7, 1234}, Name: "a) Z (b\n", Parent: 3, Stopped: true, ArgsStart: 100, ArgsEnd: 120}); err != nil || got != want {
+		t.Errorf("got %+v, %v; want %+v", got, err, want)
+	}
+	for threads, ended := range map[string]bool{"1": true, "2": false} {
+		if got, _ := parseStat(7, line("x", "Z", threads)); got.Ended != ended {
+			t.Errorf("a zombie with %s threads: ended is %t", threads, got.Ended)
+		}
+	}
+	if _, err := parseStat(7, "7 (x) S"); err == nil {
+		t.Error("a short line was accepted")
+	}
+}
+
+func TestReusedPIDIsNotAlive(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("needs /proc")
+	}
+	self, err := ReadStat(os.Getpid())
+	if err != nil || !self.Alive() {
+		t.Fatalf("this process is %+v, %v", self, err)
+	}
+	if earlier := (ID{self.PID, self.Start - 1}); earlier.Alive() {
+		t.Error("an earlier process with the same PID counts as alive")
+	}
+}
