@@ -169,7 +169,7 @@ func (p *problem) assignContainers(pod *item) *placement.Refusal {
 func (p *problem) assignTogether(pod *item) bool {
 	s := p.newSearch()
 	home := p.homeCells(*pod)
-	s.floor.union = len(home)
+	s.floor = widths{max(s.floor.sum, len(home)), len(home)}
 	s.greedy(home)
 	if !s.atFloor() {
 		s.greedy(nil)

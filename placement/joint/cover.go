@@ -19,7 +19,8 @@ type cover struct {
 
 	// Without visit, the search stops at the first set and leaves it in found.
 	// With it, every set of exactly the size asked for is offered, until visit
-	// returns true; of cells with the same twin number only one is tried.
+	// returns true; of cells with the same twin number only one is tried. Without
+	// twin numbers, a set is skipped if one with more of everything was offered.
 	visit func(cells []int) bool
 	twin  []int
 	found []int
@@ -184,18 +185,18 @@ func (c *cover) walkWith(cells []int, slots, open int) bool {
 }
 
 // leaveOutLike closes the cells that need no trying once one has failed: its
-// twins or, when any set will do, every cell that has no more of anything.
+// twins, or every cell that has no more of anything that counts.
 func (c *cover) leaveOutLike(failed, open int) int {
 	if c.inPool(failed) {
 		return open
 	}
 	return c.keepOpen(open, func(cell int) bool {
-		if c.visit != nil {
+		if c.twin != nil {
 			return c.twin[cell] != c.twin[failed]
 		}
 		theirs := c.row(failed)
 		for dim, count := range c.row(cell) {
-			if min(count, c.need[dim]) > theirs[dim] {
+			if count > theirs[dim] && (c.visit != nil || c.need[dim] > theirs[dim]) {
 				return true
 			}
 		}

@@ -53,7 +53,7 @@ func (s *search) leastNow(it *item, useful []bool) int {
 	if it.least > 1 {
 		return it.least
 	}
-	q, least := s.ask(it, s.leftFor(it, true)), 2
+	q, least := s.askHopefully(it), 2
 	for cell := range s.cells {
 		if s.holdsAlone(&q, cell) {
 			least, useful[cell] = 1, useful[cell] || it.role != placement.Init
@@ -72,7 +72,7 @@ func (s *search) mayHold(waiting []*item, useful []bool, newCells int) bool {
 	strict := s.phases[last].left
 	places := s.amounts.take(len(s.cells))
 	for c := range places {
-		places[c] = int64(len(waiting) * oneIf(useful == nil || useful[c]))
+		places[c] = int64(len(waiting) * oneIf((useful == nil || useful[c]) && (s.only == nil || s.only[c])))
 	}
 	for dim := range s.supplies {
 		total, smallest := needsOf(waiting, dim)

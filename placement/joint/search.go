@@ -15,6 +15,8 @@ type search struct {
 	order   []*item
 	running int
 	twins   []int
+	// only, unless nil, holds the cells that the running items may have.
+	only []bool
 
 	// uses counts the running items on each cell, and now is their widths.
 	uses []int
@@ -131,12 +133,6 @@ func (s *search) placeGreedily(it *item, home []int) bool {
 	return cells != nil && s.place(it, cells)
 }
 
-func (s *search) exact() {
-	s.twins = s.findTwins()
-	s.step(0, nil)
-	s.unproven = s.unproven || s.budget.exhausted() && !s.atFloor()
-}
-
 // step places the items from one position on, and reports whether the search is
 // over. An item equal to the one before skips the cells that were tried for that.
 func (s *search) step(position int, tried []bool) bool {
@@ -211,7 +207,7 @@ func (s *search) eachPlace(it *item, width int, tried []bool, next func() bool) 
 		defer s.unplace(it)
 		return next()
 	}
-	q, twins := s.ask(it, s.leftFor(it, true)), s.untouchedTwins()
+	q, twins := s.askHopefully(it), s.untouchedTwins()
 	if s.onlyUsedCells(it, width) {
 		q.within = s.flags.take(len(s.cells))
 		for c, uses := range s.uses {
@@ -234,6 +230,14 @@ func (s *search) eachPlace(it *item, width int, tried []bool, next func() bool) 
 		}
 	}
 	return false
+}
+
+func (s *search) askHopefully(it *item) query {
+	q := s.ask(it, s.leftFor(it, true))
+	if s.only != nil && it.role != placement.Init {
+		q.within = s.only
+	}
+	return q
 }
 
 // onlyUsedCells reports whether a further cell would rule out beating the best.

@@ -1,7 +1,5 @@
 package joint
 
-import "slices"
-
 // findTwins numbers the cells so that two with the same number can trade places
 // in any assignment without changing whether it is valid or how wide it is.
 func (p *problem) findTwins() []int {
@@ -52,7 +50,10 @@ func (p *problem) alike(a, b int, peak []int64) bool {
 // untouchedTwins returns the twin numbers with each cell that has an item on it set apart.
 func (s *search) untouchedTwins() []int {
 	twins := s.ints.clone(s.twins)
-	for it := range slices.Values(s.order) {
+	for c, allowed := range s.only {
+		twins[c] += 2 * len(twins) * oneIf(!allowed)
+	}
+	for _, it := range s.order {
 		for _, c := range it.cells {
 			twins[c] = len(twins) + c
 		}

@@ -1,0 +1,266 @@
+package joint
+
+import (
+	"math/bits"
+	"slices"
+
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/placement"
+)
+
+// twin decides a pod by trying every set of nodes for every container, and every
+// way to split a sidecar's share. It has no code in common with the search.
+// Nodes are bits, so it suits only small machines with dense ids.
+type twin struct {
+	state   *placement.State
+	request *placement.Request
+	// needs is by container, then resource; free and idle are by resource.
+	needs      [][]int64
+	free, idle [][]lot
+}
+
+// lot is a count that lies on any of some nodes, or on none.
+type lot struct {
+	nodes uint
+	count int64
+}
+
+// verdict is the best that a pod can get. In pod scope only union is set.
+type verdict struct {
+	admitted   bool
+	sum, union int
+}
+
+func maskOf(nodes idset.Set) uint {
+	var mask uint
+	for node := range nodes.All() {
+		mask |= 1 << node
+	}
+	return mask
+}
+
+func newTwin(s *placement.State, r *placement.Request) *twin {
+	t := &twin{state: s, request: r, needs: make([][]int64, len(r.Containers))}
+	for _, resource := range s.Resources() {
+		unit := int64(1)
+		switch {
+		case resource == placement.CPU:
+			unit = 1000 * t.listCPUs()
+		case resource.IsMemory():
+			unit = gi
+			t.listMemory(resource)
+		default:
+			t.listDevices(resource)
+		}
+		for i, c := range r.Containers {
+			need := c.Requests[resource] / unit
+			if !resource.IsDevice() && r.QoS != placement.Guaranteed || resource == placement.CPU && c.Requests[resource]%1000 != 0 {
+				need = 0
+			}
+			t.needs[i] = append(t.needs[i], need)
+		}
+	}
+	return t
+}
+
+// listCPUs returns the CPUs in one count.
+func (t *twin) listCPUs() int64 {
+	m, unit := t.state.Machine(), 1
+	if t.state.Policy().CPUOptions.FullPCPUsOnly {
+		unit = m.Cores[0].Len()
+	}
+	lots := func(cpus idset.Set) (lots []lot) {
+		for _, node := range m.Nodes {
+			count := 0
+			for _, core := range m.Cores {
+				count += core.Intersect(node.CPUs).CountIn(cpus) / unit
+			}
+			lots = append(lots, lot{1 << node.ID, int64(count)})
+		}
+		return lots
+	}
+	t.free, t.idle = append(t.free, lots(t.state.FreeCPUs())), append(t.idle, lots(t.state.GrantableCPUs()))
+	return int64(unit)
+}
+
+func (t *twin) listMemory(resource placement.Resource) {
+	var free, idle []lot
+	allocatable, used := t.state.MemoryByNode(resource)
+	for node := range allocatable {
+		free, idle = append(free, lot{1 << node, allocatable[node] - used[node]}), append(idle, lot{1 << node, allocatable[node]})
+	}
+	t.free, t.idle = append(t.free, free), append(t.idle, idle)
+	for i := range t.free[len(t.free)-1] {
+		free[i].count /= gi
+		idle[i].count /= gi
+	}
+}
+
+func (t *twin) listDevices(resource placement.Resource) {
+	var free, idle []lot
+	for _, device := range t.state.Devices(resource) {
+		if !device.Unhealthy {
+			idle = append(idle, lot{maskOf(device.Nodes), 1})
+		}
+		if device.Free() {
+			free = append(free, lot{maskOf(device.Nodes), 1})
+		}
+	}
+	t.free, t.idle = append(t.free, free), append(t.idle, idle)
+}
+
+func within(lots []lot, nodes uint) (count int64) {
+	for _, l := range lots {
+		if l.nodes == 0 || l.nodes&nodes != 0 {
+			count += l.count
+		}
+	}
+	return count
+}
+
+func holds(stock [][]lot, nodes uint, need []int64) bool {
+	for resource, lots := range stock {
+		if within(lots, nodes) < need[resource] {
+			return false
+		}
+	}
+	return true
+}
+
+// sets returns the sets of nodes that hold a need and that the policy allows for it.
+func (t *twin) sets(need []int64) []uint {
+	all := uint(1)<<len(t.state.Machine().Nodes) - 1
+	limit := bits.OnesCount(all)
+	for nodes := uint(1); nodes <= all; nodes++ {
+		if policy := t.state.Policy().Topology; policy == placement.TopologySingleNode {
+			limit = 1
+		} else if policy == placement.TopologyRestricted && holds(t.idle, nodes, need) {
+			limit = min(limit, bits.OnesCount(nodes))
+		}
+	}
+	var sets []uint
+	for nodes := uint(1); nodes <= all; nodes++ {
+		if bits.OnesCount(nodes) <= limit && holds(t.free, nodes, need) {
+			sets = append(sets, nodes)
+		}
+	}
+	return sets
+}
+
+// peak returns the most that the pod needs at one time.
+func (t *twin) peak() []int64 {
+	peak, running := make([]int64, len(t.free)), make([]int64, len(t.free))
+	for i, need := range t.needs {
+		for resource, count := range need {
+			peak[resource] = max(peak[resource], running[resource]+count)
+			if t.request.Containers[i].Role != placement.Init {
+				running[resource] += count
+			}
+		}
+	}
+	return peak
+}
+
+func (t *twin) decide() verdict {
+	for _, resource := range t.state.Resources() {
+		if t.request.Effective(resource) > max(t.state.Allocatable(resource)-t.state.Requested(resource), 0) {
+			return verdict{}
+		}
+	}
+	if slices.Max(t.peak()) == 0 {
+		return verdict{admitted: true}
+	}
+	if t.state.Policy().Scope == placement.ContainerScope {
+		return t.decideContainers()
+	}
+	var best verdict
+	for _, nodes := range t.sets(t.peak()) {
+		if width := bits.OnesCount(nodes); !best.admitted || width < best.union {
+			best = verdict{admitted: true, union: width}
+		}
+	}
+	return best
+}
+
+func (t *twin) decideContainers() (best verdict) {
+	chosen, options := make([]uint, len(t.needs)), make([][]uint, len(t.needs))
+	for i, need := range t.needs {
+		if options[i] = t.sets(need); slices.Max(need) == 0 {
+			options[i] = []uint{0}
+		}
+	}
+	var try func(i, sum int, union uint)
+	try = func(i, sum int, union uint) {
+		mine := verdict{true, sum, bits.OnesCount(union)}
+		if best.admitted && (sum > best.sum || sum == best.sum && mine.union >= best.union) {
+			return
+		}
+		if i == len(chosen) {
+			if t.shareable(chosen) {
+				best = mine
+			}
+			return
+		}
+		for _, chosen[i] = range options[i] {
+			if t.request.Containers[i].Role == placement.Init {
+				try(i+1, sum, union)
+			} else {
+				try(i+1, sum+bits.OnesCount(chosen[i]), union|chosen[i])
+			}
+		}
+	}
+	try(0, 0, 0)
+	return best
+}
+
+func (t *twin) shareable(chosen []uint) bool {
+	for resource := range t.free {
+		if !t.share(resource, slices.Clone(t.free[resource]), chosen, 0) {
+			return false
+		}
+	}
+	return true
+}
+
+// share walks the containers in the order that they start.
+func (t *twin) share(resource int, lots []lot, chosen []uint, i int) bool {
+	switch {
+	case i == len(chosen):
+		return true
+	case t.request.Containers[i].Role == placement.Init:
+		return within(lots, chosen[i]) >= t.needs[i][resource] && t.share(resource, lots, chosen, i+1)
+	case t.request.Containers[i].Role == placement.Sidecar:
+		return eachSplit(lots, 0, chosen[i], t.needs[i][resource], func() bool { return t.share(resource, lots, chosen, i+1) })
+	}
+	// Hall's condition: every group of apps has enough on its nodes together.
+	for group := 1; group < 1<<(len(chosen)-i); group++ {
+		var nodes uint
+		var need int64
+		for j := i; j < len(chosen); j++ {
+			if group>>(j-i)&1 == 1 {
+				nodes, need = nodes|chosen[j], need+t.needs[j][resource]
+			}
+		}
+		if within(lots, nodes) < need {
+			return false
+		}
+	}
+	return true
+}
+
+func eachSplit(lots []lot, from int, nodes uint, need int64, next func() bool) bool {
+	if need == 0 {
+		return next()
+	}
+	for i := from; i < len(lots); i++ {
+		if within(lots[i:i+1], nodes) > 0 {
+			lots[i].count--
+			ok := eachSplit(lots, i, nodes, need-1, next)
+			lots[i].count++
+			if ok {
+				return true
+			}
+		}
+	}
+	return false
+}
