@@ -18,6 +18,9 @@ const (
 	maxKeptBytes = 96 << 20
 	// entryBytes is about what an entry costs beside its name and content.
 	entryBytes = 160
+	// maxSteps bounds the work of reading, which links can multiply. A step is an
+	// element of a path, an entry of a folder or a short line of a file.
+	maxSteps = 20_000_000
 	// The kernel's own limits.
 	maxLinks     = 40
 	maxPathBytes = 4096
@@ -27,13 +30,10 @@ var errLargeArchive = fmt.Errorf("the archive expands to more than the limit of 
 
 // archive is a tar file as a tree in memory. Its links are resolved within it.
 type archive struct {
-	root entry
-	kept int
-	// linkSteps bounds the work that chains of long links can cause.
-	linkSteps int
+	root  entry
+	kept  int
+	steps int
 }
-
-const maxLinkSteps = 20_000_000
 
 type entry struct {
 	parent   *entry
@@ -72,6 +72,18 @@ func (c *cappedReader) Read(p []byte) (int, error) {
 		return 0, errLargeArchive
 	}
 	return n, err
+}
+
+func parseArchive(r io.Reader, withPCI bool) (*draft, error) {
+	files, err := readArchive(r)
+	if err != nil {
+		return nil, err
+	}
+	d, err := parseSysfs(files, withPCI)
+	if files.steps > maxSteps {
+		return nil, fmt.Errorf("following the archive's links takes more than the limit of %d steps", maxSteps)
+	}
+	return d, err
 }
 
 func readArchive(r io.Reader) (*archive, error) {
@@ -154,8 +166,8 @@ func (a *archive) walk(at *entry, name string, links *int) *entry {
 		at = &a.root
 	}
 	for element := range strings.SplitSeq(name, "/") {
-		if *links > 0 {
-			a.linkSteps++
+		if a.steps++; a.steps > maxSteps {
+			return nil
 		}
 		switch element {
 		case "", ".":
@@ -165,7 +177,7 @@ func (a *archive) walk(at *entry, name string, links *int) *entry {
 			at = at.children[element]
 		}
 		if at != nil && at.isLink {
-			if *links++; *links > maxLinks || a.linkSteps > maxLinkSteps {
+			if *links++; *links > maxLinks {
 				return nil
 			}
 			at = a.walk(at.parent, at.text, links)
@@ -181,19 +193,19 @@ func (a *archive) find(name string) *entry { return a.walk(&a.root, name, new(0)
 
 func (a *archive) read(name string) (string, error) {
 	switch e := a.find(name); {
-	case a.linkSteps > maxLinkSteps:
-		return "", fmt.Errorf("the archive's links take more than the limit of %d steps to follow", maxLinkSteps)
 	case e == nil:
 		return "", fs.ErrNotExist
 	case e.tooLong:
 		return "", errLongSysfsFile
 	default:
+		a.steps += len(e.text) / 16
 		return e.text, nil
 	}
 }
 
 func (a *archive) list(name string) []string {
 	if e := a.find(name); e != nil {
+		a.steps += 4 * len(e.children)
 		return slices.Sorted(maps.Keys(e.children))
 	}
 	return nil

@@ -61,12 +61,18 @@ func TestBadArchives(t *testing.T) {
 	for i := range 200 {
 		fmt.Fprintf(&deep, "%d/%sf = 1\n", i, strings.Repeat("d/", 2000))
 	}
+	var maze strings.Builder
+	maze.WriteString("far -> " + strings.Repeat("./", 2000))
+	for cpu := range MaxCPUs {
+		fmt.Fprintf(&maze, "\ncpu/cpu%d -> ../far", cpu)
+	}
 	for _, c := range []struct{ content, want string }{
 		{packed[:len(packed)/2], "damaged or cut short"},
 		{packed[:len(packed)-8] + "12345678", "checksum"},
 		{good[:len(good)/2+100], "damaged or cut short"},
 		{bomb.String(), "limit of 512 MiB"},
 		{tarOf("", files(deep.String())), "limit of 96 MiB"},
+		{tarOf("", files(maze.String())), "limit of 20000000 steps"},
 		{gzipped(packed), "gzip a second time"},
 		{"\xfd7zXZ\x00", "packed with xz"},
 		{tarOf("", files("etc/hosts = x")), "no sys/devices/system/cpu"},

@@ -48,11 +48,7 @@ func (o Options) parseStream(r io.Reader) (*draft, error) {
 	if !isTar(head) {
 		return parseText(content)
 	}
-	files, err := readArchive(content)
-	if err != nil {
-		return nil, err
-	}
-	return parseSysfs(files, !o.SkipPCI)
+	return parseArchive(content, !o.SkipPCI)
 }
 
 // peek returns the start of a stream, and a reader of all of it.

@@ -99,6 +99,9 @@ func (h *hwloc) finishNodes() error {
 	h.hugePages = withoutOrdinaryPages(h.hugePages)
 	// hwloc leaves the amount out both where it is zero and where it is unknown.
 	knowsMemory := slices.ContainsFunc(h.Nodes, func(n Node) bool { return n.MemoryBytes != nil })
+	if knowsMemory && !slices.ContainsFunc(h.Nodes, func(n Node) bool { return len(n.HugePages) > 0 }) {
+		h.warnf("the XML lists no page sizes; assumed that there are no hugepages (supply them with --machine-memory, such as hugepages-1Gi=16Gi)")
+	}
 	var listed []int
 	for i := range h.Nodes {
 		node := &h.Nodes[i]

@@ -21,7 +21,7 @@ func TestHwloc(t *testing.T) {
 	}
 	read(strings.Replace(v2, "4900", "3500", 1)).has(t, "coreKinds:[1,3,0,2]")
 	read(fixture(t, "hwloc-v1.xml")).has(t, "cpus:0-1,offlineCPUs:2,sockets:[0,1],cores:[0,1],l3:[0]",
-		"[{id:0,cpus:1,memoryBytes:16384,distances:[10,22]},{id:1,cpus:0,memoryBytes:8192,distances:[21,10]}]").warns(t)
+		"[{id:0,cpus:1,memoryBytes:16384,distances:[10,22]},{id:1,cpus:0,memoryBytes:8192,distances:[21,10]}]").warns(t, "no page sizes")
 }
 
 func TestBadHwloc(t *testing.T) {

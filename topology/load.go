@@ -43,15 +43,28 @@ func ReadSysfs(fsys fs.FS) (*Machine, []string, error) { return Options{}.ReadSy
 // Load is the function Load with options.
 func (o Options) Load(source string) (*Machine, []string, error) {
 	if source == "" {
-		if runtime.GOOS != "linux" {
-			return nil, nil, fmt.Errorf("only Linux describes its own hardware to berth, and this is %s: "+
-				"give --machine a saved machine, or a description such as %s", runtime.GOOS, exampleDescription)
-		}
-		source = "/"
+		return o.local()
 	}
 	machine, warnings, err := o.loadNamed(source)
 	if err != nil {
 		return nil, nil, fmt.Errorf("machine %.200s: %w", source, err)
+	}
+	return machine, warnings, nil
+}
+
+// local does not search as ReadSysfs does, lest it find some saved machine.
+func (o Options) local() (*Machine, []string, error) {
+	const remedy = "give --machine a saved machine, or a description such as " + exampleDescription
+	if runtime.GOOS != "linux" {
+		return nil, nil, fmt.Errorf("only Linux describes its own hardware to berth, and this is %s: %s", runtime.GOOS, remedy)
+	}
+	s := openSysfs(&folder{fsys: os.DirFS("/")}, ".", "")
+	if s == nil {
+		return nil, nil, fmt.Errorf("/%s lists no CPUs: mount sysfs, or %s", cpuFolder, remedy)
+	}
+	machine, warnings, err := o.complete(s.parse(!o.SkipPCI))
+	if err != nil {
+		return nil, nil, fmt.Errorf("this machine: %w", err)
 	}
 	return machine, warnings, nil
 }

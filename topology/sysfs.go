@@ -33,6 +33,10 @@ func parseSysfs(t tree, withPCI bool) (*draft, error) {
 	if err != nil {
 		return nil, err
 	}
+	return s.parse(withPCI)
+}
+
+func (s *sysfs) parse(withPCI bool) (*draft, error) {
 	s.readCPUs()
 	s.readNodes()
 	if withPCI {
@@ -74,12 +78,20 @@ func findSysfs(t tree) (*sysfs, error) {
 
 func sysfsAt(t tree, at string) *sysfs {
 	for _, holds := range []string{"", "sys/", "sys/devices/", "sys/devices/system/"} {
-		s := &sysfs{tree: t, at: at, holds: holds, draft: &draft{kernelL3IDs: true}}
-		if s.CPUs = s.numbered(cpuFolder, "cpu", MaxCPUs); !s.CPUs.IsZero() || slices.Contains(s.list(cpuFolder), "online") {
+		if s := openSysfs(t, at, holds); s != nil {
 			return s
 		}
 	}
 	return nil
+}
+
+// openSysfs returns nil if there are no CPUs where they would be.
+func openSysfs(t tree, at, holds string) *sysfs {
+	s := &sysfs{tree: t, at: at, holds: holds, draft: &draft{kernelL3IDs: true}}
+	if s.CPUs = s.numbered(cpuFolder, "cpu", MaxCPUs); s.CPUs.IsZero() && !slices.Contains(s.list(cpuFolder), "online") {
+		return nil
+	}
+	return s
 }
 
 // locate returns the tree's name for a path of the machine, if it can have one.

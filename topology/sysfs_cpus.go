@@ -49,18 +49,22 @@ func (s *sysfs) eachGroup(read func(cpu int) idset.Set) {
 
 // sharers reads who shares something with a CPU. Masks come first in files:
 // every kernel has them, and old ones cut long lists short.
-func (s *sysfs) sharers(cpu int, folder string, files ...string) (idset.Set, bool) {
-	set, ok := s.ids(cpuPath(cpu, folder), files...)
+func (s *sysfs) sharers(cpu int, files ...string) (idset.Set, bool) {
+	set, ok := s.ids(cpuPath(cpu, "topology/"), files...)
 	if ok && !set.Has(cpu) {
 		set = idset.Of(cpu)
 	}
 	return set, ok
 }
 
+func (s *sysfs) siblings(cpu int) (idset.Set, bool) {
+	return s.sharers(cpu, "thread_siblings", "core_cpus", "thread_siblings_list", "core_cpus_list")
+}
+
 func (s *sysfs) readCores() {
 	var bare []int
 	s.eachGroup(func(cpu int) idset.Set {
-		core, ok := s.sharers(cpu, "topology/", "thread_siblings", "core_cpus", "thread_siblings_list", "core_cpus_list")
+		core, ok := s.siblings(cpu)
 		if ok {
 			s.Cores = append(s.Cores, core)
 		} else {
@@ -97,7 +101,7 @@ func (s *sysfs) readCoresByID() {
 func (s *sysfs) readSockets() {
 	positions := map[int64]int{}
 	s.eachGroup(func(cpu int) idset.Set {
-		cpus, listed := s.sharers(cpu, "topology/", "core_siblings", "package_cpus", "core_siblings_list", "package_cpus_list")
+		cpus, listed := s.sharers(cpu, "core_siblings", "package_cpus", "core_siblings_list", "package_cpus_list")
 		id, numbered := s.number(cpuPath(cpu, "topology/physical_package_id"))
 		if !listed && !numbered {
 			return cpus
@@ -122,9 +126,13 @@ func (s *sysfs) readL3() {
 		if !ok {
 			return idset.Set{}
 		}
-		cpus, ok := s.sharers(cpu, folder, "shared_cpu_map", "shared_cpu_list")
+		cpus, ok := s.ids(cpuPath(cpu, folder), "shared_cpu_map", "shared_cpu_list")
 		if !ok {
 			return cpus
+		}
+		// Itanium leaves the mask of a core's own cache empty.
+		if !cpus.Has(cpu) {
+			cpus, _ = s.siblings(cpu)
 		}
 		// cAdvisor gives up on caches that have no id.
 		id, ok := s.number(cpuPath(cpu, folder+"id"))

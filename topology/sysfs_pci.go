@@ -49,7 +49,7 @@ func (s *sysfs) walkPCI(folder string, depth int) {
 // readPCIDevice reads the device in a folder; parents is its path in the device tree.
 func (s *sysfs) readPCIDevice(folder, parents string) {
 	address, ok := pciAddress(path.Base(folder))
-	if !ok {
+	if !ok || len(s.PCI) > maxPCIDevices {
 		return
 	}
 	hex := func(file string) string {
@@ -100,10 +100,10 @@ func (s *sysfs) namespaces(folder string) []string {
 // readNames follows the links of a class of device up to their PCI functions,
 // which may be several levels up, as with virtio and SCSI.
 func (s *sysfs) readNames(folder string, devices map[PCIAddress]*PCIDevice, add func(*PCIDevice, string)) {
-	for _, name := range s.list(folder) {
+	names := s.list(folder)
+	for _, name := range names {
 		target := s.target(folder + name)
-		parent := path.Base(path.Dir(target))
-		isPartition := parent != path.Base(folder) && !strings.HasPrefix(parent, "nvme") || parent != "nvme" && strings.HasPrefix(name, parent+"p")
+		_, isPartition := slices.BinarySearch(names, path.Base(path.Dir(target)))
 		isNVMePath := strings.HasPrefix(name, "nvme") && strings.Contains(name, "c")
 		if addresses := addressesIn(target); len(addresses) > 0 && !isPartition && !isNVMePath {
 			if device := devices[addresses[len(addresses)-1]]; device != nil {

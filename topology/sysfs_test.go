@@ -39,11 +39,12 @@ func TestSysfsVariants(t *testing.T) {
 		"one package in two lists": {cpu + "cpu1/topology/physical_package_id = 3", "sockets:[0-3]"},
 		"packages without ids": {
 			cpu + "cpu0/topology/physical_package_id = -1" + cpu + "cpu1/topology/physical_package_id = -1", "socketIds:[-1,-1]"},
-		"favoured cores":     {cpu + "cpu0/cpu_capacity = 980", "l3:[0,2],numaNodes"},
-		"hybrid x86":         {"\nsys/devices/cpu_core/cpus = 0,2\nsys/devices/cpu_atom/cpus = 1,3", "coreKinds:[0,2,1,3]"},
-		"no isolated list":   {cpu + "isolated = (null)", "offlineCPUs:4,sockets"},
-		"L3 wider than node": {cpu + "cpu0/cache/index3/shared_cpu_list = 0-3" + cpu + "cpu0/cache/index3/id = 8", "l3Ids:[8]"},
-		"GPU memory":         {noDriver + "\nproc/driver/nvidia/gpus/a/numa_status = Node: 10", "memoryKind:gpu"},
+		"favoured cores":        {cpu + "cpu0/cpu_capacity = 980", "l3:[0,2],numaNodes"},
+		"hybrid x86":            {"\nsys/devices/cpu_core/cpus = 0,2\nsys/devices/cpu_atom/cpus = 1,3", "coreKinds:[0,2,1,3]"},
+		"no isolated list":      {cpu + "isolated = (null)", "offlineCPUs:4,sockets"},
+		"L3 wider than node":    {cpu + "cpu0/cache/index3/shared_cpu_list = 0-3" + cpu + "cpu0/cache/index3/id = 8", "l3Ids:[8]"},
+		"L3 with an empty mask": {cpu + "cpu0/cache/index3/shared_cpu_map = 00", "l3:[0,2],"},
+		"GPU memory":            {noDriver + "\nproc/driver/nvidia/gpus/a/numa_status = Node: 10", "memoryKind:gpu"},
 		"fast memory": {noDriver + node + "node0/access0/initiators/read_bandwidth = 100" +
 			node + "node10/access0/initiators/read_bandwidth = 400", "memoryKind:hbm"},
 	} {
