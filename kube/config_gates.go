@@ -1,0 +1,74 @@
+package kube
+
+import (
+	_ "embed" // For gateList.
+	"strconv"
+	"strings"
+
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/suggest"
+)
+
+// gateList names the feature gates that kubelet 1.37 accepts, one a line, with
+// "=true" or "=false" after those that are locked.
+//
+//go:embed gates.txt
+var gateList string
+
+const (
+	alphaCPUGate = "CPUManagerPolicyAlphaOptions"
+	betaCPUGate  = "CPUManagerPolicyBetaOptions"
+)
+
+// gateIsOn wants one of the two gates above.
+func (r configReader) gateIsOn(gate string) bool {
+	group := "AllBeta"
+	if gate == alphaCPUGate {
+		group = "AllAlpha"
+	}
+	for _, name := range []string{gate, group} {
+		if v := r.tables["featureGates"][name]; v != nil {
+			on, _ := v.Bool() // checkGates has seen to it.
+			return on
+		}
+	}
+	return gate == betaCPUGate
+}
+
+func (r configReader) checkGates() error {
+	entries := r.table("featureGates")
+	if len(entries) == 0 {
+		return nil
+	}
+	locks := map[string]string{}
+	for line := range strings.FieldsSeq(gateList) {
+		name, lock, _ := strings.Cut(line, "=")
+		locks[name] = lock
+	}
+	if len(entries) > 2*len(locks) {
+		return entries[0].Errorf("there are more than the limit of %d feature gates", 2*len(locks))
+	}
+	for _, entry := range entries {
+		on, err := entry.Bool()
+		if err != nil {
+			return err
+		}
+		r.checkGate(entry, on, locks)
+	}
+	return nil
+}
+
+func (r configReader) checkGate(entry *document.Value, on bool, locks map[string]string) {
+	switch lock, known := locks[entry.Key()]; {
+	case !known:
+		nearest, _ := suggest.Nearest(entry.Key(), sortedKeys(locks))
+		r.object(entry, "kubelet 1.37 has no such feature gate (the nearest is %q)", nearest)
+	case lock != "" && lock != strconv.FormatBool(on):
+		r.object(entry, "the feature gate is locked to %s", lock)
+	case entry.Is(document.String) && strings.EqualFold(entry.Hint(), strconv.FormatBool(on)):
+		r.object(entry, "the value must not be in quotes")
+	case entry.Key() == "PodLevelResourceManagers" && on, entry.Key() == "PodLevelResources" && !on:
+		r.c.warnings = append(r.c.warnings, entry.Place()+
+			": this setting is not modelled; pods with spec.resources are placed as under the default")
+	}
+}

@@ -1,0 +1,115 @@
+package kube
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/topology"
+)
+
+const maxDevices = 100_000
+
+// LoadDevices reads a YAML or JSON list of {resource, id, numaNodes, healthy,
+// pci}. A device with a PCI address and no numaNodes is on the node where the
+// machine has that address.
+func LoadDevices(path string, m *topology.Machine) ([]placement.Device, error) {
+	type key struct {
+		resource placement.Resource
+		id       placement.DeviceID
+	}
+	var devices []placement.Device
+	first := map[key]string{}
+	err := document.ReadFile(path, nil, func(v *document.Value) error {
+		device, err := readDevice(v, m)
+		if err != nil {
+			return err
+		}
+		k := key{device.Resource, device.ID}
+		if position, twice := first[k]; twice {
+			return v.Errorf("device %.80q of %s is listed twice, first at %s", k.id, k.resource, position)
+		}
+		if len(devices) == maxDevices {
+			return v.Errorf("there are more than the limit of %d devices", maxDevices)
+		}
+		devices, first[k] = append(devices, device), v.Position()
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return devices, nil
+}
+
+func readDevice(v *document.Value, m *topology.Machine) (d placement.Device, err error) {
+	if err := v.Only("resource", "id", "numaNodes", "healthy", "pci"); err != nil {
+		return d, err
+	}
+	name, nameErr := v.Get("resource").Text()
+	id, idErr := v.Get("id").Text()
+	healthy, healthErr := v.Get("healthy").Bool()
+	nodes, nodesErr := readNodes(v.Get("numaNodes"), m)
+	if err := cmp.Or(nameErr, idErr, healthErr, nodesErr); err != nil {
+		return d, err
+	}
+	if name == "" || id == "" {
+		return d, v.Errorf("a device needs a resource and an id")
+	}
+	d = placement.Device{ID: placement.DeviceID(id), Nodes: nodes, Unhealthy: v.Get("healthy") != nil && !healthy}
+	if d.Resource, err = extendedName(name); err != nil || d.Resource == "" || !strings.Contains(name, "/") {
+		return d, v.Get("resource").Errorf("%.80q is not an extended resource, which is named as in example.com/gpu", name)
+	}
+	if pci := v.Get("pci"); pci != nil {
+		err = pci.Wrap(locate(&d, pci.Hint(), v.Get("numaNodes") != nil, m))
+	}
+	return d, err
+}
+
+func readNodes(v *document.Value, m *topology.Machine) (idset.Set, error) {
+	elements, err := v.Elements()
+	if err != nil {
+		return idset.Set{}, err
+	}
+	ids := make([]int, len(elements))
+	for i, element := range elements {
+		if element.Is(document.Null) || element.Hint() == "-1" {
+			return idset.Set{}, element.Errorf("not a node; for a device on none, write numaNodes: []")
+		}
+		if ids[i], err = element.Count(); err != nil {
+			return idset.Set{}, err
+		}
+		if _, ok := m.NodeIndex(ids[i]); !ok {
+			return idset.Set{}, element.Errorf("the machine has no node %d", ids[i])
+		}
+	}
+	return idset.Of(ids...), nil
+}
+
+// pciAddress also takes lspci's short form and nvidia-smi's long one.
+var pciAddress = regexp.MustCompile(`^(?:0*([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])$`)
+
+func locate(d *placement.Device, address string, hasNodes bool, m *topology.Machine) error {
+	parts := pciAddress.FindStringSubmatch(strings.ToLower(address))
+	if parts == nil {
+		return fmt.Errorf("%.60q is not a PCI address such as 0000:3b:00.0", address)
+	}
+	d.PCI = topology.PCIAddress(cmp.Or(parts[1], "0000") + ":" + parts[2])
+	if hasNodes {
+		return nil
+	}
+	i, found := slices.BinarySearchFunc(m.PCI, d.PCI, func(p topology.PCIDevice, address topology.PCIAddress) int {
+		return cmp.Compare(p.Address, address)
+	})
+	if !found {
+		return fmt.Errorf("the machine lists no PCI device %s; give the device's numaNodes", d.PCI)
+	}
+	if node := m.PCI[i].Node; node != nil {
+		d.Nodes = idset.Of(*node)
+	}
+	return nil
+}

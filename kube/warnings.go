@@ -1,0 +1,101 @@
+package kube
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/placement"
+)
+
+// Warnings says where a pod will not get what it seems meant to: a container
+// that looks as if it should have exclusive CPUs and does not, or something
+// that berth does not model. r is the pod's Request.
+func Warnings(pod *corev1.Pod, r *placement.Request, policy *placement.Policy) []string {
+	var warnings []string
+	if len(pod.Spec.ResourceClaims) > 0 {
+		warnings = append(warnings, "resource claims (spec.resourceClaims) are not modelled; the pod is placed without their devices")
+	}
+	var containers []container
+	for i := range r.Containers {
+		c := &r.Containers[i]
+		if bytes := c.Requests[placement.Memory]; bytes > 0 && bytes < 1024 {
+			warnings = append(warnings, fmt.Sprintf("container %s asks for under 1Ki of memory; m means thousandths, Mi mebibytes", c.Name))
+		}
+		if c.Pinning == placement.PinNone || policy.ExclusiveCPUs(r, c) > 0 || c.Pinning == "" && !mayMeanPinning(r, c) {
+			continue
+		}
+		if containers == nil {
+			var err error
+			if containers, err = readContainers(&pod.Spec); err != nil || len(containers) != len(r.Containers) {
+				return warnings
+			}
+		}
+		if reason := whyShared(r, i, containers, policy); reason != "" {
+			warnings = append(warnings, fmt.Sprintf("container %s gets no exclusive CPUs: %s", c.Name, reason))
+		}
+	}
+	return warnings
+}
+
+// mayMeanPinning passes over init containers, and helpers with a small share.
+func mayMeanPinning(r *placement.Request, c *placement.Container) bool {
+	milli := c.Requests[placement.CPU]
+	return c.Role == placement.App && (milli >= 1000 || milli >= 500 && len(r.Containers) == 1 || len(r.PodLevel) > 0)
+}
+
+// whyShared returns "" for a container that shows no sign of wanting otherwise.
+func whyShared(r *placement.Request, i int, containers []container, policy *placement.Policy) string {
+	c, asked := &containers[i], r.Containers[i].Pinning != ""
+	milli := c.requests[placement.CPU]
+	whole := milli > 0 && milli%1000 == 0
+	steady := milli > 0 && milli == c.limits[placement.CPU]
+	switch {
+	case policy.CPU != placement.CPUStatic && (asked || whole && r.QoS == placement.Guaranteed):
+		return "cpuManagerPolicy is none"
+	case policy.CPU != placement.CPUStatic:
+		return ""
+	case len(r.PodLevel) > 0 && !asked && (r.QoS == placement.Guaranteed || whole && steady):
+		return "a pod with spec.resources is not pinned; set resources on its containers alone"
+	case asked && milli < 1000 && slices.ContainsFunc(r.Containers, func(other placement.Container) bool {
+		return policy.ExclusiveCPUs(r, &other) > 0
+	}):
+		return ""
+	case !whole && (asked || r.QoS == placement.Guaranteed):
+		return fractionAdvice(milli)
+	case whole && steady:
+		return whyBurstable(c, containers)
+	}
+	return ""
+}
+
+func fractionAdvice(milli int64) string {
+	reason := fmt.Sprintf("its request of %s is not a whole number", placement.CPU.Phrase(milli))
+	if milli < 1000 {
+		return "its request of " + placement.CPU.Phrase(milli) + " is less than one whole CPU"
+	}
+	return reason + " (round it, or see " + pinningKey + ": " + string(placement.PinMixed) + ")"
+}
+
+func whyBurstable(c *container, containers []container) string {
+	culprit := c
+	if c.qos() == placement.Guaranteed {
+		i := slices.IndexFunc(containers, func(other container) bool { return other.qos() != placement.Guaranteed })
+		if i < 0 {
+			return ""
+		}
+		culprit = &containers[i]
+	}
+	name := placement.CPU
+	if milli := culprit.requests[name]; milli > 0 && milli == culprit.limits[name] {
+		name = placement.Memory
+	}
+	fault := fmt.Sprintf("has no %s limit", name)
+	if culprit.limits[name] > 0 {
+		fault = fmt.Sprintf("requests less %s than its limit", name)
+	}
+	noun := map[placement.Role]string{placement.App: "container", placement.Init: "init container", placement.Sidecar: "sidecar"}
+	return fmt.Sprintf("the pod is Burstable, as %s %s %s (make requests equal limits, or see %s: %s=%s)",
+		noun[culprit.role], culprit.name, fault, pinningKey, c.name, placement.PinExclusive)
+}
