@@ -57,7 +57,13 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		// One command a line, in alphabetical order.
+		newMendCommand(),
 		newPlanCommand(),
+		newReleaseCommand(),
+		newResetCommand(),
+		newResizeCommand(),
+		newRunCommand(),
+		newStatusCommand(),
 		newTopologyCommand(),
 		newVersionCommand(),
 	)

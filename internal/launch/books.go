@@ -4,11 +4,13 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/proc"
 	"github.com/berth/berth/internal/suggest"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
+	"github.com/berth/berth/topology"
 )
 
 // Options says which books to open.
@@ -48,11 +50,15 @@ func Open(options Options) (*Books, error) {
 // Close closes the ledger.
 func (b *Books) Close() { b.ledger.Close() }
 
+// Machine returns this machine as it was last read.
+func (b *Books) Machine() *topology.Machine { return b.empty.Machine() }
+
 // View is what is held now. It is the caller's own.
 type View struct {
 	State *placement.State
 	// Jobs has an entry for each grant that is a job's.
-	Jobs map[placement.PodUID]*Job
+	Jobs       map[placement.PodUID]*Job
+	Containers *containermap.Map
 }
 
 // Look returns what is held, without the jobs that have ended. Unless the books
@@ -84,7 +90,7 @@ func (b *Books) Look() (*View, error) {
 }
 
 func viewOf(books *ledger.Books) *View {
-	view := &View{books.State().Clone(), map[placement.PodUID]*Job{}}
+	view := &View{books.State().Clone(), map[placement.PodUID]*Job{}, books.Containers()}
 	for _, pod := range books.Pods() {
 		if job := JobOf(pod); job != nil {
 			view.Jobs[pod.Grant.Request.UID] = job

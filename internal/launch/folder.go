@@ -92,3 +92,6 @@ func pinsCPUs(kubeletState string) bool {
 	data, err := os.ReadFile(kubeletState)
 	return err == nil && json.Unmarshal(data, &state) == nil && state.Policy == "static"
 }
+
+// OwnsLedger reports whether a folder has a ledger, and is this user's to write to.
+func OwnsLedger(dir string) bool { return hasLedger(dir) && ownsFolder(dir) }

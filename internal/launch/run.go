@@ -83,8 +83,8 @@ func (b *Books) decide(view *View, spec *Spec, tag Tag) (*placement.Grant, error
 	return change.Grant, nil
 }
 
-// Preview returns the grant that a job would get now, and the state with it.
-func (b *Books) Preview(spec *Spec) (*placement.State, *placement.Grant, error) {
+// Preview returns the grant that a job would get now, and what would be held with it.
+func (b *Books) Preview(spec *Spec) (*View, *placement.Grant, error) {
 	view, err := b.Look()
 	if err != nil {
 		return nil, nil, err
@@ -93,7 +93,7 @@ func (b *Books) Preview(spec *Spec) (*placement.State, *placement.Grant, error) 
 	if err != nil {
 		return nil, nil, err
 	}
-	return view.State, grant, view.State.Apply(placement.Change{Pod: grant.Request.UID, Grant: grant})
+	return view, grant, view.State.Apply(placement.Change{Pod: grant.Request.UID, Grant: grant})
 }
 
 // Run runs a job to the end of its command, and returns the status that a shell

@@ -18,3 +18,8 @@ func stamp(pid int, tag Tag) error {
 }
 
 func checkWritable(dir string) error { return unix.Access(dir, unix.W_OK) }
+
+func ownsFolder(dir string) bool {
+	var stat unix.Stat_t
+	return unix.Stat(dir, &stat) == nil && int(stat.Uid) == os.Geteuid() && checkWritable(dir) == nil
+}

@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+)
+
+func newMendCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "mend [NAME...]",
+		Short: "Move running jobs that conflict with the config or the machine",
+		Long: `Move running jobs off CPUs that have become reserved or gone offline: those named,
+or all for which "berth status" shows a conflict. A job keeps the CPUs that it may
+still have, and one that cannot be moved stays as it is.`,
+		Example: "  berth mend\n  berth mend db --config new.yaml",
+	}
+	state, output := addJobFlags(cmd), addOutputFlag(cmd, formatText, formatJSON)
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		books, err := state.openExisting(cmd)
+		if err != nil {
+			return err
+		}
+		defer books.Close()
+		grants, mendErr := books.Mend(names)
+		view, err := books.Look()
+		switch {
+		case err != nil:
+		case len(grants) == 0 && output.format == formatText:
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), "No job was moved.")
+		default:
+			err = writeGrants(cmd, output.format, view, grants...)
+		}
+		return errors.Join(mendErr, err)
+	}
+	return cmd
+}

@@ -1,0 +1,151 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/internal/launch"
+	"github.com/berth/berth/internal/launch/child"
+	"github.com/berth/berth/internal/printable"
+	"github.com/berth/berth/placement"
+)
+
+// exitRunFailure is for berth's own failures, which must not look like the command's.
+const exitRunFailure = 125
+
+// The longest name of a job is that of a pod.
+const maxJobName = 253
+
+type runFlags struct {
+	state   *stateFlags
+	amounts *amountFlags
+	intent  *intentFlags
+	output  *outputFlag
+	name    string
+	wait    string
+	isolate bool
+	dryRun  bool
+}
+
+func newRunCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run --cpus N [flags] -- COMMAND [ARG...]",
+		Short: "Run a command on CPUs and memory of its own",
+		Long: `Run a command on CPUs and memory of its own.
+
+The command is bound before its first instruction, and keeps its grant for as long
+as any of its processes lives. No daemon is needed, and nor is root.
+
+The exit status is the command's, or 128+N after signal N. It is 126 if the command
+cannot be run, 127 if it is not found, and 125 if berth itself fails.`,
+		Example: `  berth run --cpus 4 --memory 8Gi -- postgres -D /srv/db
+  berth run --cpus 4 --cores whole --near net:eth0 --isolate --hugepages 2Gi -- ./forwarder
+  berth run --cpus 16 --wait --name nightly -- make -j16
+  berth run --cpus 4 --memory 8Gi --dry-run`,
+	}
+	f := &runFlags{
+		state: addJobFlags(cmd), amounts: addAmountFlags(cmd), intent: addIntentFlags(cmd),
+		output: addOutputFlag(cmd, formatText, formatJSON),
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.Lookup("output").Usage = "format of --dry-run: text, json"
+	flags.StringVar(&f.name, "name", "", "name of the job (default COMMAND-PID)")
+	flags.BoolVar(&f.isolate, "isolate", false, "move other processes and interrupts off the CPUs until the job ends (needs root)")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "show the grant, and change nothing")
+	flags.StringVar(&f.wait, "wait", "", "queue until the request fits; --wait=10m gives up after that `long`")
+	flags.Lookup("wait").NoOptDefVal = "forever"
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return &exitError{exitRunFailure, err} })
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		status, err := f.run(cmd, args)
+		if cannotRun, ok := errors.AsType[*child.ExecError](err); ok {
+			status = cannotRun.Status()
+		} else if err != nil {
+			status = exitRunFailure
+		}
+		return &exitError{status, err}
+	}
+	return cmd
+}
+
+func (f *runFlags) run(cmd *cobra.Command, command []string) (status int, err error) {
+	spec, err := f.spec(cmd, command)
+	if err != nil {
+		return 0, err
+	}
+	f.state.withPCI = len(f.intent.near) > 0
+	books, err := f.state.open(cmd, f.dryRun)
+	if err != nil {
+		return 0, err
+	}
+	defer books.Close()
+	near, warnings, err := nearNodes(books.Machine(), f.intent.near)
+	if err != nil {
+		return 0, err
+	}
+	warn(cmd, warnings...)
+	spec.Request.Intent.Near = near
+	if !f.dryRun {
+		return books.Run(spec)
+	}
+	view, grant, err := books.Preview(spec)
+	if err != nil {
+		return 0, err
+	}
+	return exitOK, writeGrants(cmd, f.output.format, view, grant)
+}
+
+func (f *runFlags) spec(cmd *cobra.Command, command []string) (*launch.Spec, error) {
+	amounts, err := f.amounts.amounts(cmd)
+	if err != nil {
+		return nil, err
+	}
+	wait, err := parseWait(f.wait)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.check(amounts, command); err != nil {
+		return nil, err
+	}
+	request := launch.NewRequest(f.name, amounts, f.intent.pinning, f.intent.intent)
+	return &launch.Spec{Request: request, Command: command, Isolate: f.isolate, Wait: wait}, nil
+}
+
+// check refuses flags that are each valid, but not together.
+func (f *runFlags) check(amounts placement.Amounts, command []string) error {
+	pinning, fraction := f.intent.pinning, amounts[placement.CPU]%1000 != 0
+	switch {
+	case amounts[placement.CPU] == 0:
+		return errors.New("--cpus is missing: say how many CPUs the command needs")
+	case len(command) == 0 && !f.dryRun:
+		return errors.New("the command is missing: berth run --cpus N -- COMMAND")
+	case fraction && pinning != placement.PinMixed && pinning != placement.PinNone:
+		return fmt.Errorf("--cpus: exclusive CPUs come whole, and %s is not; with --pinning mixed the rest comes from the shared pool", f.amounts.cpus)
+	case f.isolate && (fraction || pinning == placement.PinNone):
+		return errors.New("--isolate is for a job that has only exclusive CPUs")
+	case f.intent.intent.MemoryKind != "" && len(amounts) == 1:
+		return errors.New("--memory-kind needs --memory or --hugepages")
+	case len(f.name) > maxJobName || f.name != printable.Line(f.name) || strings.Contains(f.name, "/"):
+		return fmt.Errorf("--name: %.80q is not a name: it must be up to %d bytes of printable text, without a slash", f.name, maxJobName)
+	}
+	return nil
+}
+
+func parseWait(text string) (time.Duration, error) {
+	switch text {
+	case "", "false":
+		return 0, nil
+	case "forever", "true":
+		return math.MaxInt64, nil
+	}
+	wait, err := time.ParseDuration(text)
+	if err != nil || wait < 0 {
+		return 0, fmt.Errorf("--wait: %.40q is not a length of time, such as 90s or 2h", text)
+	}
+	return wait, nil
+}

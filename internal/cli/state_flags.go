@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/internal/launch"
+	"github.com/berth/berth/internal/printable"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/topology"
+)
+
+// stateFlags name this machine's ledger, and the config under which it is read.
+type stateFlags struct {
+	dir    string
+	policy *policyFlags
+	// withPCI also reads the machine's PCI devices, which takes longer.
+	withPCI bool
+}
+
+// addStateFlags adds --state-dir, --config and --devices.
+func addStateFlags(cmd *cobra.Command) *stateFlags {
+	f := &stateFlags{policy: addPolicyFlags(cmd, systemConfig)}
+	cmd.Flags().StringVar(&f.dir, "state-dir", "", "`folder` of the ledger (default /var/lib/berth for root, else under $XDG_STATE_HOME/berth)")
+	_ = cmd.MarkFlagDirname("state-dir") // It fails only for a flag that is missing.
+	return f
+}
+
+// folder returns the state folder.
+func (f *stateFlags) folder(cmd *cobra.Command) (string, error) {
+	if f.dir != "" {
+		return f.dir, nil
+	}
+	if cmd.Flags().Changed("state-dir") {
+		return "", errors.New("--state-dir is empty")
+	}
+	return launch.DefaultDir()
+}
+
+func absent(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// open opens this machine's books. The caller must close them.
+func (f *stateFlags) open(cmd *cobra.Command, readOnly bool) (*launch.Books, error) {
+	dir, err := f.folder(cmd)
+	if err != nil {
+		return nil, err
+	}
+	// A command that waits or supervises meets the same trouble again and again.
+	var warned []string
+	warnOnce := func(warning string) {
+		if !slices.Contains(warned, warning) {
+			warned = append(warned, warning)
+			warn(cmd, warning)
+		}
+	}
+	return launch.Open(launch.Options{
+		Dir: dir, ReadOnly: readOnly, Warn: warnOnce,
+		Load:   func() (*placement.State, error) { return f.load(cmd) },
+		Inform: func(message string) { fmt.Fprintln(cmd.ErrOrStderr(), "berth:", printable.Line(message)) },
+	})
+}
+
+// load reads this machine and its config into a state that holds nothing.
+func (f *stateFlags) load(cmd *cobra.Command) (*placement.State, error) {
+	machine, warnings, err := topology.Options{SkipPCI: !f.withPCI}.Load("")
+	if err != nil {
+		return nil, err
+	}
+	warn(cmd, warnings...)
+	setup, err := f.policy.load(cmd, machine)
+	if err != nil {
+		return nil, err
+	}
+	return setup.state, nil
+}
+
+// openExisting opens the books for a change to what they hold.
+func (f *stateFlags) openExisting(cmd *cobra.Command) (*launch.Books, error) {
+	if dir, err := f.folder(cmd); err == nil && absent(dir) {
+		return nil, fmt.Errorf("nothing is held: the state folder %s does not exist", dir)
+	}
+	return f.open(cmd, false)
+}
+
+// addJobFlags is addStateFlags for a command that has no use for a list of devices.
+func addJobFlags(cmd *cobra.Command) *stateFlags {
+	f := addStateFlags(cmd)
+	cmd.Flags().Lookup("devices").Hidden = true
+	return f
+}
