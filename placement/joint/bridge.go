@@ -15,9 +15,20 @@ type bridgeSearch struct {
 	*problem
 	groups [][]leaf
 	grants []placement.ContainerGrant
-	best   outcome
+	// Nothing beats floor, which is what the pod gets without the requirement.
+	floor, best ratedOutcome
 	// stuck is the last container for which no group had the devices.
 	stuck int
+}
+
+type ratedOutcome struct {
+	outcome
+	// pcie is the cost of the container whose devices lie furthest apart.
+	pcie int64
+}
+
+func (r *ratedOutcome) betterThan(other *ratedOutcome) bool {
+	return r.outcome.betterThan(&other.outcome) || r.refusal == nil && r.widths == other.widths && r.pcie < other.pcie
 }
 
 func (p *problem) solveUnderOneBridge(kept []placement.ContainerGrant) outcome {
@@ -26,18 +37,19 @@ func (p *problem) solveUnderOneBridge(kept []placement.ContainerGrant) outcome {
 	if loose.refusal != nil {
 		return loose
 	}
-	s := bridgeSearch{problem: p, groups: p.bridgeGroups(), best: outcome{refusal: &placement.Refusal{}}}
+	s := bridgeSearch{problem: p, groups: p.bridgeGroups()}
+	s.floor, s.best.refusal = s.rate(loose), &placement.Refusal{}
 	if refusal := p.startGrants(kept); refusal != nil {
 		return outcome{refusal: refusal}
 	}
 	s.grants = p.grants
-	if s.fix(0, loose.widths); p.budget.exhausted() {
-		return p.givenUp(s.best)
+	if s.fix(0); p.budget.exhausted() {
+		return p.givenUp(s.best.outcome)
 	}
 	if s.best.refusal != nil && s.best.refusal.Reason == "" {
 		s.best.refusal = s.refuseBridge()
 	}
-	return s.best
+	return s.best.outcome
 }
 
 // bridgeGroups lists the switches, and after them the root ports if those will
@@ -63,23 +75,23 @@ func countFree(leaves []leaf) int {
 }
 
 // fix tries the groups for the containers from one on, and reports whether the
-// search is over. Nothing beats the floor.
-func (s *bridgeSearch) fix(container int, floor widths) bool {
+// search is over.
+func (s *bridgeSearch) fix(container int) bool {
 	if container == len(s.grants) {
-		if next := s.solveKeepingPool(s.grants); next.betterThan(&s.best) || s.best.refusal != nil {
+		if next := s.rate(s.solveKeepingPool(s.grants)); next.betterThan(&s.best) || s.best.refusal != nil {
 			s.best = next
 		}
-		return s.best.refusal == nil && !floor.less(s.best.widths) || s.budget.exhausted()
+		return !s.floor.betterThan(&s.best) || s.budget.exhausted()
 	}
 	before := s.grants[container]
 	if before.Returned || s.settled(container) || s.deviceCount(container) < 2 {
-		return s.fix(container+1, floor)
+		return s.fix(container + 1)
 	}
 	defer func() { s.grants[container] = before }()
 	s.stuck = container
 	for _, leaves := range s.groups {
 		s.grants[container].Devices = maps.Clone(before.Devices)
-		if !s.budget.spend(16*len(leaves)*len(s.grants)) || s.fixUnder(container, leaves) && s.fix(container+1, floor) {
+		if !s.budget.spend(16*len(leaves)*len(s.grants)) || s.fixUnder(container, leaves) && s.fix(container+1) {
 			return true
 		}
 	}
@@ -99,18 +111,40 @@ func (s *bridgeSearch) deviceCount(container int) int64 {
 // fixUnder completes a container's devices from the leaves, and reports whether
 // all of them are then among those.
 func (s *bridgeSearch) fixUnder(container int, leaves []leaf) bool {
-	grant, spec := &s.grants[container], &s.request.Containers[container]
+	defer s.release(s.mark())
+	grant, resources := &s.grants[container], s.state.Resources()
+	need := s.amounts.take(len(resources))
+	for i := range leaves {
+		l := &leaves[i]
+		need[l.dim] = s.request.Containers[container].Amount(l.Resource) - int64(len(grant.Devices[l.Resource]))
+		l.state = openIf(l.Free() && s.rival(s.grants, container, l.Resource, l.ID) < 0)
+	}
+	markKept(leaves, grant)
+	t := s.newTreePick(leaves, need, nil)
+	t.run()
 	var under int64
 	for _, l := range leaves {
-		ids := grant.Devices[l.Resource]
-		if slices.Contains(ids, l.ID) {
-			under++
-		} else if l.Free() && int64(len(ids)) < spec.Amount(l.Resource) && s.rival(s.grants, container, l.Resource, l.ID) < 0 {
+		if under += int64(oneIf(l.state >= chosenLeaf)); l.state == chosenLeaf {
 			addDevice(grant, l.Resource, l.ID)
-			under++
 		}
 	}
 	return under == s.deviceCount(container)
+}
+
+// rate adds the PCIe cost of its containers to an outcome.
+func (s *bridgeSearch) rate(o outcome) ratedOutcome {
+	defer s.release(s.mark())
+	rated := ratedOutcome{outcome: o}
+	for i := range o.containers {
+		leaves := slices.Clone(s.leaves)
+		for l := range leaves {
+			leaves[l].state = closedLeaf
+		}
+		markKept(leaves, &o.containers[i])
+		t := s.newTreePick(leaves, s.amounts.take(len(s.state.Resources())), nil)
+		rated.pcie = max(rated.pcie, t.cost())
+	}
+	return rated
 }
 
 func (s *bridgeSearch) refuseBridge() *placement.Refusal {

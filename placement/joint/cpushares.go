@@ -153,6 +153,9 @@ func (p *problem) mixedShares(it *item, open idset.Set, quota, weights []int64) 
 	singles := p.amounts.take(len(quota))
 	for i, c := range it.cells {
 		inCell := open.Intersect(p.cells[c].cpus)
+		if p.onePool {
+			quota[i] = int64(inCell.Len())
+		}
 		quota[i], singles[i] = min(quota[i], int64(inCell.Len())), int64(inCell.CountIn(p.singles))
 		shares[i] = min(it.drawn[p.singleDim()][c], quota[i])
 		inCores[i] = (quota[i] - shares[i]) / size

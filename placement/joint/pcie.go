@@ -106,7 +106,7 @@ func (p *problem) pcieCost(q *query, cells []int) int64 {
 		l := &p.leaves[i]
 		l.state = openIf(l.Free() && p.reaches(l.dim, l.bin, cells))
 	}
-	t := p.newTreePick(p.amounts.clone(q.need), p.cloneStock(q.stock))
+	t := p.newTreePick(p.leaves, p.amounts.clone(q.need), p.cloneStock(q.stock))
 	t.run()
 	return t.cost()
 }
@@ -118,17 +118,23 @@ func (p *problem) pickByTree(it *item, grant *placement.ContainerGrant, need []i
 	for i := range p.leaves {
 		l := &p.leaves[i]
 		l.state = openIf(l.Free() && p.reaches(l.dim, l.bin, it.cells) && !p.busy(it, l.Stock) && (!reuse || p.podHas(l.Stock)))
-		if slices.Contains(grant.Devices[l.Resource], l.ID) {
-			l.state = keptLeaf
-		}
 	}
-	t := p.newTreePick(need, p.leftFor(it, false))
+	markKept(p.leaves, grant)
+	t := p.newTreePick(p.leaves, need, p.leftFor(it, false))
 	t.run()
 	for _, l := range p.leaves {
 		if l.state == chosenLeaf {
 			addDevice(grant, l.Resource, l.ID)
 			p.holdDevice(it, l.Stock)
 			p.take(it, l.dim, l.bin, 1)
+		}
+	}
+}
+
+func markKept(leaves []leaf, grant *placement.ContainerGrant) {
+	for i := range leaves {
+		if l := &leaves[i]; slices.Contains(grant.Devices[l.Resource], l.ID) {
+			l.state = keptLeaf
 		}
 	}
 }

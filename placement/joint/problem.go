@@ -38,6 +38,9 @@ type attempt struct {
 	hadCells []int
 	leaves   []leaf
 
+	// onePool is set when every item has the same cells, and may take any of their CPUs.
+	onePool bool
+
 	grants []placement.ContainerGrant
 	// own are the CPUs that some container of the pod has been given.
 	own idset.Set
@@ -119,13 +122,32 @@ func (p *problem) try(kept []placement.ContainerGrant, spare idset.Set) outcome 
 	if refusal == nil {
 		refusal = p.assign()
 	}
-	if refusal == nil && !p.pick() {
+	if refusal == nil && !p.pick() && !p.pickFromOnePool(kept, spare) {
 		refusal = p.refuseSearchLimit()
 	}
 	if refusal != nil {
 		return outcome{refusal: refusal}
 	}
 	return outcome{containers: p.grants, cpus: p.own, widths: p.currentWidths()}
+}
+
+// pickFromOnePool starts again with every item on all of the pod's cells. It is
+// the way out when whole cores come in two sizes: those are counted in threads,
+// and the counts of two wide items can meet in the middle of a core.
+func (p *problem) pickFromOnePool(kept []placement.ContainerGrant, spare idset.Set) bool {
+	byContainer := p.policy.Scope == placement.ContainerScope
+	if !p.cpus.mixed || byContainer && p.topologyPolicy().Strict() {
+		return false
+	}
+	var cells []int
+	for i := range p.items {
+		cells = merged(cells, p.items[i].cells...)
+	}
+	if p.prepare(kept, spare) != nil || !p.putAll(cells) {
+		return false
+	}
+	p.onePool, p.unproven = true, p.unproven || byContainer
+	return p.pick()
 }
 
 func (p *problem) prepare(kept []placement.ContainerGrant, spare idset.Set) *placement.Refusal {

@@ -243,7 +243,9 @@ func TestAdmissionAndWidthMatchTheTwin(t *testing.T) {
 			r := b.pod(d.containers(4, step, 1)...)
 			r.QoS = oneOf(d, placement.Guaranteed, placement.Guaranteed, placement.Guaranteed, placement.Guaranteed, placement.Burstable)
 			return r
-		}, func(r *placement.Request, g *placement.Grant, refusal *placement.Refusal) { matchTwin(b, odd, r, g, refusal) })
+		}, func(r *placement.Request, g *placement.Grant, refusal *placement.Refusal) {
+			matchTwin(b, odd, r, g, refusal)
+		})
 	})
 }
 

@@ -88,9 +88,8 @@ func (p *problem) stillValid(spec *placement.Container, grant placement.Containe
 	if mend {
 		valid = p.state.GrantableCPUs()
 	}
-	if !grant.CPUs.SubsetOf(valid) && p.cpus.use != "" && p.cpus.use != placement.IdleSiblings && !p.cpus.mixed {
-		// Half a core cannot be made whole again, so its other half goes too.
-		valid = p.wholeCores(valid).Minus(p.ragged).Minus(p.singles)
+	if !grant.CPUs.SubsetOf(valid) && p.cpus.use != "" && p.cpus.use != placement.IdleSiblings {
+		valid = p.withoutRemnants(grant.CPUs, p.wholeCores(valid))
 	}
 	grant.CPUs = grant.CPUs.Intersect(valid)
 	grant.IdleCPUs = p.idleBeside(grant.CPUs, grant.IdleCPUs)
@@ -106,6 +105,18 @@ func (p *problem) stillValid(spec *placement.Container, grant placement.Containe
 		})
 	}
 	return grant
+}
+
+// withoutRemnants returns the valid CPUs, less as many short cores as it takes
+// for whole cores to be able to replace all that is lost.
+func (p *problem) withoutRemnants(had, valid idset.Set) idset.Set {
+	spareSingles := p.cpus.free.Intersect(p.singles).Minus(had).Len()
+	for cpu := range had.Intersect(p.singles.Union(p.ragged)).All() {
+		if had.Minus(valid).Len()%p.threads > spareSingles {
+			valid = valid.Minus(idset.Of(p.core(cpu).cpus...))
+		}
+	}
+	return valid
 }
 
 // idleBeside returns the idle CPUs that are siblings of the CPUs, or that are

@@ -10,11 +10,12 @@ type treePick struct {
 	// kinds are the dimensions that make a set.
 	kinds []int
 	need  []int64
+	// quota is nil when any open leaf may be chosen.
 	quota stock
 }
 
-func (p *problem) newTreePick(need []int64, quota stock) treePick {
-	t := treePick{leaves: p.leaves, kinds: p.ints.room(len(need)), need: need, quota: quota}
+func (p *problem) newTreePick(leaves []leaf, need []int64, quota stock) treePick {
+	t := treePick{leaves: leaves, kinds: p.ints.room(len(need)), need: need, quota: quota}
 	for _, l := range t.leaves {
 		if (need[l.dim] > 0 || l.state == keptLeaf) && !slices.Contains(t.kinds, l.dim) {
 			t.kinds = append(t.kinds, l.dim)
@@ -50,7 +51,7 @@ func (t *treePick) tally(leaves []leaf, kinds []int) tally {
 			total.used = total.used || l.state >= chosenLeaf
 			if l.dim == dim {
 				have += int64(oneIf(l.state >= chosenLeaf))
-				more += int64(oneIf(l.state == openLeaf && more < t.quota[dim][l.bin]))
+				more += int64(oneIf(l.state == openLeaf && (t.quota == nil || more < t.quota[dim][l.bin])))
 			}
 		}
 		total.open += more
@@ -96,11 +97,13 @@ func (t *treePick) fill(leaves []leaf, dim int, count int64) (added bool) {
 		count -= int64(oneIf(l.dim == dim && l.state >= chosenLeaf))
 	}
 	for i := range leaves {
-		if l := &leaves[i]; count > 0 && l.dim == dim && l.state == openLeaf && t.quota[dim][l.bin] > 0 {
+		if l := &leaves[i]; count > 0 && l.dim == dim && l.state == openLeaf && (t.quota == nil || t.quota[dim][l.bin] > 0) {
 			l.state, added = chosenLeaf, true
 			count--
 			t.need[dim]--
-			t.quota[dim][l.bin]--
+			if t.quota != nil {
+				t.quota[dim][l.bin]--
+			}
 		}
 	}
 	return added
