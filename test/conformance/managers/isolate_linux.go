@@ -1,0 +1,66 @@
+package managers
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"syscall"
+)
+
+// outerNamespace tells the second run of the program which mount namespace the
+// first was in.
+const outerNamespace = "BERTH_OUTER_MOUNT_NAMESPACE"
+
+// notIsolated is nil once the kubelet's folder is this process's own.
+var notIsolated = errors.New("managers.Isolate has not run")
+
+// Isolate runs the program again in a mount namespace of its own, with a tmpfs
+// over /var/lib, and exits with its status. The device manager's folder there
+// cannot be configured. Call it first in main or TestMain.
+//
+// It returns nil in that second run, and an error where it cannot be had.
+func Isolate() error {
+	notIsolated = isolate()
+	return notIsolated
+}
+
+func isolate() error {
+	namespace, err := os.Readlink("/proc/self/ns/mnt")
+	if err != nil {
+		return err
+	}
+	switch os.Getenv(outerNamespace) {
+	case "":
+		return runAgain(namespace)
+	case namespace:
+		return fmt.Errorf("%s names this process's own mount namespace", outerNamespace)
+	}
+	if err := syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("making mounts private: %w", err)
+	}
+	if err := syscall.Mount("tmpfs", "/var/lib", "tmpfs", 0, ""); err != nil {
+		return fmt.Errorf("mounting a tmpfs on /var/lib: %w", err)
+	}
+	return nil
+}
+
+func runAgain(namespace string) error {
+	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	cmd.Env = append(os.Environ(), outerNamespace+"="+namespace)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
+	if os.Geteuid() != 0 {
+		cmd.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
+		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
+		cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
+	}
+	if err := cmd.Start(); err != nil {
+		return fmt.Errorf("entering a private mount namespace: %w", err)
+	}
+	if err := cmd.Wait(); err != nil {
+		os.Exit(max(cmd.ProcessState.ExitCode(), 1))
+	}
+	os.Exit(0)
+	return nil
+}

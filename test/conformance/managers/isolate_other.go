@@ -1,0 +1,10 @@
+//go:build !linux
+
+package managers
+
+import "errors"
+
+var notIsolated = errors.New("the kubelet's managers need Linux's mount namespaces")
+
+// Isolate fails: only Linux has mount namespaces.
+func Isolate() error { return notIsolated }
