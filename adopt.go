@@ -153,6 +153,9 @@ func (m *Manager) adopt(tx *ledger.Tx, orphans []sighting) (adopted []placement.
 		}
 		entries, adopted = append(entries, entry), append(adopted, entry.UID)
 	}
+	if len(entries) == 0 {
+		return nil, fault
+	}
 	entries = append(makeRoom(tx.State(), entries), ledger.Entry{Memory: m.memoryAccounts(trial)})
 	if err := tx.Commit(entries...); err != nil {
 		return nil, err

@@ -32,7 +32,7 @@ func newAdoption(trial *placement.State, seen sighting, distrust, moveMemory boo
 		distrust: distrust, moveMemory: moveMemory,
 		ended: seen.ended(seen.request.Containers), kept: map[string]ledger.Holding{},
 	}
-	_ = trial.Apply(placement.Change{Pod: a.request.UID}) // A release cannot fail.
+	a.book(nil)
 	return a
 }
 
@@ -89,7 +89,8 @@ func (a *adoption) unmovable(spec *placement.Container, c *Container) ledger.Hol
 		h.Devices = cloneDevices(spec.FixedDevices)
 	}
 	for resource, ids := range h.Devices {
-		h.Devices[resource] = slices.DeleteFunc(ids, func(id placement.DeviceID) bool {
+		slices.Sort(ids)
+		h.Devices[resource] = slices.DeleteFunc(slices.Compact(ids), func(id placement.DeviceID) bool {
 			stock, _ := a.trial.Device(resource, id)
 			return stock.Holder != "" && stock.Holder != a.request.UID
 		})
@@ -101,26 +102,38 @@ func (a *adoption) unmovable(spec *placement.Container, c *Container) ledger.Hol
 }
 
 // tryKeeping adds a holding to the pod's grant, unless somebody has part of it.
-func (a *adoption) tryKeeping(name string, h ledger.Holding) bool {
-	previous, uid := a.trial.Grant(a.request.UID), a.request.UID
+func (a *adoption) tryKeeping(name string, h ledger.Holding) {
+	a.kept[name] = h
 	part := a.part(func(spec placement.Container) bool {
 		_, kept := a.kept[spec.Name]
-		return kept || spec.Name == name
+		return kept
 	})
 	holdings := make([]ledger.Holding, len(part.Containers))
 	for i, spec := range part.Containers {
-		if holdings[i] = a.kept[spec.Name]; spec.Name == name {
-			holdings[i] = h
-		}
+		holdings[i] = a.kept[spec.Name]
 	}
-	_ = a.trial.Apply(placement.Change{Pod: uid}) // A release cannot fail.
-	change, err := ledger.Adopt(a.trial, part, holdings)
-	if err == nil {
-		a.kept[name] = h
-	} else {
-		change = placement.Change{Pod: uid, Grant: previous}
+	if !a.attempt(func() (*placement.Grant, error) {
+		change, err := ledger.Adopt(a.trial, part, holdings)
+		return change.Grant, err
+	}) {
+		delete(a.kept, name)
 	}
-	return a.trial.Apply(change) == nil && err == nil
+}
+
+// attempt replaces the pod's grant by one that is built while it holds nothing,
+// or reports that it cannot and leaves the grant as it was.
+func (a *adoption) attempt(build func() (*placement.Grant, error)) bool {
+	previous := a.trial.Grant(a.request.UID)
+	a.book(nil)
+	if g, err := build(); err == nil && a.book(g) {
+		return true
+	}
+	a.book(previous)
+	return false
+}
+
+func (a *adoption) book(g *placement.Grant) bool {
+	return a.trial.Apply(placement.Change{Pod: a.request.UID, Grant: g}) == nil
 }
 
 // part returns the request with only some of its containers.
@@ -130,7 +143,15 @@ func (a *adoption) part(include func(placement.Container) bool) placement.Reques
 	return part
 }
 
-// placeRest finds room for the containers that could not be kept. The pod runs
+// unsettled returns a running container that could not be kept, or nil.
+func (a *adoption) unsettled(name string) *Container {
+	if _, kept := a.kept[name]; kept {
+		return nil
+	}
+	return a.seen.running(name)
+}
+
+// placeRest finds room for the containers that were not kept. The pod runs
 // whatever its topology policy says, so that is relaxed.
 func (a *adoption) placeRest(placer *joint.Placer) {
 	wanted := a.part(func(c placement.Container) bool { return !a.hasEnded(c.Name) })
@@ -139,68 +160,66 @@ func (a *adoption) placeRest(placer *joint.Placer) {
 	}
 	wanted.Intent.Topology = placement.TopologyBestEffort
 	beside := wanted
-	beside.Intent.AllowedMemoryNodes = a.pinDown(wanted.Containers)
-	place := placer.Place
-	if len(a.kept) > 0 {
-		place = placer.Revise
+	if nodes := a.pinDown(wanted.Containers); !nodes.IsZero() && !a.moveMemory {
+		beside.Intent.AllowedMemoryNodes = nodes
 	}
-	change, err := place(a.trial, beside)
-	if err != nil {
-		change, err = place(a.trial, wanted)
-	}
-	if err == nil {
-		err = a.trial.Apply(a.leaveInPlace(change))
-	}
-	if err == nil {
-		return
+	for _, request := range []placement.Request{beside, wanted} {
+		change, err := placer.Revise(a.trial, request)
+		if err == nil && a.attempt(func() (*placement.Grant, error) { return a.leaveInPlace(*change.Grant), nil }) {
+			return
+		}
 	}
 	a.notes = []string{shortfallNote}
-	for i := range wanted.Containers {
-		spec := &wanted.Containers[i]
-		_, kept := a.kept[spec.Name]
-		if c := a.seen.running(spec.Name); c != nil && !kept {
+	for i := range a.request.Containers {
+		spec := &a.request.Containers[i]
+		if c := a.unsettled(spec.Name); c != nil {
 			a.tryKeeping(spec.Name, a.unmovable(spec, c))
 		}
 	}
 }
 
-// pinDown fixes the devices of the running containers that are to be placed, and
-// returns the nodes that their memory must stay on.
+// pinDown makes unsettled containers ask for the listed devices that they have
+// and for no others, and returns the nodes that their memory is on.
 func (a *adoption) pinDown(containers []placement.Container) (nodes idset.Set) {
 	for i := range containers {
 		spec := &containers[i]
-		_, kept := a.kept[spec.Name]
-		if c := a.seen.running(spec.Name); c != nil && !kept {
-			h := a.unmovable(spec, c)
-			if spec.FixedDevices = h.Devices; !a.moveMemory {
-				nodes = nodes.Union(h.MemoryNodes)
-			}
+		c := a.unsettled(spec.Name)
+		if c == nil {
+			continue
 		}
-	}
-	if nodes.IsZero() {
-		return a.request.Intent.AllowedMemoryNodes
+		h := a.unmovable(spec, c)
+		for resource, ids := range h.Devices {
+			h.Devices[resource] = slices.DeleteFunc(ids, func(id placement.DeviceID) bool {
+				_, listed := a.trial.Device(resource, id)
+				return !listed
+			})
+		}
+		spec.FixedDevices, spec.Requests = h.Devices, maps.Clone(spec.Requests)
+		maps.DeleteFunc(spec.Requests, func(resource placement.Resource, _ int64) bool { return resource.IsDevice() })
+		nodes = nodes.Union(h.MemoryNodes)
 	}
 	return nodes
 }
 
-// leaveInPlace gives running containers back the memory nodes that they have.
-func (a *adoption) leaveInPlace(change placement.Change) placement.Change {
-	g := *change.Grant
+// leaveInPlace gives unsettled containers back the devices and memory nodes that
+// they have.
+func (a *adoption) leaveInPlace(g placement.Grant) *placement.Grant {
 	g.Containers = slices.Clone(g.Containers)
-	_ = a.trial.Apply(placement.Change{Pod: change.Pod}) // Its memory is booked afresh.
-	for i := range g.Containers {
-		_, kept := a.kept[g.Request.Containers[i].Name]
-		c := a.seen.running(g.Request.Containers[i].Name)
-		if c == nil || kept || a.moveMemory || g.Containers[i].MemoryNodes.IsZero() {
+	for i, spec := range g.Request.Containers {
+		c, granted := a.unsettled(spec.Name), &g.Containers[i]
+		if c == nil {
 			continue
 		}
-		if nodes := memoryNodesOf(a.trial, c); g.Containers[i].MemoryNodes.SubsetOf(nodes) {
-			g.Containers[i].MemoryNodes = nodes
-		} else {
-			ledger.BookMemory(a.trial, &g, i, nodes)
+		h := a.unmovable(&a.request.Containers[indexOf(a.request.Containers, spec.Name)], c)
+		switch granted.Devices = h.Devices; {
+		case a.moveMemory:
+		case granted.MemoryNodes.SubsetOf(h.MemoryNodes) && len(granted.Memory) > 0:
+			granted.MemoryNodes = h.MemoryNodes
+		default:
+			ledger.BookMemory(a.trial, &g, i, h.MemoryNodes)
 		}
 	}
-	return placement.Change{Pod: change.Pod, Grant: &g}
+	return &g
 }
 
 // whole returns the grant for the whole request.

@@ -170,7 +170,7 @@ func TestCutLedgerIsRebuiltFromWhatRuns(t *testing.T) {
 				files["ledger"] = whole[:length]
 				m := startOn(t, options, runtime.Inventory, ledger.Options{Folder: ledgertest.NewDisk(files).Process()})
 				wantRunningWorkSafe(t, fmt.Sprintf("seed %d, cut at %d", seed, length), m, runtime)
-				if must(view(m, func(b *ledger.Books) (bool, error) { return b.Lost().Containers, nil })) {
+				if must(m.NeedsRebuild()) {
 					t.Fatal("the loss is still marked after the rebuild")
 				}
 			}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime"
+	"slices"
 	"sync"
 
 	"github.com/berth/berth/internal/ledger"
@@ -89,7 +90,7 @@ func start(options Options, running Inventory, system string, storage ledger.Opt
 		allocator:         options.DeviceAllocator,
 		moveAdoptedMemory: options.MoveAdoptedMemory,
 		log:               cmp.Or(options.Logger, slog.Default()),
-		config:            Config{options.Machine, options.Policy, options.Devices},
+		config:            Config{options.Machine, options.Policy, slices.Clone(options.Devices)},
 	}
 	if err := m.choosePlacer(); err != nil {
 		return nil, err
@@ -154,6 +155,13 @@ func (m *Manager) Stop() { m.ledger.Close() }
 // publishes device capacity should then zero it until the plugins are back.
 func (m *Manager) Fresh() (bool, error) {
 	return view(m, func(b *ledger.Books) (bool, error) { return b.Fresh(), nil })
+}
+
+// NeedsRebuild reports whether the stored state was damaged and has not yet been
+// squared with a complete Inventory. Until it is, a new pod may be granted what a
+// forgotten one is using, so Reconcile before admitting any.
+func (m *Manager) NeedsRebuild() (bool, error) {
+	return view(m, func(b *ledger.Books) (bool, error) { return b.Lost().Containers, nil })
 }
 
 // Watch returns a channel that receives soon after the state has changed: at

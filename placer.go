@@ -54,7 +54,8 @@ func (m *Manager) pinsNothing() bool {
 // emptyState checks a configuration, and returns its state with nothing held.
 func (m *Manager) emptyState(config Config) (*placement.State, error) {
 	policy := config.Policy
-	if reflect.ValueOf(policy).IsZero() {
+	unset := reflect.ValueOf(policy).IsZero()
+	if unset {
 		policy = placement.DefaultPolicy()
 	}
 	if err := policy.Validate(); err != nil {
@@ -63,7 +64,8 @@ func (m *Manager) emptyState(config Config) (*placement.State, error) {
 	if m.pinsNothing() {
 		return placement.NewState(plainMachine(), placement.DefaultPolicy(), nil)
 	}
-	if m.placement == Kubelet {
+	// The default reserves nothing, which a kubelet would refuse.
+	if m.placement == Kubelet && !unset {
 		err := config.Machine.Validate()
 		if err == nil {
 			policy, err = kubelet.Resolve(config.Machine, policy)

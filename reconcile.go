@@ -82,9 +82,14 @@ func (m *Manager) square(inventory Inventory, before records) (report Report, er
 		skip := func(uid placement.PodUID) bool {
 			return now[uid] != nil && now[uid].Job != nil || before != nil && !sameStored(before[uid], now[uid])
 		}
+		// What is given back comes first, so that adoption can use it.
+		var faults []error
 		for _, g := range tx.State().Grants() {
-			uid := g.Request.UID
-			if inventory.Complete && !skip(uid) && seen[uid].request == nil && !seen[uid].anyRunning() {
+			switch uid := g.Request.UID; {
+			case skip(uid):
+			case !inventory.Complete || seen[uid].request != nil || seen[uid].anyRunning():
+				faults = append(faults, m.squareContainers(tx, uid, seen[uid], inventory.Complete))
+			default:
 				if err := m.release(tx, uid); err != nil {
 					return err
 				}
@@ -97,19 +102,24 @@ func (m *Manager) square(inventory Inventory, before records) (report Report, er
 				orphans = append(orphans, seen[r.UID])
 			}
 		}
-		var fault error
-		report.Adopted, fault = m.adopt(tx, orphans)
-		for _, g := range tx.State().Grants() {
-			if uid := g.Request.UID; !skip(uid) {
-				fault = errors.Join(fault, m.squareContainers(tx, uid, seen[uid], inventory.Complete))
-			}
+		report.Adopted, err = m.adopt(tx, orphans)
+		for _, uid := range report.Adopted {
+			faults = append(faults, m.squareContainers(tx, uid, seen[uid], inventory.Complete))
 		}
-		if fault != nil || !inventory.Complete || !tx.Lost().Containers {
-			return fault
+		if err = errors.Join(append(faults, err)...); err != nil || !inventory.Complete {
+			return err
 		}
-		return tx.Commit(ledger.Entry{Memory: m.memoryAccounts(tx.State()), Rebuilt: ledger.Loss{Containers: true}})
+		return m.markRebuilt(tx)
 	})
 	return report, err
+}
+
+// markRebuilt ends a loss. The lost lines may have held memory accounts too.
+func (m *Manager) markRebuilt(tx *ledger.Tx) error {
+	if !tx.Lost().Containers {
+		return nil
+	}
+	return tx.Commit(ledger.Entry{Memory: m.memoryAccounts(tx.State()), Rebuilt: ledger.Loss{Containers: true}})
 }
 
 // squareContainers brings a pod's IDs and init containers up to date.

@@ -3,10 +3,12 @@ package berth
 import (
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"testing"
 
 	"github.com/berth/berth/containermap"
+	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/placement"
 )
@@ -153,4 +155,52 @@ func TestAdoptionCompletesAReservation(t *testing.T) {
 	if !g.Containers[0].CPUs.Equal(bound.CPUs) || held(m).Len() != 4 || g.Index(Reservation) >= 0 {
 		t.Errorf("got %s", content(t, m))
 	}
+}
+
+func TestAdoptionBooksOnlyTheDevicesSeen(t *testing.T) {
+	m := started(t, testOptions(Joint))
+	unlisted := map[placement.Resource][]placement.DeviceID{gpu: {"unlisted"}}
+	g := must(m.Adopt(pod("a", app("c", 2, 1), app("d", 2, 1)), []Container{{ID: "1", Pod: "a", Name: "c"}, {ID: "2", Pod: "a", Name: "d", Devices: unlisted}}))
+	if got := fmt.Sprint(g.CPUs().Len(), g.Containers[0].Devices, g.Containers[1].Devices); got != "4 map[] map[example.com/gpu:[unlisted]]" {
+		t.Errorf("got %s", got)
+	}
+}
+
+// disorder lists a pod whose containers run anywhere, with any devices.
+func disorder(runtime *fakeRuntime, random *rand.Rand, r placement.Request) {
+	runtime.Pods = append(runtime.Pods, r)
+	for _, spec := range r.Containers {
+		first := random.IntN(13)
+		c := Container{
+			ID: runID(r.UID, spec.Name), Pod: r.UID, Name: spec.Name, State: []ContainerState{Running, Running, Exited}[random.IntN(3)],
+			CPUs: idset.Range(first, first+random.IntN(4)-1), MemoryNodes: idset.Range(random.IntN(2), random.IntN(2)),
+		}
+		if random.IntN(3) == 0 {
+			c.Devices = map[placement.Resource][]placement.DeviceID{gpu: {placement.DeviceID(fmt.Sprint("gpu", random.IntN(6)))}}
+		}
+		runtime.Containers = append(runtime.Containers, c)
+	}
+}
+
+func TestOnePassPutsAnyDisorderRight(t *testing.T) {
+	eachPlacement(t, func(t *testing.T, options Options) {
+		for seed := range uint64(60) {
+			m, runtime, random := started(t, options), &fakeRuntime{Inventory: Inventory{Complete: true}}, rand.New(rand.NewPCG(seed, 0))
+			for range 8 {
+				r := randomPod(random, placement.PodUID(fmt.Sprint("pod", random.IntN(5))))
+				runtime.remove(r.UID)
+				disorder(runtime, random, r)
+				settle(t, m, runtime)
+				content(t, m)
+				for _, c := range runtime.Containers {
+					for _, other := range runtime.Containers {
+						if c.State == Running && other.State == Running && c.Pod != other.Pod &&
+							must(m.Assignment(c.Pod, c.Name)).Exclusive.Overlaps(other.CPUs) {
+							t.Fatalf("seed %d: %+v runs on the CPUs of %+v", seed, other, c)
+						}
+					}
+				}
+			}
+		}
+	})
 }
