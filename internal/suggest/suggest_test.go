@@ -32,8 +32,8 @@ func TestNearest(t *testing.T) {
 		{"pox", "pod", 1},
 		{"pots", "pot", 1},
 		{"contaner", "container", 1},
-		{"contianer", "container", 1},
-		{"kontianers", "container", 3},
+		{"cnotainer", "container", 1},
+		{"knotainers", "container", 3},
 		{"", "pod", 3},
 	} {
 		if nearest, edits := Nearest(test.name, valid); nearest != test.nearest || edits != test.edits {
