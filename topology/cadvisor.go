@@ -86,6 +86,7 @@ func parseCadvisor(text []byte) (*draft, error) {
 		d.L3IDs = append(d.L3IDs, cache.id)
 	}
 	sortDistancesByID(d.Nodes)
+	d.warnOfNoDistances()
 	return d, nil
 }
 

@@ -3,6 +3,7 @@ package topology
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -30,6 +31,11 @@ type setting struct{ key, value string }
 type shape struct {
 	sockets, nodes, l3, cores, threads int
 	adjacentSiblings                   bool
+}
+
+// parseDescriptionFile allows comments, from # to the end of a line.
+func parseDescriptionFile(text []byte) (*draft, error) {
+	return parseDescription(regexp.MustCompile(`#.*`).ReplaceAllString(string(text), ""))
 }
 
 func parseDescription(text string) (*draft, error) {

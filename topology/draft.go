@@ -78,6 +78,16 @@ func (d *draft) tidy(groups []idset.Set, ids []int) ([]idset.Set, []int) {
 	return sorted, sortedIDs
 }
 
+// addSocket joins groups with one package id, as some kernels list only the CPUs
+// of a node as a package. Where the id is -1 the groups are all there is.
+func (d *draft) addSocket(id int, cpus idset.Set) {
+	if at := slices.Index(d.SocketIDs, id); at >= 0 && id >= 0 {
+		d.Sockets[at] = d.Sockets[at].Union(cpus)
+	} else {
+		d.Sockets, d.SocketIDs = append(d.Sockets, cpus), append(d.SocketIDs, id)
+	}
+}
+
 func (d *draft) repairSockets() {
 	if rest := d.CPUs.Minus(unionOf(d.Sockets)); !rest.IsZero() {
 		d.warnf("no socket is given for CPUs %s; assumed that they share one", rest)

@@ -118,6 +118,12 @@ func (d *draft) repairDistances() {
 	}
 }
 
+func (d *draft) warnOfNoDistances() {
+	if len(d.Nodes) > 1 && len(d.Nodes[0].Distances) == 0 {
+		d.warnf("no distances are given; assumed 10 within a node and 20 between nodes (an archive of sysfs has them)")
+	}
+}
+
 // markHighBandwidth calls the memory of a node without CPUs HBM if it has twice
 // the bandwidth of ordinary memory. bandwidth takes a position in Nodes, and
 // returns 0 for unknown.

@@ -10,12 +10,15 @@ import (
 	"io"
 	"regexp"
 	"strings"
+	"unicode"
 
 	"github.com/berth/berth/internal/textfile"
 )
 
 const (
-	maxTextBytes = 64 << 20
+	maxXMLBytes   = 64 << 20
+	maxJSONBytes  = 32 << 20
+	maxLscpuBytes = 4 << 20
 	// headBytes is how much of a file is looked at to tell its form.
 	headBytes = 8 << 10
 )
@@ -73,6 +76,12 @@ func refuseOtherPacking(head string) error {
 	return nil
 }
 
+// textForm is a parser, and the most text that it is given.
+type textForm struct {
+	parse func([]byte) (*draft, error)
+	limit int64
+}
+
 // parseText picks the parser before it reads on, so that a large file of another
 // kind is refused at once.
 func parseText(r io.Reader) (*draft, error) {
@@ -80,46 +89,51 @@ func parseText(r io.Reader) (*draft, error) {
 	if err != nil {
 		return nil, err
 	}
-	parse, err := textParser(strings.TrimSpace(head))
+	form, err := textFormOf(string(bytes.TrimSpace(withoutDecoration([]byte(head)))))
 	if err != nil {
 		return nil, err
 	}
-	text, err := textfile.ReadAll(content, maxTextBytes)
+	text, err := textfile.ReadAll(content, form.limit)
 	if err != nil {
 		return nil, err
 	}
-	return parse(text)
+	return form.parse(withoutDecoration(text))
 }
 
-func textParser(head string) (func([]byte) (*draft, error), error) {
+// withoutDecoration drops the code fence of text copied from a chat or a ticket,
+// and the colours of a captured terminal. Lines keep their numbers.
+func withoutDecoration(text []byte) []byte {
+	const fence = "```"
+	if inside, ok := bytes.CutPrefix(bytes.TrimSpace(text), []byte(fence)); ok {
+		text = bytes.TrimSuffix(bytes.TrimLeftFunc(inside, unicode.IsLetter), []byte(fence))
+	}
+	if len(text) <= maxLscpuBytes && bytes.IndexByte(text, '\x1b') >= 0 {
+		text = regexp.MustCompile(`\x1b\[[0-9;]*m`).ReplaceAll(text, nil)
+	}
+	return text
+}
+
+func textFormOf(head string) (textForm, error) {
 	has := func(pattern string) bool { return regexp.MustCompile(pattern).MatchString(head) }
 	switch {
 	case head == "":
-		return nil, errors.New("it is empty")
+		return textForm{}, errors.New("it is empty")
 	case head[0] == '{':
-		return parseJSON, nil
+		return textForm{parseJSON, maxJSONBytes}, nil
 	case head[0] == '<':
-		return parseHwloc, nil
+		return textForm{parseHwloc, maxXMLBytes}, nil
 	case has(`(?m)^\s*CPU\(s\):`):
-		return parseLscpuSummary, nil
+		return textForm{parseLscpuSummary, maxLscpuBytes}, nil
 	case hasLscpuHeader(head), has(`^\d+,\d+,\d*,\d*(,|\n|$)`):
-		return parseLscpuTable, nil
+		return textForm{parseLscpuTable, maxLscpuBytes}, nil
 	case has(`^(#.*\n\s*)*[\w-]+=`):
-		return func(text []byte) (*draft, error) { return parseDescription(withoutComments(text)) }, nil
+		return textForm{parseDescriptionFile, maxDescriptionBytes}, nil
+	case has(`(?m)^\s*\{\s*"`):
+		return textForm{}, errors.New("other text stands before its JSON, which can have no comments; remove that text")
 	case has(`(?m)^processor\s*:`):
-		return nil, errors.New("it is /proc/cpuinfo, which says nothing of NUMA nodes; save the output of lscpu -p")
+		return textForm{}, errors.New("it is /proc/cpuinfo, which says nothing of NUMA nodes; save the output of lscpu -p")
 	case has(`(?m)^Machine \(.*total`):
-		return nil, errors.New("it is lstopo's text; save its XML, with lstopo --disallowed machine.xml")
+		return textForm{}, errors.New("it is lstopo's text; save its XML, with lstopo --disallowed machine.xml")
 	}
-	return nil, errUnknownForm
-}
-
-func withoutComments(text []byte) string {
-	var kept strings.Builder
-	for line := range bytes.Lines(text) {
-		line, _, _ = bytes.Cut(line, []byte("#"))
-		kept.Write(line)
-		kept.WriteByte(' ')
-	}
-	return kept.String()
+	return textForm{}, errUnknownForm
 }

@@ -18,8 +18,7 @@ func fuzz(f *testing.F, parse func([]byte) (*draft, error), seeds ...string) {
 }
 
 func FuzzDescription(f *testing.F) {
-	fuzz(f, func(text []byte) (*draft, error) { return parseDescription(string(text)) },
-		exampleDescription, "nodes=2,cores=4,l3=4,siblings=adjacent,memory=1.5Gi:0,hugepages-2Mi=8")
+	fuzz(f, parseDescriptionFile, exampleDescription, "nodes=2,cores=4,l3=4,siblings=adjacent,memory=1.5Gi:0,hugepages-2Mi=8")
 }
 
 func FuzzJSON(f *testing.F) {

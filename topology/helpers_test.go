@@ -119,15 +119,17 @@ func sysfsOf(tb testing.TB, description string) fstest.MapFS {
 	}
 	var listing strings.Builder
 	fmt.Fprintf(&listing, "proc/meminfo = MemTotal: %d kB\n", *m.MemoryBytes>>10)
+	fmt.Fprintln(&listing, cpuFolder+"online =", m.CPUs)
 	coreOf, socketOf, cacheOf := m.groupOf(m.Cores), m.groupOf(m.Sockets), m.groupOf(m.L3)
 	for cpu := range m.CPUs.All() {
 		for name, content := range map[string]string{
-			"topology/thread_siblings_list": m.Cores[coreOf[cpu]].String(),
-			"topology/core_siblings_list":   m.Sockets[socketOf[cpu]].String(),
-			"topology/physical_package_id":  fmt.Sprint(socketOf[cpu]),
-			"cache/index3/level":            "3",
-			"cache/index3/id":               fmt.Sprint(cacheOf[cpu]),
-			"cache/index3/shared_cpu_list":  m.L3[cacheOf[cpu]].String(),
+			"topology/thread_siblings":     m.Cores[coreOf[cpu]].Mask(),
+			"cpu_capacity":                 "1024",
+			"topology/core_siblings_list":  m.Sockets[socketOf[cpu]].String(),
+			"topology/physical_package_id": fmt.Sprint(socketOf[cpu]),
+			"cache/index3/level":           "3",
+			"cache/index3/id":              fmt.Sprint(cacheOf[cpu]),
+			"cache/index3/shared_cpu_list": m.L3[cacheOf[cpu]].String(),
 		} {
 			fmt.Fprintln(&listing, cpuPath(cpu, name), "=", content)
 		}

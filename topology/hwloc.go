@@ -13,6 +13,7 @@ import (
 )
 
 const (
+	maxXMLTags     = 2_000_000
 	maxXMLDepth    = 128
 	maxXMLTagBytes = 1 << 20
 )
@@ -51,6 +52,9 @@ type hwloc struct {
 }
 
 func parseHwloc(text []byte) (*draft, error) {
+	if bytes.Count(text, []byte("<")) > maxXMLTags {
+		return nil, fmt.Errorf("it has more than the limit of %d XML tags", maxXMLTags)
+	}
 	// The decoder would hold all the attributes of a tag at once.
 	for tag := range bytes.SplitSeq(text, []byte("<")) {
 		if len(tag) > maxXMLTagBytes {
@@ -156,7 +160,7 @@ func (h *hwloc) readObject(e *element) {
 	case kind == "Core":
 		h.Cores = append(h.Cores, e.near)
 	case kind == "Package", kind == "Socket":
-		h.Sockets, h.SocketIDs = append(h.Sockets, e.near), append(h.SocketIDs, int(h.number(e, "os_index", -1)))
+		h.addSocket(int(h.number(e, "os_index", -1)), e.near)
 	case kind == "L3Cache", kind == "Cache" && e.attribute("depth") == "3":
 		// Older versions leave the kernel's id out, which follows the CPUs' order.
 		h.L3, h.L3IDs = append(h.L3, e.near), append(h.L3IDs, int(h.number(e, "os_index", int64(len(h.L3)))))

@@ -141,9 +141,7 @@ func (h *hwloc) setDistances(listed []int) {
 	}
 	sorted := slices.Sorted(slices.Values(listed))
 	if len(h.distances.values) != count*count || !slices.Equal(slices.Sorted(slices.Values(ids)), sorted) {
-		if count > 1 {
-			h.warnf("the XML has no distances between all its nodes; assumed 10 within a node and 20 between nodes")
-		}
+		h.warnOfNoDistances()
 		return
 	}
 	position := map[int]int{}

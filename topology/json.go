@@ -102,6 +102,8 @@ func placeJSONError(text []byte, err error) error {
 	if !ok {
 		return err
 	}
+	// The decoder names embedded structs, which the text does not have.
+	field := strings.NewReplacer("Machine.", "", "Node.", "").Replace(mismatch.Field)
 	want := "a whole number"
 	switch mismatch.Type.Kind() {
 	case reflect.String:
@@ -111,7 +113,7 @@ func placeJSONError(text []byte, err error) error {
 	case reflect.Struct, reflect.Map:
 		want = "an object"
 	}
-	return fmt.Errorf("line %d: %s: want %s, not this %.40s", lineAt(text, mismatch.Offset), mismatch.Field, want, mismatch.Value)
+	return fmt.Errorf("line %d: %s: want %s, not this %.40s", lineAt(text, mismatch.Offset), field, want, mismatch.Value)
 }
 
 func lineAt(text []byte, offset int64) int {

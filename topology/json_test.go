@@ -45,7 +45,7 @@ func TestBadJSON(t *testing.T) {
 	for _, c := range []struct{ old, edit, want string }{
 		{"numaNodes", "numaNode", `line 3: unknown field "numaNode" (did you mean "numaNodes"?)`},
 		{"distances", "distance", `did you mean "distances"?`},
-		{`8192`, `"8Gi"`, "memoryBytes: want a whole number"},
+		{`8192`, `"8Gi"`, "line 3: numaNodes.memoryBytes: want a whole number"},
 		{`8192`, `-1`, "node 0: memoryBytes -1"},
 		{`"l3": ["0,2"`, `"l3": ["0-2"`, "l3: CPU 1 is listed twice"},
 		{`"cores": ["0,2"`, `"cores": ["0"`, "cores: CPU 2 is missing"},

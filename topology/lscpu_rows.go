@@ -28,7 +28,7 @@ func (r lscpuRow) isOffline() bool {
 		return slices.Contains([]string{"n", "no", "false", "0"}, online)
 	}
 	_, hasCores := r["core"]
-	return hasCores && r["core"] == "" && r["socket"] == ""
+	return hasCores && r["core"] == ""
 }
 
 // lscpuCPU is an online CPU. An id that lscpu does not give is -1.
@@ -102,6 +102,9 @@ func (t *lscpuTable) build() *draft {
 	}
 	t.buildCores()
 	t.warnOfNoDistances()
+	if !slices.ContainsFunc(t.rows, func(cpu lscpuCPU) bool { return max(cpu.l1, cpu.l2, cpu.l3) >= 0 }) {
+		t.warnf("no caches are listed; assumed that there is no L3 cache (lscpu -p with its default columns has those that the kernel knows)")
+	}
 	return &t.draft
 }
 
@@ -127,11 +130,5 @@ func (t *lscpuTable) buildCores() {
 		t.warnf("lscpu gives one core number to CPUs that share no L1 or L2 cache, as it does when it counts "+
 			"each model of core from zero; went by the caches, which give %d cores, not %d", len(parts), len(t.Cores))
 		t.Cores = parts
-	}
-}
-
-func (d *draft) warnOfNoDistances() {
-	if len(d.Nodes) > 1 {
-		d.warnf("lscpu gives no distances; assumed 10 within a node and 20 between nodes (hwloc XML and archives of sysfs have them)")
 	}
 }

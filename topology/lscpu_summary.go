@@ -17,7 +17,9 @@ type lscpuSummary struct {
 	draft
 	architecture, l3 string
 	isVirtual        bool
-	total            int
+	// hasMasks is set by lscpu -x, whose online CPUs come before all other sets.
+	hasMasks bool
+	total    int
 	// A machine with several models of core has a set of counts for each.
 	models []lscpuModel
 }
@@ -82,9 +84,10 @@ func (s *lscpuSummary) set(field, value string) (err error) {
 	case "CPU(s)":
 		s.total, err = parseCount(value)
 	case "On-line CPU(s) list", "On-line CPU(s) mask":
-		s.CPUs, err = parseListOrMask(value)
+		s.hasMasks = strings.HasSuffix(field, "mask")
+		s.CPUs, err = s.parseCPUs(value)
 	case "Off-line CPU(s) list", "Off-line CPU(s) mask":
-		s.Offline, err = parseListOrMask(value)
+		s.Offline, err = s.parseCPUs(value)
 	case "Thread(s) per core":
 		if len(s.models) == MaxCPUs {
 			return fmt.Errorf("there are more models of core than the limit of %d", MaxCPUs)
@@ -125,7 +128,7 @@ func (s *lscpuSummary) addNode(id, cpus string) (err error) {
 	if node.ID, err = strconv.Atoi(id); err != nil || len(s.Nodes) == MaxNodes {
 		return fmt.Errorf("want one of at most %d numbered nodes", MaxNodes)
 	}
-	node.CPUs, err = parseListOrMask(cpus)
+	node.CPUs, err = s.parseCPUs(cpus)
 	s.Nodes = append(s.Nodes, node)
 	return err
 }
@@ -141,10 +144,10 @@ func parseCount(text string) (int, error) {
 	return count, nil
 }
 
-// parseListOrMask also reads what lscpu -x prints: one long hexadecimal number.
-func parseListOrMask(text string) (idset.Set, error) {
-	digits, isMask := strings.CutPrefix(text, "0x")
-	if !isMask || len(digits) > maxLscpuLineBytes {
+// parseCPUs also reads what lscpu -x prints: one long hexadecimal number.
+func (s *lscpuSummary) parseCPUs(text string) (idset.Set, error) {
+	digits := strings.TrimPrefix(text, "0x")
+	if !s.hasMasks || digits == "" || len(digits) > maxLscpuLineBytes {
 		return idset.Parse(text)
 	}
 	var groups []string

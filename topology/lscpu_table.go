@@ -27,7 +27,7 @@ func (h *lscpuHeader) split(line string) []string {
 	}
 	cells := strings.Split(line, h.separator)
 	for i, cell := range cells {
-		cells[i] = strings.Trim(cell, " \t\"")
+		cells[i] = strings.Trim(cell, "# \t\"")
 	}
 	return cells
 }
@@ -81,7 +81,7 @@ func parseLscpuTable(text []byte) (*draft, error) {
 			if found, ok := parseLscpuHeader(line); ok {
 				header = found
 			}
-		case line != "" && line[0] != '#':
+		case strings.Trim(line, ",;") != "" && line[0] != '#':
 			err = table.addLine(header, line)
 		}
 		if err != nil {
@@ -99,6 +99,10 @@ func (t *lscpuTable) addLine(header *lscpuHeader, line string) error {
 	}
 	for i, cell := range cells[:min(len(cells), len(header.columns))] {
 		row.set(header.columns[i], cell)
+	}
+	// In lscpu -p a dash is a physical id that the kernel does not know.
+	if at := slices.Index(header.columns, "socket"); header.separator != "" && at >= 0 && at < len(cells) && cells[at] == "-" && !row.isOffline() {
+		return errors.New("without socket ids, physical core ids do not tell cores apart; run lscpu -p without --physical")
 	}
 	// Only caches that a CPU lacks may be missing from its row.
 	for _, name := range header.columns[min(len(cells), len(header.columns)):] {

@@ -14,7 +14,7 @@ const (
 1,1,1,8,,1,1,1,1
 2,0,0,0,,0,0,0,0
 3,1,1,8,,1,1,1,1
-4,,,,,,,,
+4,,0,,,,,,
 `
 	lscpuExtended = `$ lscpu -e
 CPU NODE SOCKET CORE L1d:L1i:L2:L3 ONLINE    MAXMHZ
@@ -42,9 +42,10 @@ CPU(s):                  5
   NUMA node0 CPU(s):     0,2
   NUMA node8 CPU(s):     1,3
 `
-	lscpuSummaryJSON = `{"lscpu": [{"field": "CPU(s):", "data": "5", "children": [{"field": "Off-line CPU(s) list:", "data": "4"}]},
+	lscpuSummaryJSON = `{"lscpu": [{"field": "CPU(s):", "data": "5", "children": [
+{"field": "On-line CPU(s) mask:", "data": "f"}, {"field": "Off-line CPU(s) mask:", "data": "10"}]},
 {"field": "Thread(s) per core:", "data": "2"}, {"field": "Socket(s):", "data": "2"}, {"field": "L3 cache:", "data": "8M"},
-{"field": "Caches:", "data": null}, {"field": "NUMA node0 CPU(s):", "data": "0x5"}, {"field": "NUMA node8 CPU(s):", "data": "0xa"}]}`
+{"field": "Caches:", "data": null}, {"field": "NUMA node0 CPU(s):", "data": "0x5"}, {"field": "NUMA node8 CPU(s):", "data": "a"}]}`
 )
 
 func inUTF16(text string) string {
@@ -61,7 +62,7 @@ func TestEveryFormOfLscpuAgrees(t *testing.T) {
 	reordered := "# Online,Node,L1d:L1i:L2:L3,Socket,Core,CPU\nY,0,0:0:0:0,0,0,0\nY,8,1:1:1:1,1,1,1\nY,0,0:0:0:0,0,0,2\nY,8,1:1:1:1,1,1,3\nN,,,,,4"
 	for _, text := range []string{lscpuParsable, lscpuExtended, lscpuJSON, lscpuPlain, lscpuSummaryJSON, reordered} {
 		crlf := strings.ReplaceAll(text, "\n", "\r\n")
-		for _, saved := range []string{text, "\ufeff" + crlf, inUTF16(crlf), "\n\n" + text + "\n\n", gzipped(text)} {
+		for _, saved := range []string{text, "\ufeff" + crlf, strings.Replace(text, "CPU", "\x1b[1mCPU\x1b[0m", 1), inUTF16(crlf), "\n\n" + text + "\n\n", gzipped(text), "```\n" + text + "\n```\n"} {
 			read(saved).has(t, want)
 		}
 	}
@@ -105,6 +106,7 @@ func TestBadLscpu(t *testing.T) {
 		lscpuParsable + "5,x,0,0":        `line 8: core: "x" is not a number`,
 		lscpuParsable + "8192,0,0,0":     "above the limit of 8191",
 		lscpuParsable + "5,0,0,1024":     "node id 1024 is outside the limit",
+		lscpuParsable + "5,0,-,0":        "without --physical",
 		"# Core,Socket\n0,0":             "the CPU column is missing",
 		"CPU(s): 4\nThread(s) pro Kern:": "LC_ALL=C",
 		"processor\t: 0\n":               "/proc/cpuinfo",

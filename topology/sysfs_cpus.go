@@ -96,28 +96,23 @@ func (s *sysfs) readCoresByID() {
 	s.Cores = cores.sets()
 }
 
-// readSockets joins groups with one package id, as some kernels list only the
-// CPUs of a node as siblings. Where the id is -1 the groups are all there is.
 func (s *sysfs) readSockets() {
-	positions := map[int64]int{}
+	var unlisted grouper[int]
 	s.eachGroup(func(cpu int) idset.Set {
 		cpus, listed := s.sharers(cpu, "core_siblings", "package_cpus", "core_siblings_list", "package_cpus_list")
-		id, numbered := s.number(cpuPath(cpu, "topology/physical_package_id"))
-		if !listed && !numbered {
-			return cpus
-		}
-		cpus = cpus.Union(idset.Of(cpu))
-		if !numbered {
-			id = int64(len(s.Sockets))
-		}
-		if at, known := positions[id]; known && (id >= 0 || !listed) {
-			s.Sockets[at] = s.Sockets[at].Union(cpus)
-		} else {
-			positions[id] = len(s.Sockets)
-			s.Sockets, s.SocketIDs = append(s.Sockets, cpus), append(s.SocketIDs, int(id))
+		switch id, numbered := s.number(cpuPath(cpu, "topology/physical_package_id")); {
+		case listed && numbered:
+			s.addSocket(int(id), cpus)
+		case listed:
+			s.addSocket(-1, cpus)
+		case numbered:
+			unlisted.add(int(id), cpu)
 		}
 		return cpus
 	})
+	for i, cpus := range unlisted.sets() {
+		s.addSocket(unlisted.keys[i], cpus)
+	}
 }
 
 func (s *sysfs) readL3() {
@@ -171,9 +166,25 @@ func (s *sysfs) readCoreKinds() {
 	}
 }
 
+// kindsBy first samples a large machine. Kinds come in runs of many cores, and
+// its cores are nearly always alike.
 func (s *sysfs) kindsBy(file string) []idset.Set {
+	const manyCores, stride = 64, 8
+	if len(s.Cores) > manyCores {
+		var sample []idset.Set
+		for run := range slices.Chunk(s.Cores, stride) {
+			sample = append(sample, run[0])
+		}
+		if len(s.kindsAmong(sample, file)) < 2 {
+			return nil
+		}
+	}
+	return s.kindsAmong(s.Cores, file)
+}
+
+func (s *sysfs) kindsAmong(cores []idset.Set, file string) []idset.Set {
 	var speeds grouper[int64]
-	for _, core := range s.Cores {
+	for _, core := range cores {
 		core = core.Intersect(s.CPUs)
 		speed := s.numberHint(cpuPath(core.Min(), file))
 		if speed == 0 {

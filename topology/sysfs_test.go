@@ -83,11 +83,18 @@ func (c *countingFS) Open(name string) (fs.File, error) {
 	return c.FS.Open(name)
 }
 
+func TestKindsOfCoreOnALargeMachine(t *testing.T) {
+	tree := sysfsOf(t, "cores=100,memory=1Gi")
+	for cpu := 70; cpu < 100; cpu++ {
+		tree[cpuPath(cpu, "cpu_capacity")].Data = []byte("500")
+	}
+	got(ReadSysfs(tree)).has(t, "coreKinds:[0-69,70-99]")
+}
+
 func TestSysfsOpensFewFiles(t *testing.T) {
-	counter := &countingFS{FS: sysfsOf(t, "sockets=2,cores=64,threads=2,memory=1Ti")}
-	got(Options{SkipPCI: true}.ReadSysfs(counter)).has(t, "cpus:0-127")
-	// This tree has neither masks nor a list of online CPUs, which costs three tries a core and one a CPU.
-	if len(counter.opened) > 3*64+128+50 || strings.Contains(strings.Join(counter.opened, " "), "pci") {
+	counter := &countingFS{FS: sysfsOf(t, "sockets=2,cores=128,threads=2,memory=1Ti")}
+	got(Options{SkipPCI: true}.ReadSysfs(counter)).has(t, "cpus:0-255")
+	if len(counter.opened) >= 256 || strings.Contains(strings.Join(counter.opened, " "), "pci") {
 		t.Errorf("opened %d files: %q", len(counter.opened), counter.opened)
 	}
 }
