@@ -13,9 +13,10 @@ import (
 )
 
 const (
-	maxArchiveBytes = 512 << 20
+	maxArchiveBytes   = 512 << 20
+	maxArchiveEntries = 250_000
 	// maxKeptBytes bounds the memory that an archive's names and small files take.
-	maxKeptBytes = 96 << 20
+	maxKeptBytes = 64 << 20
 	// entryBytes is about what an entry costs beside its name and content.
 	entryBytes = 160
 	// maxSteps bounds the work of reading, which links can multiply. A step is an
@@ -90,7 +91,7 @@ func readArchive(r io.Reader) (*archive, error) {
 	a := &archive{}
 	capped := &cappedReader{r, maxArchiveBytes}
 	files := tar.NewReader(capped)
-	for {
+	for entries := 0; ; entries++ {
 		header, err := files.Next()
 		if errors.Is(err, io.EOF) {
 			break
@@ -98,6 +99,9 @@ func readArchive(r io.Reader) (*archive, error) {
 		// Names that lead outside do no harm, as nothing is written.
 		if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
 			return nil, damaged(err)
+		}
+		if entries == maxArchiveEntries {
+			return nil, fmt.Errorf("the archive has more than the limit of %d entries; unpack it and name the folder", maxArchiveEntries)
 		}
 		if header.Size > capped.left {
 			return nil, errLargeArchive
@@ -136,7 +140,7 @@ func (a *archive) add(header *tar.Header, content io.Reader) error {
 	}
 	if a.kept += len(e.text); a.kept > maxKeptBytes {
 		return fmt.Errorf("the archive's names and small files take more than the limit of %d MiB; "+
-			"pack only sys/devices and proc/meminfo", maxKeptBytes>>20)
+			"unpack it and name the folder", maxKeptBytes>>20)
 	}
 	return nil
 }

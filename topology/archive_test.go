@@ -71,7 +71,7 @@ func TestBadArchives(t *testing.T) {
 		{packed[:len(packed)-8] + "12345678", "checksum"},
 		{good[:len(good)/2+100], "damaged or cut short"},
 		{bomb.String(), "limit of 512 MiB"},
-		{tarOf("", files(deep.String())), "limit of 96 MiB"},
+		{tarOf("", files(deep.String())), "limit of 64 MiB"},
 		{tarOf("", files(maze.String())), "limit of 20000000 steps"},
 		{gzipped(packed), "gzip a second time"},
 		{"\xfd7zXZ\x00", "packed with xz"},

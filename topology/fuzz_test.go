@@ -1,7 +1,9 @@
 package topology
 
 import (
-	"strings"
+	"bytes"
+	"maps"
+	"slices"
 	"testing"
 )
 
@@ -37,12 +39,18 @@ func FuzzLscpuSummary(f *testing.F) {
 
 func FuzzSysfs(f *testing.F) {
 	fuzz(f, func(listing []byte) (*draft, error) {
-		return Options{}.parseStream(strings.NewReader(tarOf("", files(string(listing)))))
+		a, tree := &archive{}, files(string(listing))
+		for _, name := range slices.Sorted(maps.Keys(tree)) {
+			if err := a.add(headerOf(name, tree[name]), bytes.NewReader(tree[name].Data)); err != nil {
+				return nil, err
+			}
+		}
+		return parseSysfs(a, true)
 	}, fixture(f, "sysfs.txt"))
 }
 
 func FuzzArchive(f *testing.F) {
 	packed := tarOf("top/", files("cpu/online = 0-1\ncpu/cpu0 -> ../other\nother/online = 1"))
-	fuzz(f, func(input []byte) (*draft, error) { return Options{}.parseStream(strings.NewReader(string(input))) },
+	fuzz(f, func(input []byte) (*draft, error) { return Options{}.parseStream(bytes.NewReader(input)) },
 		packed, gzipped(packed), bzipped, lscpuParsable)
 }

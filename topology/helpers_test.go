@@ -93,17 +93,20 @@ func files(listing string) fstest.MapFS {
 	return tree
 }
 
+func headerOf(name string, file *fstest.MapFile) *tar.Header {
+	if file.Mode == fs.ModeSymlink {
+		return &tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: string(file.Data)}
+	}
+	return &tar.Header{Name: name, Typeflag: tar.TypeReg, Size: int64(len(file.Data))}
+}
+
 // tarOf leaves out the files whose names tar cannot hold.
 func tarOf(top string, tree fstest.MapFS) string {
 	var packed bytes.Buffer
 	w := tar.NewWriter(&packed)
 	for _, name := range slices.Sorted(maps.Keys(tree)) {
-		header, content := &tar.Header{Name: top + name}, tree[name].Data
-		if tree[name].Mode == fs.ModeSymlink {
-			header.Typeflag, header.Linkname, content = tar.TypeSymlink, string(content), nil
-		}
-		if header.Size = int64(len(content)); w.WriteHeader(header) == nil {
-			_, _ = w.Write(content)
+		if header := headerOf(top+name, tree[name]); w.WriteHeader(header) == nil {
+			_, _ = w.Write(tree[name].Data[:header.Size])
 		}
 	}
 	_ = w.Close()

@@ -81,7 +81,10 @@ func newChart(s *placement.State, withPCI bool) *chart {
 	slices.SortStableFunc(c.sockets, func(a, b *chartSocket) int { return cmp.Compare(firstSocket(a), firstSocket(b)) })
 	c.addBlocks(nodes, socketOf)
 	c.addBars(nodes)
-	c.addDevices(nodes, withPCI)
+	c.addDevices(nodes)
+	if withPCI {
+		c.addPCI(nodes)
+	}
 	return c
 }
 

@@ -1,7 +1,6 @@
 package render
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,8 +18,8 @@ const maxNamedDevices = 12
 type chartDevices struct {
 	title   string
 	devices []chartDevice
-	// more counts the PCI devices that the last entry stands for.
-	more int
+	// omitted counts the PCI devices for which the row has no room.
+	omitted int
 }
 
 // chartDevice has no mark if it cannot be granted.
@@ -31,54 +30,52 @@ type chartDevice struct {
 
 func (d *chartDevices) named() bool { return len(d.devices) <= maxNamedDevices }
 
-func (c *chart) addDevices(nodes []*chartNode, withPCI bool) {
-	listed := map[topology.PCIAddress]bool{}
-	add := func(node int, title string, device chartDevice) {
-		rows := &c.strays
-		if i, ok := c.machine.NodeIndex(node); ok {
-			rows = &nodes[i].devices
-		} else if len(nodes) == 1 {
-			rows = &nodes[0].devices
-		}
-		at := slices.IndexFunc(*rows, func(row chartDevices) bool { return row.title == title })
-		if at < 0 {
-			at, *rows = len(*rows), append(*rows, chartDevices{title: title})
-		}
-		row := &(*rows)[at]
-		if device.mark.symbol == "" && len(row.devices) >= maxNamedDevices-1 {
-			row.more++
-			row.devices, device.name = row.devices[:maxNamedDevices-1], cmp.Or(moreDevices(row.more), device.name)
-		}
-		row.devices = append(row.devices, device)
+// deviceRow finds or adds a row on a node, which is -1 for none.
+func (c *chart) deviceRow(nodes []*chartNode, node int, title string) *chartDevices {
+	rows := &c.strays
+	if i, ok := c.machine.NodeIndex(node); ok {
+		rows = &nodes[i].devices
+	} else if len(nodes) == 1 {
+		rows = &nodes[0].devices
 	}
+	at := slices.IndexFunc(*rows, func(row chartDevices) bool { return row.title == title })
+	if at < 0 {
+		at, *rows = len(*rows), append(*rows, chartDevices{title: title})
+	}
+	return &(*rows)[at]
+}
+
+func (c *chart) addDevices(nodes []*chartNode) {
 	for _, resource := range c.state.Resources() {
 		for _, stock := range c.state.Devices(resource) {
-			listed[stock.PCI] = true
-			add(stock.Nodes.Min(), printable.Line(string(resource)), c.stockDevice(stock))
+			row := c.deviceRow(nodes, stock.Nodes.Min(), printable.Line(string(resource)))
+			row.devices = append(row.devices, c.stockDevice(stock))
 		}
-	}
-	for _, device := range c.machine.PCI {
-		kind := pciKind(device)
-		if !withPCI || kind == "" || listed[device.Address] {
-			continue
-		}
-		node, name := -1, string(device.Address)
-		if device.Node != nil {
-			node = *device.Node
-		}
-		if names := pciNames(device); len(names) > 0 {
-			name = names[0]
-		}
-		add(node, kind, chartDevice{name: printable.Line(name)})
 	}
 }
 
-// moreDevices names the last place in a full row, unless one device has it alone.
-func moreDevices(count int) string {
-	if count == 1 {
-		return ""
+// addPCI shows the PCI devices that are not among those that can be granted.
+func (c *chart) addPCI(nodes []*chartNode) {
+	listed := map[topology.PCIAddress]bool{}
+	for _, device := range c.state.AllDevices() {
+		listed[device.PCI] = true
 	}
-	return fmt.Sprintf("+%d more", count)
+	for _, device := range c.machine.PCI {
+		kind, node := pciKind(device), -1
+		if kind == "" || listed[device.Address] {
+			continue
+		}
+		if device.Node != nil {
+			node = *device.Node
+		}
+		if row := c.deviceRow(nodes, node, kind); len(row.devices) < maxNamedDevices {
+			name := append(pciNames(device), string(device.Address))[0]
+			row.devices = append(row.devices, chartDevice{name: printable.Line(name)})
+		} else {
+			row.omitted++
+			row.devices[maxNamedDevices-1].name = fmt.Sprintf("+%d more", row.omitted+1)
+		}
+	}
 }
 
 func (c *chart) stockDevice(stock placement.Stock) chartDevice {

@@ -134,6 +134,26 @@ func TestCrowdedMapFitsAndTellsHoldersApart(t *testing.T) {
 	}
 }
 
+func TestMapAbridgesManyDevices(t *testing.T) {
+	var devices []placement.Device
+	var pci []topology.PCIDevice
+	for i := range 40 {
+		pci = append(pci, topology.PCIDevice{
+			Address: topology.PCIAddress(fmt.Sprintf("0000:%02x:00.0", i)), Class: "0200", Net: []string{fmt.Sprint("eth", i)}})
+		if i < 15 {
+			devices = append(devices, placement.Device{Resource: "example.com/vf", ID: placement.DeviceID(pci[i].Address), PCI: pci[i].Address})
+		}
+	}
+	s := mapState(t, "cores=2", devices...)
+	s.Machine().PCI = pci
+	text := mapText(t, s, Terminal{})
+	for _, want := range []string{"example.com/vf " + strings.Repeat(" .", 15) + "\n", "network         eth15 ", "eth25  +14 more\n", "size unknown"} {
+		if !strings.Contains(text, want) {
+			t.Errorf("want %q in:\n%s", want, text)
+		}
+	}
+}
+
 func TestNamesStayTextOnMaps(t *testing.T) {
 	s := busyMapState(t, "</text><a>&\x1b[2J\n\xff")
 	if text := mapText(t, s, Terminal{}); strings.Contains(text, "\x1b") || !strings.Contains(text, `</text><a>&\x1b[2J\n\xff`) {
