@@ -10,13 +10,14 @@ import (
 func newMendCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "mend [NAME...]",
-		Short: "Move running jobs that conflict with the config or the machine",
-		Long: `Move running jobs off CPUs that have become reserved or gone offline: those named,
-or all for which "berth status" shows a conflict. A job keeps the CPUs that it may
-still have, and one that cannot be moved stays as it is.`,
+		Short: "Move running jobs and pods that conflict with the config or the machine",
+		Long: `Move running jobs and pods off CPUs that have become reserved or gone offline: those
+named, or all for which "berth status" shows a conflict. Each keeps the CPUs that it
+may still have, and one that cannot be moved stays as it is. The containers of a pod
+are moved by "berth serve".`,
 		Example: "  berth mend\n  berth mend db --config new.yaml",
 	}
-	state, output := addJobFlags(cmd), addOutputFlag(cmd, formatText, formatJSON)
+	state, output := addStateFlags(cmd), addOutputFlag(cmd, formatText, formatJSON)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		books, err := state.openExisting(cmd)
 		if err != nil {
@@ -28,7 +29,7 @@ still have, and one that cannot be moved stays as it is.`,
 		switch {
 		case err != nil:
 		case len(grants) == 0 && output.format == formatText:
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), "No job was moved.")
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), "Nothing was moved.")
 		default:
 			err = writeGrants(cmd, output.format, view, grants...)
 		}

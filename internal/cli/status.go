@@ -66,7 +66,7 @@ type statusReport struct {
 func newStatusReport(view *launch.View) *statusReport {
 	return &statusReport{
 		heldReport: newHeldReport(view, view.State.Grants()),
-		Conflicts:  append([]placement.Conflict{}, view.State.Conflicts()...),
+		Conflicts:  append([]placement.Conflict{}, view.Conflicts()...),
 		Largest:    append([]joint.Room{}, joint.New().Largest(view.State)...),
 	}
 }
@@ -176,7 +176,7 @@ func writeStatus(w io.Writer, view *launch.View) error {
 		text.WriteString("Nothing is held.\n")
 	}
 	if len(report.Conflicts) > 0 {
-		text.WriteString("\nConflicts (`berth mend` moves jobs):\n")
+		text.WriteString("\nConflicts (`berth mend` moves their holders):\n")
 	}
 	for _, conflict := range report.Conflicts {
 		fmt.Fprintf(&text, "  %s\n", printable.Line(conflict.Message))

@@ -21,6 +21,8 @@ type Claim struct {
 	Owner string
 	// CPUs is empty to end the claim.
 	CPUs idset.Set
+	// SteeringOnly moves interrupts and kernel work, and no task.
+	SteeringOnly bool
 	// Spare lists the owner's own processes.
 	Spare []int
 	// Meanwhile, if set, runs after the recording and before the moving. It is
@@ -54,7 +56,7 @@ func Owners() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return slices.Sorted(maps.Keys(r.Claims)), nil
+	return slices.Sorted(maps.Keys(r.Steering.Claims)), nil
 }
 
 // host is what isolation needs of the kernel.
@@ -75,9 +77,9 @@ type host interface {
 type change struct {
 	host
 	*record
-	claim  Claim
+	claim Claim
+	// cpus are those that are online.
 	cpus   idset.Set
-	after  idset.Set
 	report Report
 }
 
@@ -90,16 +92,19 @@ func apply(claim Claim, h host) (Report, error) {
 	if c.cpus, err = h.online(); err != nil {
 		return Report{}, err
 	}
-	r.Claims[claim.Owner] = claim.CPUs
-	for _, cpus := range r.Claims {
-		c.after = c.after.Union(cpus)
+	if r.Usual.IsZero() {
+		r.Usual, _ = h.affinity(1) // narrowed copes without it.
+	}
+	r.Steering.begin(claim)
+	if !claim.SteeringOnly {
+		r.Tasks.begin(claim)
 	}
 	c.recordSteering()
 	tasks, err := c.recordTasks()
 	if err != nil {
 		return Report{}, err
 	}
-	r.Applied = append(r.Applied, c.after)
+	r.Steering.Applied, r.Tasks.Applied = append(r.Steering.Applied, r.Steering.isolated()), append(r.Tasks.Applied, r.Tasks.isolated())
 	if err := h.store(r); err != nil {
 		return Report{}, err
 	}
@@ -111,10 +116,8 @@ func apply(claim Claim, h host) (Report, error) {
 	if err := c.moveTasks(tasks); err != nil {
 		return c.report, err
 	}
-	r.Applied = []idset.Set{c.after}
-	if claim.CPUs.IsZero() {
-		delete(r.Claims, claim.Owner)
-	}
+	r.Steering.finish(claim.Owner)
+	r.Tasks.finish(claim.Owner)
 	return c.report, errors.Join(meanwhileErr, h.store(r))
 }
 
@@ -127,12 +130,15 @@ func (c *change) narrowed(original, isolated idset.Set) idset.Set {
 	if rest := original.Minus(isolated); rest.Overlaps(c.cpus) {
 		return rest
 	}
-	return c.Usual.Minus(isolated)
+	if rest := c.Usual.Minus(isolated); rest.Overlaps(c.cpus) {
+		return rest
+	}
+	return c.cpus.Minus(isolated)
 }
 
 // explains reports whether a setting is what we made of an original.
-func (c *change) explains(original, setting idset.Set) bool {
-	return slices.ContainsFunc(c.Applied, func(isolated idset.Set) bool {
+func (c *change) explains(applied []idset.Set, original, setting idset.Set) bool {
+	return slices.ContainsFunc(applied, func(isolated idset.Set) bool {
 		return c.same(c.narrowed(original, isolated), setting)
 	})
 }

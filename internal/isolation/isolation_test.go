@@ -67,7 +67,7 @@ func (h *fakeHost) load() (*record, error) {
 
 func (h *fakeHost) store(r *record) (err error) {
 	h.write()
-	if h.stored = nil; len(r.Claims) > 0 {
+	if h.stored = nil; len(r.Steering.Claims) > 0 {
 		h.stored, err = json.Marshal(r)
 	}
 	return err
@@ -118,6 +118,20 @@ func TestReportsWhatStays(t *testing.T) {
 	}
 	if _, err := apply(Claim{Owner: "b", CPUs: idset.Of(4)}, h); err != nil || h.masks[own].String() != "2-3" {
 		t.Errorf("a second claim left the first owner on %s, %v", h.masks[own], err)
+	}
+}
+
+func TestSteeringOnlyMovesNoTask(t *testing.T) {
+	h := newFakeHost()
+	masks, files := maps.Clone(h.masks), maps.Clone(h.files)
+	for _, claim := range []Claim{{Owner: "a", CPUs: idset.Of(6, 7), SteeringOnly: true}, {Owner: "b", CPUs: idset.Of(5)}, {Owner: "b"}} {
+		h.killedAfter(neverKilled, claim)
+	}
+	if irq := h.files["/proc/irq/1/smp_affinity"]; irq.String() != "0-5" || !maps.EqualFunc(h.masks, masks, idset.Set.Equal) {
+		t.Errorf("the interrupt is on %s, and tasks on %v", irq, h.masks)
+	}
+	if h.killedAfter(neverKilled, Claim{Owner: "a"}); !maps.EqualFunc(h.files, files, idset.Set.Equal) || h.stored != nil {
+		t.Errorf("left %v, and the record %s", h.files, h.stored)
 	}
 }
 

@@ -16,8 +16,8 @@ const (
 // recordSteering notes the original of each file. Someone else's change since
 // the last time becomes the new original.
 func (c *change) recordSteering() {
-	known := c.Steering
-	c.Steering = map[string]idset.Set{}
+	known := c.Steering.Originals
+	c.Steering.Originals = map[string]idset.Set{}
 	for _, file := range c.steeringFiles() {
 		now, err := c.readSteering(file)
 		if err != nil {
@@ -28,18 +28,18 @@ func (c *change) recordSteering() {
 			// An interrupt that is new started from the default that we had narrowed.
 			original = known[newInterruptsFile]
 		}
-		if original.IsZero() || !c.explains(original, now) {
+		if original.IsZero() || !c.explains(c.Steering.Applied, original, now) {
 			original = now
 		}
-		c.Steering[file] = original
+		c.Steering.Originals[file] = original
 	}
 }
 
 func (c *change) steer() {
 	for _, file := range c.steeringFiles() {
-		original, ok := c.Steering[file]
+		original, ok := c.Steering.Originals[file]
 		now, err := c.readSteering(file)
-		want := c.narrowed(original, c.after)
+		want := c.narrowed(original, c.Steering.isolated())
 		if !ok || err != nil || now.Equal(want) {
 			continue
 		}

@@ -24,30 +24,27 @@ const maxSweeps = 4
 // recordTasks notes the original affinity of each task that is to be moved, and
 // returns those tasks.
 func (c *change) recordTasks() ([]task, error) {
+	if len(c.Tasks.Claims) == 0 {
+		return nil, nil
+	}
 	tasks, err := c.tasks()
 	if err != nil {
 		return nil, err
 	}
 	// Creators come first, so that their children can be told by them.
 	slices.SortFunc(tasks, func(a, b task) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID)) })
-	known := c.Tasks
-	c.Tasks = make(map[int]taskRecord, len(tasks))
+	known := c.Tasks.Originals
+	c.Tasks.Originals = make(map[int]taskRecord, len(tasks))
 	var moving []task
 	for _, t := range tasks {
 		now, err := c.affinity(t.PID)
 		if err != nil || slices.Contains(c.claim.Spare, t.process) {
 			continue
 		}
-		if c.Usual.IsZero() && t.PID == 1 {
-			c.Usual = now
-		}
 		if original, ok := c.originalOf(t, now, known[t.PID]); ok {
-			c.Tasks[t.PID] = taskRecord{t.Start, original}
+			c.Tasks.Originals[t.PID] = taskRecord{t.Start, original}
 			moving = append(moving, t)
 		}
-	}
-	if c.Usual.SubsetOf(c.after) {
-		c.Usual = c.cpus
 	}
 	return moving, nil
 }
@@ -55,19 +52,20 @@ func (c *change) recordTasks() ([]task, error) {
 // originalOf returns the affinity that a task would have without isolation, or
 // false for one that has come onto isolated CPUs since: that is their owner's.
 func (c *change) originalOf(t task, now idset.Set, known taskRecord) (idset.Set, bool) {
+	explains := func(original, setting idset.Set) bool { return c.explains(c.Tasks.Applied, original, setting) }
 	if !known.CPUs.IsZero() && known.Start == t.Start {
 		// The kernel may have reset the affinity as a partition came or went.
-		if c.explains(known.CPUs, now) || c.same(known.CPUs, now) || c.explains(c.cpus, now) || c.same(c.cpus, now) {
+		if explains(known.CPUs, now) || c.same(known.CPUs, now) || explains(c.cpus, now) || c.same(c.cpus, now) {
 			return known.CPUs, true
 		}
 		return now, true
 	}
-	for _, inherited := range []idset.Set{c.Tasks[t.creator].CPUs, c.Usual} {
-		if !inherited.IsZero() && c.explains(inherited, now) {
+	for _, inherited := range []idset.Set{c.Tasks.Originals[t.creator].CPUs, c.Usual} {
+		if !inherited.IsZero() && explains(inherited, now) {
 			return inherited, true
 		}
 	}
-	for owner, cpus := range c.Claims {
+	for owner, cpus := range c.Tasks.Claims {
 		if owner != c.claim.Owner && now.SubsetOf(cpus) {
 			return idset.Set{}, false
 		}
@@ -100,8 +98,8 @@ func (c *change) moveTasks(tasks []task) error {
 }
 
 func (c *change) moveTask(t task) {
-	original := c.Tasks[t.PID].CPUs
-	want := c.narrowed(original, c.after)
+	original := c.Tasks.Originals[t.PID].CPUs
+	want := c.narrowed(original, c.Tasks.isolated())
 	now, err := c.affinity(t.PID)
 	if err == nil && !c.same(now, want) {
 		if err = c.setAffinity(t.PID, want, want.Equal(original)); err == nil {

@@ -3,6 +3,7 @@ package launch
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/internal/ledger"
@@ -59,6 +60,13 @@ type View struct {
 	// Jobs has an entry for each grant that is a job's.
 	Jobs       map[placement.PodUID]*Job
 	Containers *containermap.Map
+}
+
+// Conflicts returns the state's. Only the daemon learns which devices there are,
+// so without a list of them none counts as missing.
+func (v *View) Conflicts() []placement.Conflict {
+	listed := len(v.State.AllDevices()) > 0
+	return slices.DeleteFunc(v.State.Conflicts(), func(c placement.Conflict) bool { return c.Kind == placement.MissingDevice && !listed })
 }
 
 // Look returns what is held, without the jobs that have ended. Unless the books
@@ -148,6 +156,8 @@ func find(books *ledger.Books, name string) (*ledger.Pod, error) {
 	return nil, suggest.OneOf("name", name, names...)
 }
 
+var errForeign = errors.New("it runs in another PID namespace")
+
 // findJob is find for a job within this process's reach.
 func findJob(books *ledger.Books, name string) (*Job, *placement.Grant, error) {
 	pod, err := find(books, name)
@@ -159,7 +169,7 @@ func findJob(books *ledger.Books, name string) (*Job, *placement.Grant, error) {
 		return nil, nil, fmt.Errorf("%s is a pod that `berth run` did not start", name)
 	}
 	if job.Foreign() {
-		return nil, nil, errors.New(name + " runs in another PID namespace")
+		return nil, nil, fmt.Errorf("%s: %w", name, errForeign)
 	}
 	return job, pod.Grant, nil
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/berth/berth/cgroup"
@@ -56,37 +57,48 @@ func (j *Job) canResize(old *placement.Grant, amounts placement.Amounts) error {
 	return nil
 }
 
-// Mend moves jobs off what the machine or the policy no longer grants, and returns
-// their new grants. Without names it takes every job that has a conflict.
+// Mend moves holders off what the machine or the policy no longer grants, and
+// returns their new grants. Without names it takes every one that has a conflict.
 func (b *Books) Mend(names []string) (grants []*placement.Grant, err error) {
 	err = b.update(func(tx *ledger.Tx) error {
 		if len(names) == 0 {
-			for _, conflict := range tx.State().Conflicts() {
-				if JobOf(tx.Pod(conflict.Pod)) != nil {
+			for _, conflict := range viewOf(tx.Books).Conflicts() {
+				if conflict.Pod != "" {
 					names = append(names, string(conflict.Pod))
 				}
 			}
 		}
 		var errs error
 		for _, name := range slices.Compact(names) {
-			job, old, err := findJob(tx.Books, name)
+			pod, err := find(tx.Books, name)
 			if err != nil {
 				errs = errors.Join(errs, err)
-				continue
-			}
-			change, err := b.placer.Mend(tx.State(), old.Request.UID)
-			if err == nil && change.Grant != nil {
-				if err = b.shift(tx, job, old, change.Grant); err == nil {
-					grants = append(grants, change.Grant)
-				}
-			}
-			if err != nil {
-				errs = errors.Join(errs, fmt.Errorf("%s stays where it is: %w", &old.Request, err))
+			} else if grant, err := b.mend(tx, pod); err != nil {
+				errs = errors.Join(errs, fmt.Errorf("%s stays where it is: %w", &pod.Grant.Request, err))
+			} else if grant != nil {
+				grants = append(grants, grant)
 			}
 		}
 		return errs
 	})
 	return grants, err
+}
+
+// mend returns nil for a pod that needs no change.
+func (b *Books) mend(tx *ledger.Tx, pod *ledger.Pod) (*placement.Grant, error) {
+	change, err := b.placer.Mend(tx.State(), pod.Grant.Request.UID)
+	if err != nil || reflect.DeepEqual(change.Grant.Containers, pod.Grant.Containers) {
+		return nil, err
+	}
+	switch job := JobOf(pod); {
+	case job == nil:
+		// The daemon follows the ledger, and moves the containers.
+		return change.Grant, tx.Commit(tx.Entry(change))
+	case job.Foreign():
+		return nil, errForeign
+	default:
+		return change.Grant, b.shift(tx, job, pod.Grant, change.Grant)
+	}
 }
 
 // shift takes a running job to another grant, or leaves it on the old one.

@@ -32,10 +32,7 @@ func (b *Books) reconcile(tx *ledger.Tx) error {
 		return err
 	}
 	for _, pod := range tx.Pods() {
-		if pod.Grant.CPUs().SubsetOf(tx.State().Machine().CPUs) {
-			continue
-		}
-		if job := JobOf(pod); job != nil && !job.Foreign() {
+		if job := JobOf(pod); job != nil && !job.Foreign() && !pod.Grant.Containers[0].CPUs.SubsetOf(tx.State().Machine().CPUs) {
 			if err := b.replaceOffline(tx, job, pod.Grant); err != nil {
 				return err
 			}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/berth/berth/internal/isolation"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/proc"
 )
@@ -98,6 +99,10 @@ func (b *Books) Reset() (grants, settings int, err error) {
 			if settings += restored; err == nil {
 				err = tx.Commit(ledger.Entry{Undo: &ledger.Undo{Owner: undo.Owner}})
 			}
+			errs = errors.Join(errs, err)
+		}
+		if owners, _ := isolation.Owners(); slices.Contains(owners, DaemonOwner(b.options.Dir)) {
+			_, err := isolation.Apply(isolation.Claim{Owner: DaemonOwner(b.options.Dir), SteeringOnly: true})
 			errs = errors.Join(errs, err)
 		}
 		return errors.Join(errs, b.endStrayIsolation(viewOf(tx.Books).Jobs))

@@ -32,6 +32,10 @@ func folderTag(dir string) Tag {
 	return Tag(hash.Sum32()>>2|1<<30) << folderShift
 }
 
+// DaemonOwner returns the name under which the daemon of a state folder makes its
+// claim of isolation, so that Reset ends it.
+func DaemonOwner(dir string) string { return "daemon-of-" + folderTag(dir).String() }
+
 // realPath gives the spellings of a folder one form, whether it exists yet or not.
 func realPath(dir string) string {
 	if absolute, err := filepath.Abs(dir); err == nil {
