@@ -21,6 +21,8 @@ type planFlags struct {
 	files   []string
 	node    string
 	noMap   bool
+
+	kubeletDir string
 }
 
 func newPlanCommand() *cobra.Command {
@@ -53,6 +55,7 @@ bad input.`,
 	flags.output = addOutputFlag(cmd, formatText, formatJSON, formatSVG)
 	cmd.Flags().StringArrayVarP(&flags.files, "filename", "f", nil, "`file` or folder of pods, or - for standard input; may be repeated")
 	cmd.Flags().StringVar(&flags.node, "node", "", "leave out the pods that a cluster has not put on the Kubernetes node of this `name`")
+	cmd.Flags().StringVar(&flags.kubeletDir, "kubelet-dir", "", "start from what the kubelet's state files in this `folder` say is held")
 	cmd.Flags().BoolVar(&flags.noMap, "no-map", false, "leave the map of the machine out of the text")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		// The shell turns "-f *.yaml" into one flag and some arguments.
@@ -66,7 +69,7 @@ bad input.`,
 }
 
 func (f *planFlags) run(cmd *cobra.Command) error {
-	if len(f.files) == 0 {
+	if len(f.files) == 0 && f.kubeletDir == "" {
 		return errors.New("no pods to place; name a file or folder with -f, or - for standard input")
 	}
 	if f.machine.source == "-" && slices.Contains(f.files, "-") {
@@ -83,16 +86,24 @@ func (f *planFlags) run(cmd *cobra.Command) error {
 	console := newConsole(cmd)
 	defer console.close()
 	p := &plan{flags: f, setup: setup, console: console}
-	p.replay = replay.New(setup.state, setup.placer, console.warn)
-	p.report = p.newReport(render.TerminalOf(cmd.OutOrStdout()))
-	err = workload.Read(workload.Options{
+	input := workload.Options{
 		Paths: f.files, Stdin: cmd.InOrStdin(), Node: f.node,
 		IgnoreIntent: f.policy.placement == placementKubelet, Warn: console.warn, Summary: console.warnAlways,
-	}, p.step)
-	if err != nil {
+	}
+	if f.kubeletDir != "" {
+		return p.replayFromKubelet(input)
+	}
+	p.begin()
+	if err := workload.Read(input, p.step); err != nil {
 		return err
 	}
 	return p.finish()
+}
+
+// begin starts the replay and the report on the state as it now is.
+func (p *plan) begin() {
+	p.replay = replay.New(p.state, p.placer, p.console.warn)
+	p.report = p.newReport(render.TerminalOf(p.console.cmd.OutOrStdout()))
 }
 
 // plan is one run of the command: events go through the replay to the report.
@@ -102,6 +113,8 @@ type plan struct {
 	console *console
 	replay  *replay.Replay
 	report  planReport
+	// kubelet is nil without --kubelet-dir.
+	kubelet *kubeletState
 
 	events, admitted, refused int
 }

@@ -42,6 +42,11 @@ func (r textReport) end() error {
 	if r.admitted+r.refused > 0 {
 		fmt.Fprintln(out)
 	}
+	if r.kubelet != nil {
+		if err := r.kubelet.writeText(out, r.state); err != nil {
+			return err
+		}
+	}
 	if !r.flags.noMap {
 		if err := render.Map(out, r.state, r.terminal); err != nil {
 			return err
@@ -81,12 +86,13 @@ func (r jsonReport) add(pod *render.Pod) error { return r.pods.add(pod) }
 
 // planEnding is the keys that follow "pods".
 type planEnding struct {
-	SharedCPUs string `json:"sharedCPUs"`
+	SharedCPUs   string        `json:"sharedCPUs"`
+	KubeletState *kubeletState `json:"kubeletState,omitempty"`
 }
 
 func (r jsonReport) end() error {
 	var ending bytes.Buffer
-	if err := writeJSON(&ending, planEnding{SharedCPUs: r.state.SharedCPUs().String()}); err != nil {
+	if err := writeJSON(&ending, planEnding{SharedCPUs: r.state.SharedCPUs().String(), KubeletState: r.kubelet}); err != nil {
 		return err
 	}
 	_, err := fmt.Fprintf(r.console.out, "\n  ],%s", bytes.TrimPrefix(ending.Bytes(), []byte("{")))

@@ -27,9 +27,11 @@ var shape = func() document.Shape {
 	}
 	template := shape{"metadata": metadata, "spec": spec}
 	spec["template"], spec["jobTemplate"] = template, template
+	ended := shape{"terminated": {"reason": nil, "containerID": nil}}
+	status := shape{"name": nil, "containerID": nil, "state": ended, "lastState": ended}
 	object := shape{
 		"apiVersion": nil, "kind": nil, "metadata": metadata, "spec": spec, "message": nil,
-		"status": {"phase": nil, "conditions": {"type": nil, "status": nil}},
+		"status": {"phase": nil, "conditions": {"type": nil, "status": nil}, "initContainerStatuses": status, "containerStatuses": status},
 	}
 	top := maps.Clone(object)
 	top["type"], top["object"] = nil, object

@@ -145,6 +145,11 @@ func (r *reader) readPod(o object) error {
 	}
 	phase := corev1.PodPhase(o.Get("status", "phase").Hint())
 	pod.Status.Phase = phase
+	if r.Statuses {
+		if err := decodeStatuses(o.Get("status"), &pod.Status); err != nil {
+			return err
+		}
+	}
 	finished := phase == corev1.PodSucceeded || phase == corev1.PodFailed
 	if pod.Name == "" && pod.GenerateName != "" {
 		r.tally.generated++

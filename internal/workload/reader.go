@@ -38,6 +38,8 @@ type Options struct {
 	Node string
 	// IgnoreIntent drops berth/ annotations with a warning, as the kubelet has no use for them.
 	IgnoreIntent bool
+	// Statuses keeps the container IDs in each pod's status.
+	Statuses bool
 	// Warn hears of single objects, and Summary, at the end, of all that was left out.
 	Warn, Summary func(string)
 }

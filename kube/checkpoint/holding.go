@@ -86,10 +86,10 @@ func (s *memoryState) claims(all holdings) []claim {
 	return claims
 }
 
-// guessRequest stands in for a pod that is known only by what it holds. Two
+// guessRequest fills in a pod that is known only by what it holds. Two
 // containers that share anything cannot both run, so one is an init container.
-func (h *holding) guessRequest(uid placement.PodUID) placement.Request {
-	r := placement.Request{UID: uid, QoS: placement.Guaranteed}
+func (h *holding) guessRequest(r placement.Request) placement.Request {
+	r.QoS = placement.Guaranteed
 	if len(h.containers) == 0 {
 		h.container("pod")
 	}

@@ -55,9 +55,14 @@ func (f *Files) Restore(s *placement.State, pods []*corev1.Pod) (*Restored, erro
 		return nil, err
 	}
 	r := restoration{state: s.Clone(), unlisted: f.holdings(), Restored: Restored{Warnings: f.warnings(s)}}
-	// A watch can show one pod many times, and the last is how it is now.
+	for _, uid := range slices.Sorted(maps.Keys(r.unlisted)) {
+		if count := len(r.unlisted[uid].containers); count > placement.MaxContainers {
+			return nil, fmt.Errorf("pod %q has %d containers, above the limit of %d", uid, count, placement.MaxContainers)
+		}
+	}
+	// A watch can show one pod many times, and the first is how it began.
 	seen := map[placement.PodUID]bool{}
-	for _, pod := range slices.Backward(pods) {
+	for _, pod := range pods {
 		if uid := kubeletUID(pod); uid != "" && !seen[uid] {
 			seen[uid] = true
 			if err := r.addListed(pod); err != nil {
@@ -93,29 +98,26 @@ func (r *restoration) addListed(pod *corev1.Pod) error {
 		held = &holding{}
 	}
 	r.havePods = r.havePods || pod.Status.Phase != ""
+	if hasEnded(pod) {
+		g, err := r.add(held, held.guessRequest(kube.Identity(pod)))
+		r.Stale = append(r.Stale, Stale{g, true})
+		return err
+	}
 	request, err := kube.Request(pod)
 	if err != nil {
 		return err
 	}
 	g, err := r.add(held, request)
-	if err != nil {
-		return err
-	}
-	if hasEnded(pod) {
-		r.Stale = append(r.Stale, Stale{g, true})
-	} else {
+	if err == nil {
 		r.Leaks = append(r.Leaks, leaks(g, pod)...)
 	}
-	return nil
+	return err
 }
 
 func (r *restoration) addUnlisted() error {
 	var grants []*placement.Grant
 	for _, uid := range slices.Sorted(maps.Keys(r.unlisted)) {
-		if count := len(r.unlisted[uid].containers); count > placement.MaxContainers {
-			return fmt.Errorf("pod %q has %d containers, above the limit of %d", uid, count, placement.MaxContainers)
-		}
-		g, err := r.add(r.unlisted[uid], r.unlisted[uid].guessRequest(uid))
+		g, err := r.add(r.unlisted[uid], r.unlisted[uid].guessRequest(placement.Request{UID: uid}))
 		if err != nil {
 			return err
 		}

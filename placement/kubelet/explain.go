@@ -42,7 +42,7 @@ func (a *admission) tooFew(c *placement.Container, n need) *placement.Refusal {
 
 func (a *admission) noMemory(c *placement.Container, needs []need, cause string) *placement.Refusal {
 	short, rooms := a.shortfalls(needs)
-	return a.refuse(placement.UnexpectedAdmissionError, c, fmt.Sprintf("needs %s, but %s (%s)%s", joinNeeds(needs), cause, rooms, a.describeGroups()), short...)
+	return a.refuse(placement.UnexpectedAdmissionError, c, fmt.Sprintf("needs %s, but %s (%s)%s", joinNeeds(needs), cause, rooms, a.describeGroups(true)), short...)
 }
 
 // misaligned says where each resource would fit, so that the disagreement shows.
@@ -53,14 +53,14 @@ func (a *admission) misaligned(c *placement.Container, offers []*offer) *placeme
 	var clauses []string
 	var short []placement.Shortfall
 	width := 1
-	for _, o := range offers {
+	for _, o := range a.culprits(offers, b) {
 		shortfalls, rooms := a.shortfalls(o.needs)
 		clause := fmt.Sprintf("%s: %s (%s)", joinNeeds(o.needs), a.describeHints(o, b, single), rooms)
 		if o.tied != 0 {
 			clause += ", and must include " + a.nodeList(o.tied) + ", where an init container left some for reuse"
 		}
 		if o.needs[0].resource.IsMemory() {
-			clause += a.describeGroups()
+			clause += a.describeGroups(o.idleWidth(b) > 1)
 		}
 		clauses, short = append(clauses, clause), append(short, shortfalls...)
 		if !single {
@@ -74,6 +74,28 @@ func (a *admission) misaligned(c *placement.Container, offers []*offer) *placeme
 	refusal := a.refuse(placement.TopologyAffinityError, c, rule+"; "+strings.Join(clauses, "; "), short...)
 	refusal.Width = width
 	return refusal
+}
+
+// culprits returns the offers that the policy refuses even alone. Failing those,
+// it returns some that disagree, with none to spare.
+func (a *admission) culprits(offers []*offer, b *budget) []*offer {
+	admits := func(offers ...*offer) bool {
+		_, ok := merger{a.machine, a.policy, b}.merge(offers)
+		return ok
+	}
+	culprits := slices.DeleteFunc(slices.Clone(offers), func(o *offer) bool { return admits(o) })
+	if len(culprits) == 0 {
+		culprits = offers
+		for i := len(offers) - 1; i >= 0; i-- {
+			if rest := slices.Delete(slices.Clone(culprits), i, i+1); !admits(rest...) {
+				culprits = rest
+			}
+		}
+	}
+	if b.exhausted() {
+		return offers
+	}
+	return culprits
 }
 
 func (a *admission) describeHints(o *offer, b *budget, single bool) string {
@@ -103,8 +125,9 @@ func (a *admission) describeHints(o *offer, b *budget, single bool) string {
 	return fmt.Sprintf("prefers a width of %d, but fits only across %s", o.idleWidth(b), places)
 }
 
-// describeGroups says how the group rule limits the choice, if it does.
-func (a *admission) describeGroups() string {
+// describeGroups says how the group rule limits the choice, if it does. Nodes that
+// are used alone stand in the way only of a wide request.
+func (a *admission) describeGroups(wide bool) string {
 	var alone mask
 	var groups []mask
 	for position := range a.account.busy().positions() {
@@ -115,7 +138,7 @@ func (a *admission) describeGroups() string {
 		}
 	}
 	var parts []string
-	if alone != 0 && len(a.machine.Nodes) > 1 {
+	if wide && alone != 0 && len(a.machine.Nodes) > 1 {
 		parts = append(parts, a.nodeList(alone)+" only alone")
 	}
 	for _, group := range groups {

@@ -18,7 +18,7 @@ func TestRefusalNamesTheHintsThatDisagree(t *testing.T) {
 		"4 CPUs: fits on node 1 (node 0 has 2 free, db holds 5; node 1 has 8 free)", "1 example.com/gpu: fits on node 0")
 	want := placement.Shortfall{Resource: placement.CPU, Need: 4000, Free: 10000, Nodes: []placement.NodeRoom{
 		{Node: 0, Free: 2000, Holders: []placement.Holder{{UID: "db", Pod: "db", Amount: 5000}}}, {Node: 1, Free: 8000}}}
-	if refusal.Container != "c0" || refusal.Width != 1 || !reflect.DeepEqual(refusal.Short[0], want) {
+	if refusal.Container != "c0" || refusal.Width != 1 || len(refusal.Short) != 2 || !reflect.DeepEqual(refusal.Short[0], want) {
 		t.Errorf("got %+v", refusal)
 	}
 }
