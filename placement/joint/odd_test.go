@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/twin"
 	"github.com/berth/berth/placement"
 )
 
@@ -33,7 +34,7 @@ func TestWholeCoresOfTwoSizesMatchTheTwin(t *testing.T) {
 	})
 }
 
-func dealCores(s *placement.State, r *placement.Request) (best verdict) {
+func dealCores(s *placement.State, r *placement.Request) (best twin.Verdict) {
 	cores := slices.DeleteFunc(slices.Clone(s.Machine().Cores), func(core idset.Set) bool { return !core.SubsetOf(s.FreeCPUs()) })
 	need, nodes := make([]int, len(r.Containers)), make([]uint, len(r.Containers))
 	for i, c := range r.Containers {
@@ -41,14 +42,14 @@ func dealCores(s *placement.State, r *placement.Request) (best verdict) {
 	}
 	var deal func(cores []idset.Set)
 	deal = func(cores []idset.Set) {
-		mine, union := verdict{admitted: true}, uint(0)
+		mine, union := twin.Verdict{Admitted: true}, uint(0)
 		for _, mask := range nodes {
 			if s.Policy().Topology == placement.TopologySingleNode && bits.OnesCount(mask) > 1 {
 				return
 			}
-			mine.sum, union = mine.sum+max(bits.OnesCount(mask), 1), union|mask
+			mine.Sum, union = mine.Sum+max(bits.OnesCount(mask), 1), union|mask
 		}
-		if mine.union = bits.OnesCount(union); best.admitted && (mine.sum > best.sum || mine.sum == best.sum && mine.union >= best.union) {
+		if mine.Union = bits.OnesCount(union); best.Admitted && (mine.Sum > best.Sum || mine.Sum == best.Sum && mine.Union >= best.Union) {
 			return
 		}
 		if slices.Max(need) == 0 {
@@ -56,7 +57,7 @@ func dealCores(s *placement.State, r *placement.Request) (best verdict) {
 		}
 		for i := 0; len(cores) > 0 && i < len(need); i++ {
 			if before, size := nodes[i], cores[0].Len(); size <= need[i] {
-				need[i], nodes[i] = need[i]-size, before|maskOf(s.Machine().NodesOf(cores[0]))
+				need[i], nodes[i] = need[i]-size, before|twin.Mask(s.Machine().NodesOf(cores[0]))
 				deal(cores[1:])
 				need[i], nodes[i] = need[i]+size, before
 			}
@@ -87,9 +88,9 @@ func TestWideAndNarrowGrantsKeepApart(t *testing.T) {
 						t.Fatalf("node %d has both kinds after %+v", node, g)
 					}
 				}
-				if twin := newTwin(b.state, r); refusal != nil && len(r.Containers) == 1 && twin.decide().admitted {
+				if naive := twin.New(b.state, r, gi); refusal != nil && len(r.Containers) == 1 && naive.Decide().Admitted {
 					refused++
-					if slices.ContainsFunc(twin.sets(twin.peak()), func(nodes uint) bool { return ofOneKind(b.state, nodes) }) {
+					if slices.ContainsFunc(naive.Sets(naive.Peak()), func(nodes uint) bool { return ofOneKind(b.state, nodes) }) {
 						t.Fatalf("%+v fits among its own kind, but got %v", r, refusal)
 					}
 				}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/twin"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
@@ -49,15 +50,15 @@ func closeness(m *topology.Machine, devices []placement.Device) (pairs [2]int, t
 
 // closestPick tries every set of free devices with every set of nodes.
 func closestPick(s *placement.State, r *placement.Request) (width int, pairs [2]int) {
-	twin := newTwin(s, r)
-	sets := twin.sets(twin.peak())
+	naive := twin.New(s, r, gi)
+	sets := naive.Sets(naive.Peak())
 	free := slices.DeleteFunc(slices.Concat(s.Devices(gpu), s.Devices(nic)), func(s placement.Stock) bool { return !s.Free() })
 	for pick := range 1 << len(free) {
 		var devices []placement.Device
 		count, on := amounts{}, uint(0)
 		for i := 0; int64(bits.OnesCount(uint(pick))) == r.Effective(gpu)+r.Effective(nic) && i < len(free); i++ {
 			if pick>>i&1 == 1 {
-				devices, on = append(devices, free[i].Device), on|maskOf(free[i].Nodes)
+				devices, on = append(devices, free[i].Device), on|twin.Mask(free[i].Nodes)
 				count[free[i].Resource]++
 			}
 		}
@@ -95,7 +96,7 @@ func TestPCIePreferenceMatchesTheTwin(t *testing.T) {
 				return !slices.Contains(g.Containers[0].Devices[device.Resource], device.ID)
 			}))
 			level := slices.Index(placement.PCIeLevels(), r.Intent.PCIe)
-			if width := verdictOf(b.state, g).union; width != wantWidth || pairs != wantPairs || level >= 0 && !together[level] {
+			if width := verdictOf(b.state, g).Union; width != wantWidth || pairs != wantPairs || level >= 0 && !together[level] {
 				t.Fatalf("got width %d and pairs %v, want %d and %v: %+v", width, pairs, wantWidth, wantPairs, g)
 			}
 		})

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/twin"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
@@ -185,40 +186,40 @@ func touched(s *placement.State, c *placement.ContainerGrant) uint {
 			}
 		}
 	}
-	return maskOf(nodes)
+	return twin.Mask(nodes)
 }
 
-func verdictOf(s *placement.State, g *placement.Grant) verdict {
+func verdictOf(s *placement.State, g *placement.Grant) twin.Verdict {
 	if g == nil {
-		return verdict{}
+		return twin.Verdict{}
 	}
-	v, union := verdict{admitted: true}, uint(0)
+	v, union := twin.Verdict{Admitted: true}, uint(0)
 	for i := range g.Containers {
 		nodes := touched(s, &g.Containers[i])
 		if s.Policy().Scope == placement.PodScope {
 			union |= nodes
 		} else if g.Request.Containers[i].Role != placement.Init {
-			v.sum, union = v.sum+bits.OnesCount(nodes), union|nodes
+			v.Sum, union = v.Sum+bits.OnesCount(nodes), union|nodes
 		}
 	}
-	v.union = bits.OnesCount(union)
+	v.Union = bits.OnesCount(union)
 	return v
 }
 
 // matchTwin compares a decision with the twin's. A device on two nodes or none
 // may leave a grant touching fewer nodes than the twin counts for it.
 func matchTwin(b *bench, oddDevices bool, r *placement.Request, g *placement.Grant, refusal *placement.Refusal) {
-	t := newTwin(b.state, r)
-	got, want := verdictOf(b.state, g), t.decide()
-	if oddDevices && got.admitted && want.admitted && got.sum <= want.sum && got.union <= want.union {
+	t := twin.New(b.state, r, gi)
+	got, want := verdictOf(b.state, g), t.Decide()
+	if oddDevices && got.Admitted && want.Admitted && got.Sum <= want.Sum && got.Union <= want.Union {
 		return
 	}
 	if got != want || g != nil && g.Unproven || refusal != nil && refusal.Reason == placement.SearchLimit {
-		b.Fatalf("got %+v, want %+v\npolicy %+v\nfree %v\nneeds %v\nrequest %+v\ngrant %+v\nrefusal %v",
-			got, want, b.state.Policy(), t.free, t.needs, r, g, refusal)
+		b.Fatalf("got %+v, want %+v\npolicy %+v\nneeds %v\nrequest %+v\ngrant %+v\nrefusal %v",
+			got, want, b.state.Policy(), t.Needs, r, g, refusal)
 	}
 	for i := 0; g != nil && !oddDevices && b.state.Policy().Scope == placement.ContainerScope && i < len(g.Containers); i++ {
-		if nodes := touched(b.state, &g.Containers[i]); nodes != 0 && !slices.Contains(t.sets(t.needs[i]), nodes) {
+		if nodes := touched(b.state, &g.Containers[i]); nodes != 0 && !slices.Contains(t.Sets(t.Needs[i]), nodes) {
 			b.Fatalf("container %d is on nodes %b, against the policy: %+v", i, nodes, g)
 		}
 	}
@@ -261,8 +262,8 @@ func TestWideGrantsAreTheNarrowestAndClosest(t *testing.T) {
 				if matchTwin(b, odd, r, g, refusal); g == nil || odd {
 					return
 				}
-				twin, got := newTwin(b.state, r), touched(b.state, &g.Containers[0])
-				for _, nodes := range twin.sets(twin.peak()) {
+				naive, got := twin.New(b.state, r, gi), touched(b.state, &g.Containers[0])
+				for _, nodes := range naive.Sets(naive.Peak()) {
 					if bits.OnesCount(nodes) == bits.OnesCount(got) && distanceWithin(m, nodes) < distanceWithin(m, got) {
 						t.Fatalf("nodes %b are closer together than %b", nodes, got)
 					}

@@ -1,4 +1,6 @@
-package joint
+// Package twin is the naive double of the joint placement, for tests and
+// measurements. It has no code in common with the search.
+package twin
 
 import (
 	"math/bits"
@@ -8,14 +10,14 @@ import (
 	"github.com/berth/berth/placement"
 )
 
-// twin decides a pod by trying every set of nodes for every container, and every
-// way to split a sidecar's share. It has no code in common with the search.
-// Nodes are bits, so it suits only small machines with dense ids.
-type twin struct {
+// Twin decides a pod by trying every set of nodes for every container, and every
+// way to split a sidecar's share. Nodes are bits, so it suits only small machines
+// with dense ids. It knows nothing of a pod's Intent.
+type Twin struct {
 	state   *placement.State
 	request *placement.Request
-	// needs is by container, then resource; free and idle are by resource.
-	needs      [][]int64
+	// Needs is by container, then resource; free and idle are by resource.
+	Needs      [][]int64
 	free, idle [][]lot
 }
 
@@ -25,13 +27,14 @@ type lot struct {
 	count int64
 }
 
-// verdict is the best that a pod can get. In pod scope only union is set.
-type verdict struct {
-	admitted   bool
-	sum, union int
+// Verdict is the best that a pod can get. In pod scope only Union is set.
+type Verdict struct {
+	Admitted   bool
+	Sum, Union int
 }
 
-func maskOf(nodes idset.Set) uint {
+// Mask returns a set of nodes as bits.
+func Mask(nodes idset.Set) uint {
 	var mask uint
 	for node := range nodes.All() {
 		mask |= 1 << node
@@ -39,16 +42,17 @@ func maskOf(nodes idset.Set) uint {
 	return mask
 }
 
-func newTwin(s *placement.State, r *placement.Request) *twin {
-	t := &twin{state: s, request: r, needs: make([][]int64, len(r.Containers))}
+// New counts memory in multiples of memoryUnit bytes.
+func New(s *placement.State, r *placement.Request, memoryUnit int64) *Twin {
+	t := &Twin{state: s, request: r, Needs: make([][]int64, len(r.Containers))}
 	for _, resource := range s.Resources() {
 		unit := int64(1)
 		switch {
 		case resource == placement.CPU:
 			unit = 1000 * t.listCPUs()
 		case resource.IsMemory():
-			unit = gi
-			t.listMemory(resource)
+			unit = memoryUnit
+			t.listMemory(resource, unit)
 		default:
 			t.listDevices(resource)
 		}
@@ -57,14 +61,14 @@ func newTwin(s *placement.State, r *placement.Request) *twin {
 			if !resource.IsDevice() && r.QoS != placement.Guaranteed || resource == placement.CPU && c.Requests[resource]%1000 != 0 {
 				need = 0
 			}
-			t.needs[i] = append(t.needs[i], need)
+			t.Needs[i] = append(t.Needs[i], need)
 		}
 	}
 	return t
 }
 
 // listCPUs returns the CPUs in one count.
-func (t *twin) listCPUs() int64 {
+func (t *Twin) listCPUs() int64 {
 	m, unit := t.state.Machine(), 1
 	if t.state.Policy().CPUOptions.FullPCPUsOnly {
 		unit = m.Cores[0].Len()
@@ -83,27 +87,24 @@ func (t *twin) listCPUs() int64 {
 	return int64(unit)
 }
 
-func (t *twin) listMemory(resource placement.Resource) {
+func (t *Twin) listMemory(resource placement.Resource, unit int64) {
 	var free, idle []lot
 	allocatable, used := t.state.MemoryByNode(resource)
 	for node := range allocatable {
-		free, idle = append(free, lot{1 << node, allocatable[node] - used[node]}), append(idle, lot{1 << node, allocatable[node]})
+		free = append(free, lot{1 << node, (allocatable[node] - used[node]) / unit})
+		idle = append(idle, lot{1 << node, allocatable[node] / unit})
 	}
 	t.free, t.idle = append(t.free, free), append(t.idle, idle)
-	for i := range t.free[len(t.free)-1] {
-		free[i].count /= gi
-		idle[i].count /= gi
-	}
 }
 
-func (t *twin) listDevices(resource placement.Resource) {
+func (t *Twin) listDevices(resource placement.Resource) {
 	var free, idle []lot
 	for _, device := range t.state.Devices(resource) {
 		if !device.Unhealthy {
-			idle = append(idle, lot{maskOf(device.Nodes), 1})
+			idle = append(idle, lot{Mask(device.Nodes), 1})
 		}
 		if device.Free() {
-			free = append(free, lot{maskOf(device.Nodes), 1})
+			free = append(free, lot{Mask(device.Nodes), 1})
 		}
 	}
 	t.free, t.idle = append(t.free, free), append(t.idle, idle)
@@ -127,8 +128,8 @@ func holds(stock [][]lot, nodes uint, need []int64) bool {
 	return true
 }
 
-// sets returns the sets of nodes that hold a need and that the policy allows for it.
-func (t *twin) sets(need []int64) []uint {
+// Sets returns the sets of nodes that hold a need and that the policy allows for it.
+func (t *Twin) Sets(need []int64) []uint {
 	all := uint(1)<<len(t.state.Machine().Nodes) - 1
 	limit := bits.OnesCount(all)
 	for nodes := uint(1); nodes <= all; nodes++ {
@@ -147,10 +148,10 @@ func (t *twin) sets(need []int64) []uint {
 	return sets
 }
 
-// peak returns the most that the pod needs at one time.
-func (t *twin) peak() []int64 {
+// Peak returns the most that the pod needs at one time.
+func (t *Twin) Peak() []int64 {
 	peak, running := make([]int64, len(t.free)), make([]int64, len(t.free))
-	for i, need := range t.needs {
+	for i, need := range t.Needs {
 		for resource, count := range need {
 			peak[resource] = max(peak[resource], running[resource]+count)
 			if t.request.Containers[i].Role != placement.Init {
@@ -161,38 +162,39 @@ func (t *twin) peak() []int64 {
 	return peak
 }
 
-func (t *twin) decide() verdict {
+// Decide returns the best that the pod can get.
+func (t *Twin) Decide() Verdict {
 	for _, resource := range t.state.Resources() {
 		if t.request.Effective(resource) > max(t.state.Allocatable(resource)-t.state.Requested(resource), 0) {
-			return verdict{}
+			return Verdict{}
 		}
 	}
-	if slices.Max(t.peak()) == 0 {
-		return verdict{admitted: true}
+	if slices.Max(t.Peak()) == 0 {
+		return Verdict{Admitted: true}
 	}
 	if t.state.Policy().Scope == placement.ContainerScope {
 		return t.decideContainers()
 	}
-	var best verdict
-	for _, nodes := range t.sets(t.peak()) {
-		if width := bits.OnesCount(nodes); !best.admitted || width < best.union {
-			best = verdict{admitted: true, union: width}
+	var best Verdict
+	for _, nodes := range t.Sets(t.Peak()) {
+		if width := bits.OnesCount(nodes); !best.Admitted || width < best.Union {
+			best = Verdict{Admitted: true, Union: width}
 		}
 	}
 	return best
 }
 
-func (t *twin) decideContainers() (best verdict) {
-	chosen, options := make([]uint, len(t.needs)), make([][]uint, len(t.needs))
-	for i, need := range t.needs {
-		if options[i] = t.sets(need); slices.Max(need) == 0 {
+func (t *Twin) decideContainers() (best Verdict) {
+	chosen, options := make([]uint, len(t.Needs)), make([][]uint, len(t.Needs))
+	for i, need := range t.Needs {
+		if options[i] = t.Sets(need); slices.Max(need) == 0 {
 			options[i] = []uint{0}
 		}
 	}
 	var try func(i, sum int, union uint)
 	try = func(i, sum int, union uint) {
-		mine := verdict{true, sum, bits.OnesCount(union)}
-		if best.admitted && (sum > best.sum || sum == best.sum && mine.union >= best.union) {
+		mine := Verdict{true, sum, bits.OnesCount(union)}
+		if best.Admitted && (sum > best.Sum || sum == best.Sum && mine.Union >= best.Union) {
 			return
 		}
 		if i == len(chosen) {
@@ -213,7 +215,7 @@ func (t *twin) decideContainers() (best verdict) {
 	return best
 }
 
-func (t *twin) shareable(chosen []uint) bool {
+func (t *Twin) shareable(chosen []uint) bool {
 	for resource := range t.free {
 		if !t.share(resource, slices.Clone(t.free[resource]), chosen, 0) {
 			return false
@@ -223,14 +225,14 @@ func (t *twin) shareable(chosen []uint) bool {
 }
 
 // share walks the containers in the order that they start.
-func (t *twin) share(resource int, lots []lot, chosen []uint, i int) bool {
+func (t *Twin) share(resource int, lots []lot, chosen []uint, i int) bool {
 	switch {
 	case i == len(chosen):
 		return true
 	case t.request.Containers[i].Role == placement.Init:
-		return within(lots, chosen[i]) >= t.needs[i][resource] && t.share(resource, lots, chosen, i+1)
+		return within(lots, chosen[i]) >= t.Needs[i][resource] && t.share(resource, lots, chosen, i+1)
 	case t.request.Containers[i].Role == placement.Sidecar:
-		return eachSplit(lots, 0, chosen[i], t.needs[i][resource], func() bool { return t.share(resource, lots, chosen, i+1) })
+		return eachSplit(lots, 0, chosen[i], t.Needs[i][resource], func() bool { return t.share(resource, lots, chosen, i+1) })
 	}
 	// Hall's condition: every group of apps has enough on its nodes together.
 	for group := 1; group < 1<<(len(chosen)-i); group++ {
@@ -238,7 +240,7 @@ func (t *twin) share(resource int, lots []lot, chosen []uint, i int) bool {
 		var need int64
 		for j := i; j < len(chosen); j++ {
 			if group>>(j-i)&1 == 1 {
-				nodes, need = nodes|chosen[j], need+t.needs[j][resource]
+				nodes, need = nodes|chosen[j], need+t.Needs[j][resource]
 			}
 		}
 		if within(lots, nodes) < need {
