@@ -3,6 +3,9 @@ package joint
 // full is a cell's share of a supply when it has as much as any cell of the idle machine.
 const full = 1 << 10
 
+// togetherWeight is how much more resources are worth together than each alone.
+const togetherWeight = 32
+
 // roomLost returns what later requests lose if the query is answered from one cell.
 func (p *problem) roomLost(q *query, cell int) int64 {
 	return p.worth(q.stock, cell, nil) - p.worth(q.stock, cell, q.need)
@@ -12,7 +15,8 @@ func (p *problem) roomLost(q *query, cell int) int64 {
 //
 // A request needs CPUs and memory together, and those too if it wants devices or
 // hugepages, so each is worth only as much as the scarcest thing that goes with
-// it. Squaring makes one large remainder worth more than two small ones.
+// it. Squaring makes one large remainder worth more than two small ones. Each
+// resource also counts a little on its own, which settles ties by best fit.
 func (p *problem) worth(st stock, cell int, taken []int64) int64 {
 	share := func(dim int) int64 {
 		count := st[dim][cell]
@@ -23,11 +27,11 @@ func (p *problem) worth(st stock, cell int, taken []int64) int64 {
 	}
 	cpus, memory := share(cpuDim), share(memoryDim)
 	base := min(cpus, memory)
-	worth := 4*base*base + cpus*cpus + memory*memory
+	worth := togetherWeight*base*base + cpus*cpus + memory*memory
 	for dim := memoryDim + 1; dim < p.singleDim(); dim++ {
 		extra := share(dim)
 		usable := min(extra, base)
-		worth += 4*usable*usable + extra*extra
+		worth += togetherWeight*usable*usable + extra*extra
 	}
 	return worth
 }
