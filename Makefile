@@ -1,3 +1,19 @@
+# berth needs no cgo, and one setting keeps one build cache.
+export CGO_ENABLED = 0
+
+.PHONY: build test lint ci
+build:
+	go build -o bin/berth ./cmd/berth
+
+test:
+	go test ./...
+
+lint:
+	golangci-lint run ./...
+
+ci:
+	.ci/run
+
 
 # Tests in a virtual NUMA machine; see docs/lab.md for GUEST, RUN, SHORT and LIMIT.
 LAB = CGO_ENABLED=0 go run ./test/lab/cmd/lab -guest '$(GUEST)' -run '$(value RUN)' $(if $(SHORT),-short) $(if $(LIMIT),-limit $(LIMIT))
