@@ -74,8 +74,11 @@ func (a *admission) takeCPUs(index int, hint affinity) *placement.Refusal {
 	near = near.Intersect(usable)
 	cpus := a.picker.take(near, min(int(count), near.Len()))
 	cpus = cpus.Union(a.picker.take(usable.Minus(cpus), int(count)-cpus.Len()))
-	if a.picker.metDefect {
+	if a.picker.garbledSplit {
 		a.note("the kubelet may spread the CPUs over other nodes, because of a defect in distribute-cpus-across-numa")
+	}
+	if a.picker.mistakenUnit {
+		a.note("the kubelet would also hand out CPUs that are not free, as it takes cores and sockets to be of equal size")
 	}
 
 	a.grant.Containers[index].CPUs = cpus

@@ -41,7 +41,7 @@ func (p *picker) distribute(from idset.Set, count int) (idset.Set, bool) {
 	if count%d.step != 0 {
 		return idset.Set{}, false
 	}
-	for _, node := range (&packing{layout: p.layout, free: from}).nodeOrder() {
+	for _, node := range (&packing{picker: p, free: from}).nodeOrder() {
 		if slices.ContainsFunc(d.order, node.Equal) {
 			continue
 		}
@@ -53,7 +53,7 @@ func (p *picker) distribute(from idset.Set, count int) (idset.Set, bool) {
 	stepsPerNode := ceilDiv(ceilDiv(p.machine.CPUs.Len(), d.step), len(p.nodes))
 	for width := ceilDiv(steps, stepsPerNode); width <= min(steps, len(d.order)); width++ {
 		if best := d.bestSplit(width); best.nodes != nil {
-			p.metDefect = p.metDefect || best.garbled
+			p.garbledSplit = p.garbledSplit || best.garbled
 			return d.carryOut(best, from), true
 		}
 	}

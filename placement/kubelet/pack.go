@@ -1,6 +1,7 @@
 package kubelet
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/berth/berth/idset"
@@ -12,8 +13,9 @@ type picker struct {
 	*layout
 	options placement.CPUOptions
 	budget  *budget
-	// metDefect is set once a choice is made that the kubelet may garble.
-	metDefect bool
+	// These are set once a choice meets a defect that is not copied: the kubelet
+	// overwrites its even split, or takes a unit for free that is not.
+	garbledSplit, mistakenUnit bool
 }
 
 // take returns count of the CPUs, of which there must be enough.
@@ -31,7 +33,7 @@ func (p *picker) take(from idset.Set, count int) idset.Set {
 
 // pack takes the largest whole units first, and starts with the fullest.
 func (p *picker) pack(from idset.Set, count int) idset.Set {
-	k := packing{p.layout, from, count}
+	k := packing{p, from, count}
 	if k.nodesAreOuter() {
 		k.takeWhole(k.nodeOrder, anySize)
 		k.takeWhole(k.socketOrder, k.perSocket)
@@ -53,7 +55,7 @@ func (p *picker) pack(from idset.Set, count int) idset.Set {
 
 // packing is one pass over some CPUs.
 type packing struct {
-	*layout
+	*picker
 	free    idset.Set
 	missing int
 }
@@ -65,14 +67,20 @@ func (k *packing) claim(cpus idset.Set) {
 	k.missing -= cpus.Len()
 }
 
-// takeWhole takes the units of one size that are all free and not too large.
+// takeWhole takes the units that are all free and not too large. Given a size,
+// the kubelet takes a unit for free when that many of its CPUs are.
 func (k *packing) takeWhole(order func() []idset.Set, size int) {
 	if k.missing < max(size, 1) {
 		return
 	}
+	freeAtFirst := k.free
 	for _, unit := range order() {
-		if n := unit.Len(); n <= k.missing && (size == anySize || n == size) && unit.SubsetOf(k.free) {
+		switch n := unit.Len(); {
+		case n > k.missing || unit.CountIn(freeAtFirst) != cmp.Or(size, n):
+		case unit.SubsetOf(k.free):
 			k.claim(unit)
+		default:
+			k.mistakenUnit = true
 		}
 	}
 }

@@ -109,7 +109,11 @@ func TestFixedDevicesDrawTheRest(t *testing.T) {
 func TestMixedCoresKeepTheReservedCPU(t *testing.T) {
 	m := describe(t, "sockets=1,nodes=1,cores=6,threads=1,memory=16Gi")
 	m.Cores = []idset.Set{idset.Of(0, 1), idset.Of(2), idset.Of(3), idset.Of(4), idset.Of(5)}
-	wantSet(t, "CPUs", newRig(t, m, policyOf(placement.TopologyNone)).admit(pod("p", app(2, 1))).CPUs(), "2-3")
+	g := newRig(t, m, policyOf(placement.TopologyNone)).admit(pod("p", app(2, 1)))
+	wantSet(t, "CPUs", g.CPUs(), "2-3")
+	if len(g.Notes) != 1 {
+		t.Errorf("notes: %q", g.Notes)
+	}
 }
 
 func TestClosestNodesWithSparseIDs(t *testing.T) {

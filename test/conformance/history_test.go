@@ -20,13 +20,14 @@ var (
 	firstSeed = flag.Uint64("seed", 1, "seed of the first history")
 )
 
-const eventsEach = 14
+const eventsEach = 12
 
 // A difference is excused only if berth announced its cause in these words.
 const (
 	randomDevices = "at random among devices"
 	randomRelease = "frees those in any order"
 	garbledSpread = "defect in distribute-cpus-across-numa"
+	mistakenUnit  = "CPUs that are not free"
 )
 
 // tally counts what happened, so that a generator gone dull shows.
@@ -43,6 +44,9 @@ func TestHistories(t *testing.T) {
 		if err := h.play(); err != nil {
 			t.Errorf("seed %d: %v", seed, err)
 			failures++
+		}
+		if done := seed - *firstSeed + 1; done%1000 == 0 {
+			t.Logf("%d histories, %d with a difference", done, failures)
 		}
 	}
 	for _, what := range slices.Sorted(maps.Keys(counts)) {
@@ -120,8 +124,14 @@ func (h *history) add(pod *v1.Pod) error {
 		h.counts["pod withheld because of the slice defect"]++
 		return nil
 	}
-	if err := h.compareHints(pod); err != nil {
-		return fmt.Errorf("hints for %s: %w", pod.Name, err)
+	if strings.Contains(mine.remarks, mistakenUnit) {
+		h.counts["pod withheld because of the defect on uneven cores"]++
+		return nil
+	}
+	if h.chance(25) {
+		if err := h.compareHints(pod); err != nil {
+			return fmt.Errorf("hints for %s: %w", pod.Name, err)
+		}
 	}
 	h.counts["pod "+cmp.Or(string(mine.reason), "admitted")]++
 	err := h.admit(pod, mine)

@@ -31,7 +31,7 @@ func (d dice) machine() *cadvisor.MachineInfo {
 	domains := max(sockets, nodes)
 	threads := oneOf(d, 1, 2, 2, 2, 4)
 	coresEach := d.between(2, max(24/domains/max(threads/2, 1), 3))
-	uneven := sockets == 1 && d.chance(25)
+	uneven, hybrid := d.chance(20), threads == 2 && d.chance(10)
 	cachesEach, siblingsApart, interleaved := oneOf(d, 0, 1, 2, 2, 3, -1), d.chance(50), d.chance(25)
 
 	m := &cadvisor.MachineInfo{NumSockets: sockets}
@@ -50,6 +50,9 @@ func (d dice) machine() *cadvisor.MachineInfo {
 	for i, domain := range domainOfCore {
 		core := cadvisor.Core{Id: i, SocketID: domain * sockets / domains}
 		for thread := range threads {
+			if hybrid && thread > 0 && seen[domain] > coresEach/2 {
+				break
+			}
 			if siblingsApart {
 				core.Threads = append(core.Threads, thread*len(domainOfCore)+i)
 			} else {
@@ -64,10 +67,11 @@ func (d dice) machine() *cadvisor.MachineInfo {
 			core.UncoreCaches = []cadvisor.Cache{{Id: id, Level: 3, Type: "Unified", Size: 32 * mi}}
 		}
 		seen[domain]++
+		m.NumCores += len(core.Threads)
 		node := &m.Topology[domain*nodes/domains]
 		node.Cores = append(node.Cores, core)
 	}
-	m.NumPhysicalCores, m.NumCores = len(domainOfCore), len(domainOfCore)*threads
+	m.NumPhysicalCores = len(domainOfCore)
 	d.addMemory(m)
 	return m
 }
