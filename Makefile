@@ -29,3 +29,8 @@ lab-short: lab
 
 lab-prepare:
 	$(LAB) -prepare
+
+# berth beside the kubelet's own managers; see docs/kubelet.md.
+.PHONY: conformance
+conformance:
+	cd test/conformance && CGO_ENABLED=0 go test -count 1 -timeout 0 -v . -histories $(or $(HISTORIES),300)
