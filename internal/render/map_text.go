@@ -173,6 +173,6 @@ func (t *textMap) writeHolders() {
 	}
 	for _, entry := range t.holders {
 		name := plainSpan(" " + shortened(entry.mark.name, longest)).paddedTo(longest + 3)
-		t.wrap(t.symbol(entry.mark).then(name), entry.detail())
+		t.wrapList(t.symbol(entry.mark).then(name), entry.facts)
 	}
 }

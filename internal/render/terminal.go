@@ -101,17 +101,37 @@ func (p *page) flow(head span, gap string, items ...span) {
 
 // wrap is flow for prose and for lists of ids, which break after a comma.
 func (p *page) wrap(head span, text string) {
+	p.flow(head, "", breakUp(text, p.Columns-head.columns)...)
+}
+
+// wrapList joins phrases with commas, and breaks only those too long for a line.
+func (p *page) wrapList(head span, phrases []string) {
+	var pieces []span
+	for i, phrase := range phrases {
+		if i < len(phrases)-1 {
+			phrase += ", "
+		}
+		if room := p.Columns - head.columns; columnsOf(phrase) > room {
+			pieces = append(pieces, breakUp(phrase, room)...)
+		} else {
+			pieces = append(pieces, plainSpan(phrase))
+		}
+	}
+	p.flow(head, "", pieces...)
+}
+
+func breakUp(text string, columns int) []span {
 	var pieces []span
 	for word := range strings.SplitAfterSeq(text, " ") {
 		for piece := range strings.SplitAfterSeq(word, ",") {
 			if piece == " " && len(pieces) > 0 {
 				pieces[len(pieces)-1] = pieces[len(pieces)-1].then(plainSpan(piece))
 			} else {
-				pieces = append(pieces, plainSpan(shortened(piece, p.Columns-head.columns)))
+				pieces = append(pieces, plainSpan(shortened(piece, columns)))
 			}
 		}
 	}
-	p.flow(head, "", pieces...)
+	return pieces
 }
 
 func columnsOf(text string) int {
