@@ -17,10 +17,16 @@ import (
 // *placement.Refusal and leaves no trace. A pod that has a grant keeps it,
 // whatever the request now says; see Resize. The grant must not be changed.
 //
-// ctx bounds the calls to the DeviceAllocator.
+// ctx bounds the wait for device plugins, and the calls to them and to the
+// DeviceAllocator.
 func (m *Manager) Admit(ctx context.Context, request placement.Request) (*placement.Grant, error) {
 	if err := request.Validate(); err != nil {
 		return nil, err
+	}
+	if m.allocator != nil && !m.holds(request.UID) {
+		if err := m.awaitSources(ctx, request.UID, request.Containers...); err != nil {
+			return nil, err
+		}
 	}
 	return m.grant(ctx, request.UID, func(s *placement.State) (placement.Change, error) {
 		if s.Grant(request.UID) != nil {
@@ -28,6 +34,11 @@ func (m *Manager) Admit(ctx context.Context, request placement.Request) (*placem
 		}
 		return m.placer.Place(s, cloneRequest(request))
 	})
+}
+
+func (m *Manager) holds(pod placement.PodUID) bool {
+	held, _ := view(m, func(b *ledger.Books) (bool, error) { return b.Pod(pod) != nil, nil }) // The caller's update meets the same error.
+	return held
 }
 
 // Allocate returns what one container is to be created with, and first admits
@@ -91,7 +102,7 @@ func (m *Manager) grant(ctx context.Context, uid placement.PodUID, decide decisi
 		return err
 	})
 	if err == nil {
-		err = m.allocateDevices(ctx, before, after)
+		after, err = m.prepareDevices(ctx, before, after)
 	}
 	if err != nil {
 		return nil, err

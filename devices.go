@@ -26,7 +26,7 @@ func deviceAllocations(g *placement.Grant) []ledger.Allocation {
 	var needed []ledger.Allocation
 	for i := range g.Containers {
 		c, spec := &g.Containers[i], &g.Request.Containers[i]
-		if c.Returned || len(c.Devices) == 0 {
+		if c.Returned || len(c.Devices) == 0 || spec.Name == Reservation {
 			continue
 		}
 		for _, resource := range slices.Sorted(maps.Keys(c.Devices)) {
@@ -52,21 +52,29 @@ func hasAllocation(pod *ledger.Pod, a ledger.Allocation) bool {
 	})
 }
 
-// allocateDevices completes the record after, or goes back to before. Because
-// it goes by what is missing, it also completes a grant that a crash cut short.
-func (m *Manager) allocateDevices(ctx context.Context, before, after *ledger.Pod) error {
-	allocations := m.unallocated(after)
-	if len(allocations) == 0 {
-		return nil
-	}
-	err := m.askAllocator(ctx, after.Grant, allocations)
+// prepareDevices completes the record after and returns it, or goes back to before.
+func (m *Manager) prepareDevices(ctx context.Context, before, after *ledger.Pod) (*ledger.Pod, error) {
+	after, err := m.preferDevices(ctx, before, after)
 	if err == nil {
-		err = m.ledger.Update(func(tx *ledger.Tx) error { return m.storeAllocations(tx, after.Grant, allocations) })
+		err = m.allocateDevices(ctx, after)
 	}
 	if err != nil {
 		err = errors.Join(err, m.ledger.Update(func(tx *ledger.Tx) error { return m.undoGrant(tx, before, after) }))
 	}
-	return err
+	return after, err
+}
+
+// allocateDevices goes by what is missing, so it also completes a grant that a
+// crash cut short.
+func (m *Manager) allocateDevices(ctx context.Context, pod *ledger.Pod) error {
+	allocations := m.unallocated(pod)
+	if len(allocations) == 0 {
+		return nil
+	}
+	if err := m.askAllocator(ctx, pod.Grant, allocations); err != nil {
+		return err
+	}
+	return m.ledger.Update(func(tx *ledger.Tx) error { return m.storeAllocations(tx, pod.Grant, allocations) })
 }
 
 func (m *Manager) askAllocator(ctx context.Context, g *placement.Grant, allocations []ledger.Allocation) error {
@@ -104,7 +112,7 @@ func (m *Manager) undoGrant(tx *ledger.Tx, before, after *ledger.Pod) error {
 	uid := after.Grant.Request.UID
 	now := tx.Pod(uid)
 	switch {
-	case now == nil || len(m.unallocated(now)) == 0:
+	case now == nil || len(m.unallocated(now)) == 0 && !sameStored(now, after):
 		// Another call has released or completed it.
 		return nil
 	case before != nil && before != after:

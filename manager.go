@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
@@ -45,7 +46,9 @@ type Options struct {
 	// ReadOnly follows a state folder without writing or creating anything.
 	ReadOnly bool
 
-	// DeviceAllocator, if set, is asked for the run options of granted devices.
+	// DeviceSources adds the devices of plugins and CDI specs.
+	DeviceSources DeviceSources
+	// DeviceAllocator, if set, is asked for the run options of other granted devices.
 	DeviceAllocator DeviceAllocator
 	// MoveAdoptedMemory lets adoption change the memory nodes of a running
 	// container whose CPUs it has to choose. The kernel then migrates its pages.
@@ -72,6 +75,7 @@ type Manager struct {
 	configuring sync.Mutex
 	config      Config
 	turns       turns
+	sources     sourcing
 }
 
 // Start returns a Manager that has loaded the stored state and squared it with
@@ -92,6 +96,7 @@ func start(options Options, running Inventory, system string, storage ledger.Opt
 		log:               cmp.Or(options.Logger, slog.Default()),
 		config:            Config{options.Machine, options.Policy, slices.Clone(options.Devices)},
 	}
+	m.sources.current.Store(&devices.Sources{})
 	if err := m.choosePlacer(); err != nil {
 		return nil, err
 	}
@@ -108,7 +113,10 @@ func start(options Options, running Inventory, system string, storage ledger.Opt
 		return nil, err
 	}
 	m.handle = m.ledger.Handle()
-	if err := m.resume(running); err != nil {
+	if err = m.startSources(options.DeviceSources, options.StateDir); err == nil {
+		err = m.resume(running)
+	}
+	if err != nil {
 		m.Stop()
 		return nil, err
 	}
@@ -149,7 +157,10 @@ func (m *Manager) resume(running Inventory) error {
 
 // Stop closes the state folder. Grants stay in it, and running work is left as
 // it is. Calling Stop again does nothing.
-func (m *Manager) Stop() { m.ledger.Close() }
+func (m *Manager) Stop() {
+	m.sources.stop()
+	m.ledger.Close()
+}
 
 // Fresh reports whether the Manager started with no stored state. A caller that
 // publishes device capacity should then zero it until the plugins are back.

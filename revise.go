@@ -16,6 +16,9 @@ const Reservation = "berth/reservation"
 // keeps what it holds, one that shrinks keeps a part, and the others are left
 // alone. If the request does not fit, it is refused and nothing changes.
 func (m *Manager) Resize(ctx context.Context, request placement.Request) (*placement.Grant, error) {
+	if err := m.awaitSources(ctx, request.UID, request.Containers...); err != nil {
+		return nil, err
+	}
 	return m.revise(ctx, request.UID, func(r *placement.Request) { *r = request })
 }
 
@@ -35,6 +38,9 @@ func (m *Manager) Reserve(ctx context.Context, request placement.Request, totals
 // Bind adds a container to a pod's grant, or resizes the one of that name, and
 // returns what to create it with. Binding it again changes nothing.
 func (m *Manager) Bind(ctx context.Context, pod placement.PodUID, container placement.Container) (Assignment, error) {
+	if err := m.awaitSources(ctx, pod, container); err != nil {
+		return Assignment{}, err
+	}
 	_, err := m.revise(ctx, pod, func(r *placement.Request) {
 		if i := indexOf(r.Containers, container.Name); i >= 0 {
 			r.Containers[i] = container

@@ -1,0 +1,115 @@
+package deviceplugin
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/berth/berth/internal/unixsock"
+	"github.com/berth/berth/placement"
+)
+
+const (
+	catalogFile   = "devices.json"
+	catalogFormat = 1
+)
+
+// Catalog has an offer for each resource that a plugin has registered. It is immutable.
+type Catalog map[placement.Resource]*Offer
+
+// storedCatalog tells the next host which plugins to expect, and other
+// processes what this one has. Grants do not depend on it.
+type storedCatalog struct {
+	Format int `json:"format"`
+	// Host is the socket of the host that keeps the file up to date.
+	Host   string   `json:"host"`
+	Offers []*Offer `json:"offers"`
+}
+
+// CatalogPath returns the file in which a host keeps its catalog.
+func CatalogPath(stateDir string) string { return filepath.Join(stateDir, catalogFile) }
+
+// ReadCatalog returns the catalog of the host that uses a state folder, and
+// whether that host is running. If it is not, every plugin is away, since
+// nobody follows their devices' health.
+func ReadCatalog(stateDir string) (catalog Catalog, hosted bool, err error) {
+	stored, err := readStored(stateDir)
+	if err != nil {
+		return nil, false, err
+	}
+	catalog, hosted = Catalog{}, stored.Host != "" && unixsock.Probe(stored.Host) == nil
+	for _, offer := range stored.Offers {
+		if !hosted {
+			offer = offer.left(time.Now())
+		}
+		catalog[offer.Resource] = offer
+	}
+	return catalog, hosted, nil
+}
+
+func readStored(stateDir string) (stored storedCatalog, err error) {
+	if stateDir == "" {
+		return stored, nil
+	}
+	path := CatalogPath(stateDir)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return stored, nil
+	} else if err != nil {
+		return stored, err
+	}
+	if err = json.Unmarshal(data, &stored); err == nil {
+		err = stored.validate()
+	}
+	if err != nil {
+		return storedCatalog{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return stored, nil
+}
+
+func (s *storedCatalog) validate() error {
+	if s.Format != catalogFormat {
+		return fmt.Errorf("it has format %d, and this berth reads %d", s.Format, catalogFormat)
+	}
+	for _, offer := range s.Offers {
+		if offer == nil {
+			return errors.New("an offer is null")
+		}
+		if err := CheckResource(string(offer.Resource)); err != nil {
+			return err
+		}
+		for i, d := range offer.Devices {
+			if d.Resource != offer.Resource || d.ID == "" || i > 0 && d.ID <= offer.Devices[i-1].ID {
+				return fmt.Errorf("device %.80q of %s is out of place", d.ID, offer.Resource)
+			}
+		}
+	}
+	return nil
+}
+
+// store replaces the file in one step. If it cannot, it removes the old one,
+// from which others would go on granting devices that have since failed.
+func (c Catalog) store(stateDir, host string) error {
+	stored := storedCatalog{Format: catalogFormat, Host: host}
+	for _, resource := range slices.Sorted(maps.Keys(c)) {
+		stored.Offers = append(stored.Offers, c[resource])
+	}
+	path := CatalogPath(stateDir)
+	data, err := json.Marshal(stored)
+	if err == nil {
+		err = os.WriteFile(path+".new", data, 0o600)
+	}
+	if err == nil {
+		err = os.Rename(path+".new", path)
+	}
+	if err != nil {
+		_, _ = os.Remove(path+".new"), os.Remove(path) // Neither need exist.
+	}
+	return err
+}
