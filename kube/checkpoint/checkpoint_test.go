@@ -153,6 +153,7 @@ func TestBadFolders(t *testing.T) {
 		"not a regular file":        {checkpoint.CPUFile: {Mode: fs.ModeNamedPipe}},
 		"not valid JSON at byte 0":  only(checkpoint.CPUFile, ""),
 		"no policyName":             only(checkpoint.MemoryFile, "{}"),
+		"hold 16384 CPUs":           only(checkpoint.CPUFile, `{"policyName": "static", "podEntries": {"a": {"cpuSet": "0-8191"}, "b": {"cpuSet": "0-8191"}}}`),
 		"no Data":                   only(checkpoint.DeviceFile, "{}"),
 		"unexpected number":         only(checkpoint.CPUFile, `{"policyName": 1}`),
 		"defaultCpuSet:":            only(checkpoint.CPUFile, `{"policyName": "static", "defaultCpuSet": "3-1"}`),

@@ -41,9 +41,6 @@ type storedPodCPUs map[string]struct{ CPUSet storedCPUSet }
 
 type storedCPUSet struct{ elems map[int]struct{} }
 
-// maxPodEntries bounds the memory that short lists of many CPUs can unfold into.
-const maxPodEntries = 1024
-
 func (s *storedCPUSet) UnmarshalText(text []byte) error {
 	cpus, err := idset.Parse(string(text))
 	s.elems = map[int]struct{}{}
@@ -60,12 +57,20 @@ func parseCPUs(text []byte, ids *containermap.Map) (*cpuState, int, error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	var shape struct{ Entries, PodEntries map[string]json.RawMessage }
+	var shape struct {
+		Entries    map[string]json.RawMessage
+		PodEntries map[string]struct{ CPUSet idset.Set }
+	}
 	if err := decode(content, &shape); err != nil {
 		return nil, 0, err
 	}
-	if len(shape.PodEntries) > maxPodEntries {
-		return nil, 0, fmt.Errorf("it has %d podEntries, above the limit of %d", len(shape.PodEntries), maxPodEntries)
+	// These unfold into a map entry for each CPU, so count them first.
+	count := 0
+	for _, entry := range shape.PodEntries {
+		count += entry.CPUSet.Len()
+	}
+	if count > idset.Limit {
+		return nil, 0, fmt.Errorf("podEntries hold %d CPUs, above the limit of %d", count, idset.Limit)
 	}
 	byID := slices.ContainsFunc(slices.Collect(maps.Values(shape.Entries)), func(entry json.RawMessage) bool { return entry[0] == '"' })
 	if byID && !e.wraps() {

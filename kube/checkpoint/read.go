@@ -20,8 +20,11 @@ const (
 	DeviceFile = "device-plugins/kubelet_internal_checkpoint"
 )
 
-// maxFileBytes is far above what a full Kubernetes node writes.
-const maxFileBytes = 16 << 20
+// These are far above what a full Kubernetes node writes.
+const (
+	maxStateBytes  = 2 << 20
+	maxDeviceBytes = 16 << 20
+)
 
 // Files is what a kubelet's state files say.
 type Files struct {
@@ -89,7 +92,10 @@ func readFile(root fs.FS, name string) ([]byte, error) {
 		return nil, withoutPath(err)
 	}
 	defer file.Close()
-	return textfile.ReadAll(file, maxFileBytes)
+	if name == DeviceFile {
+		return textfile.ReadAll(file, maxDeviceBytes)
+	}
+	return textfile.ReadAll(file, maxStateBytes)
 }
 
 func withoutPath(err error) error {
