@@ -144,6 +144,11 @@ func (j *Job) rebind(s *placement.State, g *placement.Grant) error {
 // moveThreads sets the affinity of the job's threads. One that has pinned itself
 // to a part of the old CPUs stays there, if the job keeps that part.
 func (j *Job) moveThreads(cpus idset.Set) error {
+	// An affinity reads as its online CPUs, of which there may be none.
+	whole := j.Bound
+	if online, err := proc.OnlineCPUs(); err == nil {
+		whole = whole.Intersect(online)
+	}
 	// A second pass catches what was born to a thread before that was moved.
 	var errs error
 	for range 2 {
@@ -152,7 +157,7 @@ func (j *Job) moveThreads(cpus idset.Set) error {
 		for _, pid := range pids {
 			for _, tid := range proc.Threads(pid) {
 				now, err := proc.Affinity(tid)
-				if err == nil && (now.Equal(j.Bound) || !now.SubsetOf(cpus)) {
+				if err == nil && (now.IsZero() || now.Equal(whole) || !now.SubsetOf(cpus)) {
 					err = proc.SetAffinity(tid, cpus)
 				}
 				errs = errors.Join(errs, unlessGone(err))
