@@ -171,7 +171,12 @@ func (j *Job) moveThreads(cpus idset.Set) error {
 func (j *Job) unbind(cpus idset.Set) error {
 	switch j.Mode {
 	case ByAffinity:
-		return j.moveThreads(cpus)
+		err := j.moveThreads(cpus)
+		pids, _ := j.Processes() // moveThreads has reported any failure to list them.
+		for _, pid := range pids {
+			err = errors.Join(err, unlessGone(stamp(pid, 0)))
+		}
+		return err
 	case ByScope:
 		return limitScope(j.Tag, &cgroup.Limits{})
 	}

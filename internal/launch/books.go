@@ -33,6 +33,8 @@ type Books struct {
 	empty   *placement.State
 	placer  *joint.Placer
 	folder  Tag
+	// searched is set once the books have been checked against what is running.
+	searched bool
 }
 
 // Open opens the books. The caller must Close them.
@@ -45,7 +47,7 @@ func Open(options Options) (*Books, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Books{options, l, empty, joint.New(), folderTag(options.Dir)}, nil
+	return &Books{options: options, ledger: l, empty: empty, placer: joint.New(), folder: folderTag(options.Dir)}, nil
 }
 
 // Close closes the ledger.
@@ -88,7 +90,7 @@ func (b *Books) Look() (*View, error) {
 				}
 			}
 		}
-		if books.Lost().Jobs {
+		if b.mayLackJobs(books) {
 			_, err := b.findLostJobs(view)
 			return err
 		}
@@ -156,7 +158,10 @@ func find(books *ledger.Books, name string) (*ledger.Pod, error) {
 	return nil, suggest.OneOf("name", name, names...)
 }
 
-var errForeign = errors.New("it runs in another PID namespace")
+var (
+	errNoJob   = errors.New("it is a pod, whose containers are the runtime's to change")
+	errForeign = errors.New("it runs in another PID namespace")
+)
 
 // findJob is find for a job within this process's reach.
 func findJob(books *ledger.Books, name string) (*Job, *placement.Grant, error) {
@@ -166,7 +171,7 @@ func findJob(books *ledger.Books, name string) (*Job, *placement.Grant, error) {
 	}
 	job := JobOf(pod)
 	if job == nil {
-		return nil, nil, fmt.Errorf("%s is a pod that `berth run` did not start", name)
+		return nil, nil, fmt.Errorf("%s: %w", name, errNoJob)
 	}
 	if job.Foreign() {
 		return nil, nil, fmt.Errorf("%s: %w", name, errForeign)

@@ -103,7 +103,7 @@ func (j *Job) Processes() ([]int, error) {
 func (j *Job) tagged() ([]int, error) {
 	var pids []int
 	err := proc.Each(func(process proc.Stat) {
-		if process.Start >= j.Supervisor.Start && !process.Kernel && slices.Contains(carriedTags(process.PID), j.Tag) {
+		if process.Start >= j.Supervisor.Start && !process.Kernel && j.Tag.carriedBy(process.PID) {
 			pids = append(pids, process.PID)
 		}
 	})

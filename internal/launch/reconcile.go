@@ -3,6 +3,8 @@ package launch
 import (
 	"errors"
 	"fmt"
+	"syscall"
+	"time"
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/ledger"
@@ -13,7 +15,7 @@ import (
 // reconcile finishes what killed commands left undone, and follows the machine.
 // Trouble with one job is a warning, so that it holds up no other.
 func (b *Books) reconcile(tx *ledger.Tx) error {
-	if tx.Lost().Jobs {
+	if b.mayLackJobs(tx.Books) {
 		if err := b.rebuild(tx); err != nil {
 			return err
 		}
@@ -55,7 +57,13 @@ func (j *Job) dismantle() error {
 	if j.Mode != ByCgroup {
 		return nil
 	}
-	return j.Cgroup.Remove()
+	// A process that is listed no more may need a moment to leave.
+	for pause := time.Millisecond; ; pause *= 2 {
+		if err := j.Cgroup.Remove(); !errors.Is(err, syscall.EBUSY) || pause > 100*time.Millisecond {
+			return err
+		}
+		time.Sleep(pause)
+	}
 }
 
 // replaceOffline gives a job other CPUs of its own nodes. Without any it stays

@@ -31,34 +31,31 @@ func (b *Books) Release(name string) error {
 			return err
 		}
 		defer b.settleAll(tx)
-		return b.release(tx, pod)
+		if err := b.setFree(tx, pod); err != nil {
+			b.warnf("%s is struck from the books, but not all is undone: %v", &pod.Grant.Request, err)
+		}
+		return b.strike(tx, pod)
 	})
 }
 
-func (b *Books) release(tx *ledger.Tx, pod *ledger.Pod) error {
-	request := &pod.Grant.Request
-	if job := JobOf(pod); job != nil && !job.Foreign() {
-		if err := b.setFree(tx, job, pod); err != nil {
-			return fmt.Errorf("%s: %w", request, err)
-		}
-	} else {
-		b.warnf("%s is struck from the books, but any processes that it has stay where they are", request)
-		if job != nil && job.Isolate {
-			if err := job.endIsolation(); err != nil {
-				return fmt.Errorf("%s: %w", request, err)
-			}
-		}
-	}
-	return tx.Commit(tx.Entry(b.placer.Release(tx.State(), request.UID)))
+func (b *Books) strike(tx *ledger.Tx, pod *ledger.Pod) error {
+	return tx.Commit(tx.Entry(b.placer.Release(tx.State(), pod.Grant.Request.UID)))
 }
 
 // setFree undoes what holds a job whose processes may still be running.
-func (b *Books) setFree(tx *ledger.Tx, job *Job, pod *ledger.Pod) error {
+func (b *Books) setFree(tx *ledger.Tx, pod *ledger.Pod) error {
+	job := JobOf(pod)
+	if job == nil {
+		return errNoJob
+	}
 	if job.Isolate {
 		if err := job.endIsolation(); err != nil {
 			return err
 		}
 		job.Isolate = false
+	}
+	if job.Foreign() {
+		return errForeign
 	}
 	pids, err := job.Processes()
 	if err != nil {
@@ -84,13 +81,12 @@ func (b *Books) Reset() (grants, settings int, err error) {
 	err = b.update(func(tx *ledger.Tx) error {
 		var errs error
 		for _, pod := range tx.Pods() {
-			if JobOf(pod) == nil {
-				// The undo records below restore the cgroups of pods.
-				errs = errors.Join(errs, tx.Commit(tx.Entry(b.placer.Release(tx.State(), pod.Grant.Request.UID))))
+			// The undo records below restore the cgroups of pods.
+			if err := b.setFree(tx, pod); err != nil && !errors.Is(err, errNoJob) && !errors.Is(err, errForeign) {
+				errs = errors.Join(errs, fmt.Errorf("%s: %w", &pod.Grant.Request, err))
+			} else if err := b.strike(tx, pod); err != nil {
+				return errors.Join(errs, err)
 			} else {
-				errs = errors.Join(errs, b.release(tx, pod))
-			}
-			if tx.Pod(pod.Grant.Request.UID) == nil {
 				grants++
 			}
 		}

@@ -199,7 +199,11 @@ func TestDamagedLedgerIsRebuilt(t *testing.T) {
 			u.eventually("the command", func() bool { return statusField(t, pid, "Name") == "cat" })
 			job.signal(job.Process.Pid, syscall.SIGKILL)
 			job.wait()
-			if err := os.WriteFile(u.path("state/ledger"), []byte("rubbish "+name), 0); err != nil {
+			err := os.WriteFile(u.path("state/ledger"), []byte("rubbish"), 0)
+			if name != "db" {
+				err = os.RemoveAll(u.path("state"))
+			}
+			if err != nil {
 				t.Fatal(err)
 			}
 			if status, _, stderr := u.run(u.shell("true")); status != 125 || !strings.Contains(stderr, "booked again") {
@@ -214,6 +218,29 @@ func TestDamagedLedgerIsRebuilt(t *testing.T) {
 	})
 }
 
+func TestCutLedgerFollowsAJobThatMoved(t *testing.T) {
+	u := newUser(t, nil)
+	job := u.start(u.shell(holdOn))
+	pid := job.number()
+	if u.status().Pods[0].Job.Mode == ByAffinity {
+		t.Skip("only a cgroup tells a move from a job's own choice of CPUs")
+	}
+	before, err := os.ReadFile(u.path("state/ledger"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	u.reserve(cpusOf(t, pid))
+	u.must(u.berth("mend"))
+	moved := cpusOf(t, pid)
+	if err := os.WriteFile(u.path("state/ledger"), before, 0); err != nil {
+		t.Fatal(err)
+	}
+	if pods := u.status().Pods; len(pods) != 1 || !pods[0].Containers[0].CPUs.Equal(moved) || !cpusOf(t, pid).Equal(moved) {
+		t.Errorf("the job had moved to %s; it is on %s, and the books say %+v", moved, cpusOf(t, pid), pods)
+	}
+	job.finish()
+}
+
 func TestReleaseAndResetLeaveProcessesRunning(t *testing.T) {
 	asEachUser(t, func(t *testing.T, u *user) {
 		for _, free := range [][]string{{"release", "stuck"}, {"reset"}} {
@@ -223,6 +250,10 @@ func TestReleaseAndResetLeaveProcessesRunning(t *testing.T) {
 				t.Errorf("status %d: %s", status, stderr)
 			}
 			u.must(u.berth(free[0], free[1:]...))
+			// Not even a rebuild brings the grant back.
+			if err := os.Remove(u.path("state/ledger")); err != nil {
+				t.Fatal(err)
+			}
 			if got, want := cpusOf(t, pid), cpusOf(t, os.Getpid()); !got.Equal(want) || len(u.status().Pods) != 0 {
 				t.Errorf("after %s the job is on %s, want %s; the books say %+v", free[0], got, want, u.status())
 			}

@@ -1,17 +1,19 @@
 package launch
 
 import (
+	"cmp"
 	"os"
 
 	"golang.org/x/sys/unix"
 )
 
-// stamp makes a process and its descendants carry the tag; see carriedTags.
+// stamp makes a process and its descendants carry the tag; see stampOf. A tag
+// of 0 takes the stamp off.
 func stamp(pid int, tag Tag) error {
 	var limit unix.Rlimit
 	err := unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit)
 	if err == nil {
-		limit.Cur = uint64(tag)
+		limit.Cur = cmp.Or(uint64(tag), limit.Max)
 		err = unix.Prlimit(pid, unix.RLIMIT_LOCKS, &limit, nil)
 	}
 	return os.NewSyscallError("prlimit", err)

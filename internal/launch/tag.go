@@ -77,12 +77,16 @@ func parseTag(name string) Tag {
 	return 0
 }
 
-// carriedTags returns what a process has inherited by way of tags, with 0 for none.
-//
-// The environment does not survive `env -i`, or the title that many servers write
-// over it. RLIMIT_LOCKS survives both, and Linux has ignored it since 2.4.25.
-func carriedTags(pid int) []Tag {
+// carriedBy reports whether a process has inherited the tag.
+func (t Tag) carriedBy(pid int) bool {
+	return stampOf(pid) == t || parseTag(proc.Getenv(pid, tagVariable)) == t
+}
+
+// stampOf returns the tag in a process's RLIMIT_LOCKS, which Linux has ignored
+// since 2.4.25. Unlike the environment it survives `env -i`, and the titles that
+// many servers give their processes.
+func stampOf(pid int) Tag {
 	soft, _, _ := strings.Cut(proc.Field(pid, "limits", "Max file locks"), " ")
 	limit, _ := strconv.ParseUint(soft, 10, 64)
-	return []Tag{Tag(limit), parseTag(proc.Getenv(pid, tagVariable))}
+	return Tag(limit)
 }
