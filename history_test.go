@@ -123,16 +123,14 @@ func wantRunningWorkSafe(t *testing.T, when string, m *Manager, runtime *fakeRun
 		if err != nil || pinned && !c.CPUs.SubsetOf(a.Exclusive) || !c.MemoryNodes.SubsetOf(a.MemoryNodes) || !maps.EqualFunc(a.Devices, c.Devices, slices.Equal) {
 			t.Fatalf("%s: %+v has %+v, %v\n%s", when, c, a, err, content(t, m))
 		}
-		inUse = inUse.Union(a.Exclusive)
-	}
-	for i := 0; ; i++ {
-		a, err := m.Allocate(t.Context(), pod(placement.PodUID(fmt.Sprint("filler", i)), app("c", 1, 0)), "c")
-		if refused(err) {
-			break
-		} else if err != nil || a.CPUs.Overlaps(inUse) {
-			t.Fatalf("%s: a new pod got %s while %s are in use: %v", when, a.CPUs, inUse, err)
+		if pinned {
+			inUse = inUse.Union(c.CPUs)
 		}
 	}
+	if free := must(m.Snapshot()).FreeCPUs(); free.Overlaps(inUse) {
+		t.Fatalf("%s: CPUs %s can be granted while %s are in use", when, free, inUse)
+	}
+	must(m.Admit(t.Context(), placement.Request{UID: "next", QoS: placement.BestEffort, Containers: []placement.Container{{Name: "c"}}}))
 	content(t, m)
 }
 
