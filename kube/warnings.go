@@ -17,12 +17,16 @@ func Warnings(pod *corev1.Pod, r *placement.Request, policy *placement.Policy) [
 	if len(pod.Spec.ResourceClaims) > 0 {
 		warnings = append(warnings, "resource claims (spec.resourceClaims) are not modelled; the pod is placed without their devices")
 	}
+	for _, list := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range list {
+			if oddity := oddMemory(&list[i].Resources, r, policy); oddity != "" {
+				warnings = append(warnings, "container "+list[i].Name+" asks for "+oddity)
+			}
+		}
+	}
 	var containers []container
 	for i := range r.Containers {
 		c := &r.Containers[i]
-		if bytes := c.Requests[placement.Memory]; bytes > 0 && bytes < 1024 {
-			warnings = append(warnings, fmt.Sprintf("container %s asks for under 1Ki of memory; m means thousandths, Mi mebibytes", c.Name))
-		}
 		if c.Pinning == placement.PinNone || policy.ExclusiveCPUs(r, c) > 0 || c.Pinning == "" && !mayMeanPinning(r, c) {
 			continue
 		}
@@ -37,6 +41,21 @@ func Warnings(pod *corev1.Pod, r *placement.Request, policy *placement.Policy) [
 		}
 	}
 	return warnings
+}
+
+func oddMemory(resources *corev1.ResourceRequirements, r *placement.Request, policy *placement.Policy) string {
+	quantity, ok := resources.Requests[corev1.ResourceMemory]
+	if !ok {
+		quantity = resources.Limits[corev1.ResourceMemory]
+	}
+	switch milli, _ := readAmount(placement.Memory, quantity); { // Request has checked it.
+	case milli > 0 && wholeUnits(milli) < 1<<20:
+		return "less than 1Mi of memory; a bare number means bytes, and m thousandths of one"
+	case milli%1000 != 0 && r.QoS == placement.Guaranteed && policy.Memory == placement.MemoryStatic:
+		return "memory that is not a whole number of bytes; berth rounds it up, but a kubelet with " +
+			"memoryManagerPolicy Static refuses the pod (UnexpectedAdmissionError), so write it in Mi"
+	}
+	return ""
 }
 
 // mayMeanPinning passes over init containers, and helpers with a small share.
@@ -72,10 +91,13 @@ func whyShared(r *placement.Request, i int, containers []container, policy *plac
 
 func fractionAdvice(milli int64) string {
 	reason := fmt.Sprintf("its request of %s is not a whole number", placement.CPU.Phrase(milli))
-	if milli < 1000 {
-		return "its request of " + placement.CPU.Phrase(milli) + " is less than one whole CPU"
+	switch {
+	case milli == 0:
+		return "it requests no CPU"
+	case milli < 1000:
+		return reason
 	}
-	return reason + " (round it, or see " + pinningKey + ": " + string(placement.PinMixed) + ")"
+	return fmt.Sprintf("%s (round it, or under joint set %s: %s)", reason, pinningKey, placement.PinMixed)
 }
 
 func whyBurstable(c *container, containers []container) string {
@@ -96,6 +118,6 @@ func whyBurstable(c *container, containers []container) string {
 		fault = fmt.Sprintf("requests less %s than its limit", name)
 	}
 	noun := map[placement.Role]string{placement.App: "container", placement.Init: "init container", placement.Sidecar: "sidecar"}
-	return fmt.Sprintf("the pod is Burstable, as %s %s %s (make requests equal limits, or see %s: %s=%s)",
+	return fmt.Sprintf("the pod is Burstable, as %s %s %s (make requests equal limits, or under joint set %s: %s=%s)",
 		noun[culprit.role], culprit.name, fault, pinningKey, c.name, placement.PinExclusive)
 }

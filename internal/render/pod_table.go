@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/berth/berth/internal/printable"
 	"github.com/berth/berth/placement"
@@ -75,7 +74,7 @@ func (t *PodTable) Flush() error {
 	for _, row := range t.rows {
 		for i := range row.cells {
 			row.cells[i] = printable.Line(row.cells[i])
-			if width := utf8.RuneCountInString(row.cells[i]); width <= widestColumn {
+			if width := columnsOf(row.cells[i]); width <= widestColumn {
 				t.widths[i] = max(t.widths[i], width)
 			}
 		}
@@ -83,7 +82,7 @@ func (t *PodTable) Flush() error {
 	var text strings.Builder
 	for _, row := range t.rows {
 		for i, cell := range row.cells {
-			fmt.Fprintf(&text, "%-*s  ", t.widths[i], cell)
+			text.WriteString(cell + strings.Repeat(" ", max(t.widths[i]-columnsOf(cell), 0)+2))
 		}
 		text.WriteString(printable.Line(row.rest) + "\n")
 	}

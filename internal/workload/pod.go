@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/placement"
 )
 
 // maxNameBytes is the longest name that Kubernetes allows.
@@ -62,6 +63,9 @@ func decodeContainers(v *document.Value, containers *[]corev1.Container) error {
 	if err != nil {
 		return err
 	}
+	if len(elements) > placement.MaxContainers {
+		return v.Errorf("%d containers are more than the limit of %d", len(elements), placement.MaxContainers)
+	}
 	for _, element := range elements {
 		var c corev1.Container
 		var restart corev1.ContainerRestartPolicy
@@ -76,10 +80,7 @@ func decodeContainers(v *document.Value, containers *[]corev1.Container) error {
 		if restart != "" {
 			c.RestartPolicy = new(restart)
 		}
-		// kube.Request refuses these in any case; the rest need not be built.
-		if *containers = append(*containers, c); c.Name == "" {
-			break
-		}
+		*containers = append(*containers, c)
 	}
 	return nil
 }
