@@ -3,7 +3,6 @@ package kube
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -90,17 +89,9 @@ func readNodes(v *document.Value, m *topology.Machine) (idset.Set, error) {
 	return idset.Of(ids...), nil
 }
 
-// pciAddress also takes lspci's short form and nvidia-smi's long one.
-var pciAddress = regexp.MustCompile(`^(?:0*([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])$`)
-
-func locate(d *placement.Device, address string, hasNodes bool, m *topology.Machine) error {
-	parts := pciAddress.FindStringSubmatch(strings.ToLower(address))
-	if parts == nil {
-		return fmt.Errorf("%.60q is not a PCI address such as 0000:3b:00.0", address)
-	}
-	d.PCI = topology.PCIAddress(cmp.Or(parts[1], "0000") + ":" + parts[2])
-	if hasNodes {
-		return nil
+func locate(d *placement.Device, address string, hasNodes bool, m *topology.Machine) (err error) {
+	if d.PCI, err = topology.ParsePCIAddress(address); err != nil || hasNodes {
+		return err
 	}
 	i, found := slices.BinarySearchFunc(m.PCI, d.PCI, func(p topology.PCIDevice, address topology.PCIAddress) int {
 		return cmp.Compare(p.Address, address)
