@@ -108,7 +108,7 @@ func (r *rig) admit(request placement.Request) *placement.Grant {
 	return change.Grant
 }
 
-func (r *rig) refuse(request placement.Request, reason placement.Reason, phrases ...string) *placement.Refusal {
+func (r *rig) refuse(request placement.Request, reason placement.Reason, phrases ...string) placement.Refusal {
 	r.Helper()
 	change, err := r.placer.Place(r.state, request)
 	refusal, ok := errors.AsType[*placement.Refusal](err)
@@ -121,7 +121,7 @@ func (r *rig) refuse(request placement.Request, reason placement.Reason, phrases
 		}
 	}
 	r.apply(change)
-	return refusal
+	return *refusal
 }
 
 // wantUsed takes gibibytes by node.
