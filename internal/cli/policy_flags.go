@@ -86,6 +86,9 @@ func (f *policyFlags) load(cmd *cobra.Command, machine *topology.Machine) (s *se
 		if s.devices, err = kube.LoadDevices(f.devices, machine); err != nil {
 			return nil, err
 		}
+		if info, err := os.Stat(f.devices); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+			warn(cmd, f.devices+": the file is empty, so the machine has no devices")
+		}
 	}
 	var warnings []string
 	if f.placement == placementKubelet {

@@ -1,6 +1,7 @@
 package document
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"strings"
@@ -131,10 +132,28 @@ func TestLongYAMLListIsReadElementByElement(t *testing.T) {
 	}
 }
 
+func TestPruningChangesNothingThatIsRead(t *testing.T) {
+	shape := Shape{"a": {"b": nil, "c": {}}, "d": nil}
+	describe := func(v *Value) string { return dump(v) + v.Get("d").Place() }
+	for text, shrinks := range map[string]bool{
+		"- x:\n  - 1\n  - d: 2\n  a:\n  - y: |\n      b: 3\n\n      # 4\n    b:\n      z: 5\n  - c:\n      k/l: 6\n  d: 'm\n    x: 7'\n": true,
+		"- a: {b: 1,\n    x: 2}\n  x: \"p\n    d: q\"\n  d: |\n    # r\n\n    x: s\n":                                                    true,
+		"- x: &n [1]\n  d: *n\n":       false,
+		"- x: 1\n  \"a\": 2\n  d: 3\n": false,
+	} {
+		pruned := string(prune([]byte(text), shape))
+		want, _ := readAll(strings.NewReader(text), shape, describe)
+		got, err := readAll(strings.NewReader(pruned), shape, describe)
+		if err != nil || got != want || len(pruned) < len(text) != shrinks {
+			t.Errorf("%q became %q: got %s, %v; want %s", text, pruned, got, err, want)
+		}
+	}
+}
+
 type endless string
 
 func (e endless) Read(p []byte) (int, error) {
-	return copy(p, strings.Repeat(string(e), len(p)/len(e))), nil
+	return copy(p, strings.Repeat(string(e), max(len(p)/len(e), 1))), nil
 }
 
 func TestEndlessInputIsRefused(t *testing.T) {
@@ -166,6 +185,9 @@ func TestFaults(t *testing.T) {
 		"{\"a\":1}\n{\"a\":[":                          "f:2: the JSON ends in the middle",
 		"{\"a\":1}\n{\"items\":[{}":                    "the JSON ends in the middle",
 		laughs:                                         "with its aliases expanded",
+		"```yaml\na: 1":                                "f:1: not valid YAML: the line is a Markdown code fence",
+		"a:\u00a01\nb: 2":                              "f:1: not valid YAML: the line has a no-break space",
+		"// c\n{\n\"a\": 1}":                           "a comment starts with #",
 		"a: &a [*a]":                                   "an alias names itself",
 		"a: {<<: 1}":                                   "merges something that is not an object",
 		"a: " + strings.Repeat("[", maxDepth+1):        "max depth",
@@ -202,6 +224,10 @@ func FuzzRead(f *testing.F) {
 	}
 	f.Add("a: &a {q: 1e3}\nb: {<<: *a}")
 	f.Fuzz(func(t *testing.T, text string) {
+		whole := []byte(text + "\n")
+		if pruned := prune(whole, Shape{"a": {"b": nil}}); bytes.Count(pruned, newline) != bytes.Count(whole, newline) {
+			t.Errorf("pruning moved lines: %q", pruned)
+		}
 		_, err := readAll(strings.NewReader(text), nil, func(v *Value) string {
 			for _, child := range v.children {
 				_, _ = child.Quantity()

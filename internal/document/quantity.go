@@ -15,8 +15,12 @@ const maxQuantityBytes, maxExponent = 64, 40
 // Quantity returns a Kubernetes quantity such as 500m or 2Gi.
 func (v *Value) Quantity() (resource.Quantity, error) {
 	text, err := v.Numeral()
-	if err != nil || v.Is(Null) {
+	if err != nil || v == nil {
 		return resource.Quantity{}, err
+	}
+	// kubectl create reads this as zero and kubectl apply as absent.
+	if v.kind == Null {
+		return resource.Quantity{}, v.Errorf("the amount is missing; give one or remove the field")
 	}
 	quantity, err := parseQuantity(strings.TrimSpace(text))
 	return quantity, v.Wrap(err)

@@ -53,13 +53,14 @@ var yamlMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
 func (l *lineReader) explain(p piece, err error) error {
 	parts := yamlMessage.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(parts[1]) // 0 where the parser names none.
-	cause := parts[2]
-	number := 0
+	cause, number := parts[2], 0
 	for text := range bytes.Lines(p.text) {
-		number++
-		indent := text[:len(text)-len(bytes.TrimLeft(text, " \t"))]
-		if number >= line && number <= line+1 && bytes.ContainsRune(indent, '\t') {
-			line, cause = number, "the line is indented with a tab; YAML takes only spaces"
+		// The parser's line can be a little before or after the fault.
+		if number++; number < line-2 || number > line+1 {
+			continue
+		}
+		if slip := commonSlip(text); slip != "" {
+			line, cause = number, slip
 			break
 		}
 	}
@@ -67,6 +68,23 @@ func (l *lineReader) explain(p piece, err error) error {
 		cause += templateHint
 	}
 	return l.errorf(p.firstLine+max(line, 1)-1, "not valid YAML: %.300s", cause)
+}
+
+// commonSlip names what editors and pasting leave in a line, or returns "".
+func commonSlip(line []byte) string {
+	content := bytes.TrimLeft(line, " \t")
+	switch {
+	case isBlank(line):
+	case bytes.ContainsRune(line[:len(line)-len(content)], '\t'):
+		return "the line is indented with a tab; YAML takes only spaces"
+	case bytes.ContainsRune(line, '\u00a0'):
+		return "the line has a no-break space (U+00A0) where a space is needed"
+	case bytes.HasPrefix(content, []byte("```")):
+		return "the line is a Markdown code fence; remove it"
+	case bytes.HasPrefix(content, []byte("//")):
+		return "a comment starts with #, not //"
+	}
+	return ""
 }
 
 const templateHint = " (if this is a chart's template, pass the output of `helm template`)"

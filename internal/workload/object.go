@@ -25,6 +25,7 @@ type object struct {
 }
 
 func (r *reader) readDocument(v *document.Value) error {
+	r.documents++
 	if !v.Is(document.Object) {
 		if r.inFolder {
 			r.tally.skip("with no kind")
@@ -113,6 +114,8 @@ func (r *reader) readObject(o object) error {
 func kindOf(o object) (string, error) {
 	kind, err := o.Get("kind").Text()
 	switch list := o.List(); {
+	case strings.ContainsFunc(kind, func(r rune) bool { return r <= ' ' || r > '~' }):
+		return "", o.Get("kind").Errorf("%+.80q is not a kind, which has no spaces and only ASCII letters", kind)
 	case kind != "" || err != nil:
 		return kind, err
 	case o.watched:

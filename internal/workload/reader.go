@@ -3,6 +3,7 @@
 package workload
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -48,8 +49,9 @@ type reader struct {
 	Options
 	visit func(*Event) error
 	// inFolder excuses files that are not manifests, such as a chart's values.
-	inFolder bool
-	tally    tally
+	inFolder  bool
+	tally     tally
+	documents int
 	// replicas counts the pods made from all templates, and scale each controller's.
 	replicas int
 	scale    map[controllerKey]int
@@ -60,7 +62,7 @@ type reader struct {
 func Read(options Options, visit func(*Event) error) error {
 	r := &reader{Options: options, visit: visit, tally: newTally(), scale: map[controllerKey]int{}, lineage: lineage{}}
 	if first := slices.Index(r.Paths, "-"); first >= 0 && slices.Contains(r.Paths[first+1:], "-") {
-		return fmt.Errorf("standard input can be read only once")
+		return errors.New("standard input can be read only once")
 	}
 	for _, path := range r.Paths {
 		if err := r.readPath(path); err != nil {
@@ -85,8 +87,12 @@ func (r *reader) readPath(path string) error {
 		}
 	}
 	for _, file := range files {
+		before := r.documents
 		if err := document.ReadFile(file, shape, r.readDocument); err != nil {
 			return err
+		}
+		if r.documents == before && len(files)+len(r.Paths) > 2 {
+			r.Warn(file + ": the file holds no object")
 		}
 	}
 	return nil

@@ -100,6 +100,8 @@ func TestFaultsNameTheirPlace(t *testing.T) {
 		pod + "  initcontainers: []":                   `did you mean "initContainers"`,
 		pod + "    resources: {limits: {cpu: 2 CPUs}}": `limits.cpu: "2 CPUs" is not a quantity`,
 		pod + "kind: Service":                          "is a --- missing",
+		pod + "    resources: {limits: {cpu: }}":       "limits.cpu: the amount is missing",
+		"kind: ' Pod'":                                 "is not a kind",
 		"just text":                                    "want a Kubernetes object",
 		"metadata: {name: a}":                          "has no kind",
 		"Kind: Pod":                                    `did you mean "kind"`,
