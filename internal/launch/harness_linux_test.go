@@ -80,7 +80,7 @@ func newUser(t *testing.T, credential *syscall.Credential) *user {
 	if cpusOf(t, os.Getpid()).Len() < 2 {
 		t.Skip("needs two CPUs: one to grant, and one for the shared pool")
 	}
-	home, err := os.MkdirTemp(filepath.Dir(berthProgram), "home")
+	home, err := os.MkdirTemp(filepath.Dir(berthProgram), "home") //nolint:usetesting // Another user cannot reach t.TempDir.
 	if err != nil {
 		t.Fatal(err)
 	}
