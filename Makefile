@@ -15,8 +15,8 @@ ci:
 	.ci/run
 
 
-# Tests in a virtual NUMA machine; see docs/lab.md for GUEST, RUN, SHORT and LIMIT.
-LAB = CGO_ENABLED=0 go run ./test/lab/cmd/lab -guest '$(GUEST)' -run '$(value RUN)' $(if $(SHORT),-short) $(if $(LIMIT),-limit $(LIMIT))
+# Tests in a virtual NUMA machine; see docs/lab.md for GUEST, RUN, SHORT, PARALLEL and LIMIT.
+LAB = CGO_ENABLED=0 go run ./test/lab/cmd/lab -guest '$(GUEST)' -run '$(value RUN)' $(if $(SHORT),-short) $(if $(PARALLEL),-parallel) $(if $(LIMIT),-limit $(LIMIT))
 
 .PHONY: lab lab-short lab-prepare
 lab:

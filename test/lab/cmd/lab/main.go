@@ -20,11 +20,12 @@ import (
 )
 
 type options struct {
-	guests  string
-	run     string
-	short   bool
-	limit   time.Duration
-	prepare bool
+	guests   string
+	run      string
+	short    bool
+	limit    time.Duration
+	prepare  bool
+	parallel bool
 }
 
 func main() {
@@ -35,6 +36,7 @@ func main() {
 	flag.StringVar(&o.run, "run", "", "run only the tests that match, as with go test")
 	flag.BoolVar(&o.short, "short", false, "pass -short to the tests")
 	flag.DurationVar(&o.limit, "limit", 30*time.Minute, "time limit of each boot")
+	flag.BoolVar(&o.parallel, "parallel", false, "emulate each CPU in a thread of its own: faster, but QEMU 7 may crash the guest")
 	flag.BoolVar(&o.prepare, "prepare", false, "fill the cache and boot nothing")
 	flag.Parse()
 
@@ -81,7 +83,7 @@ func run(ctx context.Context, o options) error {
 		if vm.job, err = jobs.get(ctx, guest, tests); err != nil {
 			return err
 		}
-		if err := vm.boot(ctx, work, o.limit); err != nil {
+		if err := vm.boot(ctx, work, o); err != nil {
 			log.Printf("%s: %v", guest.Name, err)
 			failed = append(failed, guest.Name)
 		} else {

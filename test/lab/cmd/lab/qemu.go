@@ -45,8 +45,8 @@ func assemble(ctx context.Context, guest guests.Guest) (*virtualMachine, error) 
 }
 
 // boot runs the job. Only a status that the guest wrote after its last test counts as a pass.
-func (vm *virtualMachine) boot(ctx context.Context, work string, limit time.Duration) error {
-	// Emulated guests spin while they wait for their own CPUs, so two take longer together than in turn.
+func (vm *virtualMachine) boot(ctx context.Context, work string, o options) error {
+	// Guests that compete for the host's CPUs miss their daemons' time-outs.
 	unlock, err := lock(ctx, "/tmp/berth-lab-"+class(vm.Guest)+".lock", "another "+class(vm.Guest)+" guest on this host")
 	if err != nil {
 		return err
@@ -59,13 +59,13 @@ func (vm *virtualMachine) boot(ctx context.Context, work string, limit time.Dura
 	}
 	log.Printf("%s: booting", vm.Name)
 	started := time.Now()
-	limited, cancel := context.WithTimeout(ctx, limit)
+	limited, cancel := context.WithTimeout(ctx, o.limit)
 	defer cancel()
-	qemu := command(limited, "", "qemu-system-x86_64", vm.arguments(filepath.Join(logs, "console.log"), results)...)
+	qemu := command(limited, "", "qemu-system-x86_64", append(vm.arguments(filepath.Join(logs, "console.log"), results), "-accel", accelerator(o.parallel))...)
 	qemu.Stdout, qemu.Stderr = os.Stdout, os.Stderr
 	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := qemu.Run(); errors.Is(limited.Err(), context.DeadlineExceeded) {
-		return fmt.Errorf("stopped at the limit of %s; see %s", limit, logs)
+		return fmt.Errorf("stopped at the limit of %s; see %s", o.limit, logs)
 	} else if err != nil {
 		return fmt.Errorf("qemu: %w", err)
 	}
@@ -83,6 +83,15 @@ func (vm *virtualMachine) boot(ctx context.Context, work string, limit time.Dura
 	return nil
 }
 
+// accelerator uses one thread unless told otherwise. With several, a CPU can run
+// stale code while the kernel patches itself, and the guest dies of "Oops: int3".
+func accelerator(parallel bool) string {
+	if parallel {
+		return "tcg,thread=multi"
+	}
+	return "tcg,thread=single"
+}
+
 func (vm *virtualMachine) arguments(console, results string) []string {
 	nodeMiB := 1024
 	if vm.Kubernetes {
@@ -90,7 +99,7 @@ func (vm *virtualMachine) arguments(console, results string) []string {
 	}
 	args := strings.Fields(fmt.Sprintf(`
 		-nodefaults -no-user-config -no-reboot -display none -nic none
-		-machine q35,sata=off,smbus=off,i8042=off -accel tcg,thread=multi -cpu Nehalem -smbios type=1,product=%[3]s
+		-machine q35,sata=off,smbus=off,i8042=off -cpu Nehalem -smbios type=1,product=%[3]s
 		-smp 8,sockets=2,cores=2,threads=2 -m %[2]dM
 		-object memory-backend-ram,id=ram0,size=%[1]dM -numa node,nodeid=0,cpus=0-3,memdev=ram0
 		-object memory-backend-ram,id=ram1,size=%[1]dM -numa node,nodeid=1,cpus=4-7,memdev=ram1

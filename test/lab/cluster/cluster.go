@@ -1,0 +1,170 @@
+//go:build lab
+
+// Package cluster runs a one-node Kubernetes cluster inside a guest: etcd, the
+// API server, containerd with runc, and a kubelet. There is no scheduler and no
+// controller manager. Tests that import it run in the Kubernetes guests.
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/berth/berth/test/lab"
+	"github.com/berth/berth/test/lab/internal/guests"
+)
+
+// Names and places, which are the usual ones.
+const (
+	NodeName   = "lab"
+	Namespace  = "default"
+	Kubeconfig = configDir + "/admin.conf"
+	// KubeletConfig is the kubelet's configuration file.
+	KubeletConfig = KubeletDir + "/config.yaml"
+	KubeletDir    = "/var/lib/kubelet"
+
+	configDir        = "/etc/kubernetes"
+	containerdConfig = "/etc/containerd/config.toml"
+	containerdSocket = "/run/containerd/containerd.sock"
+	apiServerURL     = "https://127.0.0.1:6443"
+	// The kubelet refuses a loopback address as its own; this one is reserved for documentation.
+	nodeAddress = "192.0.2.1"
+)
+
+// Config is what a test adds to the lab's own settings.
+type Config struct {
+	// Kubelet is YAML with fields of a KubeletConfiguration. Without it the CPU
+	// and memory managers are off, and 100 MiB are kept back for eviction.
+	Kubelet string
+	// NRI is TOML that goes at the end of containerd's NRI section.
+	NRI string
+}
+
+// StaticPolicies is a value for Config.Kubelet that makes the kubelet pin CPUs and memory.
+const StaticPolicies = `
+cpuManagerPolicy: static
+memoryManagerPolicy: Static
+topologyManagerPolicy: single-numa-node
+reservedSystemCPUs: "0"
+reservedMemory: [{numaNode: 0, limits: {memory: 100Mi}}]
+`
+
+// Cluster is one test's handle on the cluster. Its methods fail that test.
+type Cluster struct {
+	// API is a client of the core group, with every permission.
+	API *rest.RESTClient
+	t   *testing.T
+}
+
+// Up brings every component up with this configuration. They outlive the test,
+// so the next one pays only for what it needs changed.
+func Up(t *testing.T, config Config) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t}
+	c.once("prepared", c.prepare)
+	c.API = c.newClient()
+	c.reconfigure(config)
+	c.Start(Etcd, APIServer, Containerd)
+	c.once("imported", func() {
+		lab.Must(t, "ctr", "--namespace=k8s.io", "images", "import", "--local", guests.KubernetesDir+"/images.tar")
+	})
+	c.Start(Kubelet)
+	return c
+}
+
+// Configure restarts the components whose configuration changes. Pods keep
+// running. The kubelet loses its CPU and memory state files, as it does not
+// start with those of another policy.
+func (c *Cluster) Configure(config Config) {
+	c.t.Helper()
+	c.reconfigure(config)
+	c.Start(Containerd, Kubelet)
+}
+
+func (c *Cluster) reconfigure(config Config) {
+	c.t.Helper()
+	if c.replace(KubeletConfig, kubeletSettings()+config.Kubelet) {
+		c.Stop(Kubelet)
+		c.check(errors.Join(os.RemoveAll(KubeletDir+"/cpu_manager_state"), os.RemoveAll(KubeletDir+"/memory_manager_state")))
+	}
+	if c.replace(containerdConfig, containerdSettings()+config.NRI) {
+		c.Stop(Containerd)
+	}
+}
+
+// replace writes a file, and reports whether that changed it.
+func (c *Cluster) replace(path, content string) bool {
+	c.t.Helper()
+	if old, err := os.ReadFile(path); err == nil && string(old) == content {
+		return false
+	}
+	c.check(os.MkdirAll(filepath.Dir(path), 0o755))
+	lab.Write(c.t, path, content)
+	return true
+}
+
+// once does a step once in a boot, however many test packages run.
+func (c *Cluster) once(step string, do func()) {
+	marker := filepath.Join(runDir, step)
+	if _, err := os.Stat(marker); err != nil {
+		do()
+		c.replace(marker, "done")
+	}
+}
+
+func (c *Cluster) prepare() {
+	lab.Must(c.t, "ip", "address", "add", nodeAddress+"/32", "dev", "lo")
+	// Pods use the host's network, but the Kubernetes node is not Ready without a CNI configuration.
+	c.replace("/etc/cni/net.d/lab.conflist", `{"cniVersion": "1.0.0", "name": "lab", "plugins": [{"type": "loopback"}]}`)
+	// runc needs a newer libseccomp than Debian's, and starts itself again without LD_LIBRARY_PATH.
+	lab.Must(c.t, "ln", "-sf", guests.KubernetesDir+"/lib/libseccomp.so.2", "/lib/x86_64-linux-gnu/")
+	// The kernel patches its scheduler whenever the first quota comes or the last one
+	// goes, which a parallel emulator may not survive. This quota stays.
+	lab.Write(c.t, "/sys/fs/cgroup/cgroup.subtree_control", "+cpu")
+	c.replace("/sys/fs/cgroup/lab-quota/cpu.max", "100000")
+	c.writeCredentials()
+}
+
+func (c *Cluster) check(err error) {
+	c.t.Helper()
+	if err != nil {
+		c.t.Fatal(err)
+	}
+}
+
+func kubeletSettings() string {
+	driver := "cgroupfs"
+	if lab.Guest.Systemd {
+		driver = "systemd"
+	}
+	return fmt.Sprintf(`apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+cgroupDriver: %s
+containerRuntimeEndpoint: unix://%s
+runtimeRequestTimeout: 5m
+enableServer: false
+makeIPTablesUtilChains: false
+localStorageCapacityIsolation: false
+evictionHard: {memory.available: 100Mi}
+`, driver, containerdSocket)
+}
+
+func containerdSettings() string {
+	return fmt.Sprintf(`version = 3
+[plugins.'io.containerd.cri.v1.images']
+pinned_images = {sandbox = 'localhost/pause:lab'}
+[plugins.'io.containerd.cri.v1.runtime']
+# Otherwise NRI plugins see no hugepages.
+disable_hugetlb_controller = false
+[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.runc.options]
+SystemdCgroup = %t
+[plugins.'io.containerd.nri.v1.nri']
+# The defaults, 5s and 2s, are too short under emulation.
+plugin_registration_timeout = '30s'
+plugin_request_timeout = '30s'
+`, lab.Guest.Systemd)
+}

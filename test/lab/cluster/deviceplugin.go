@@ -1,0 +1,115 @@
+//go:build lab
+
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	corev1 "k8s.io/api/core/v1"
+	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"github.com/berth/berth/test/lab"
+)
+
+// OfferDevices runs a device plugin until the test ends, and waits until pods can
+// ask for its resource. nodes gives each device's node by its id. A container
+// finds the ids of its devices in the variable DEVICES.
+func (c *Cluster) OfferDevices(resource string, nodes map[string]int) {
+	c.t.Helper()
+	plugin := &devicePlugin{resource: resource}
+	for _, id := range slices.Sorted(maps.Keys(nodes)) {
+		plugin.devices = append(plugin.devices, &pluginapi.Device{
+			ID: id, Health: pluginapi.Healthy,
+			Topology: &pluginapi.TopologyInfo{Nodes: []*pluginapi.NUMANode{{ID: int64(nodes[id])}}},
+		})
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() {
+		for ctx.Err() == nil {
+			if err := plugin.serve(ctx); err != nil {
+				c.t.Logf("device plugin: %v", err)
+				time.Sleep(time.Second)
+			}
+		}
+	})
+	c.t.Cleanup(func() { stop(); running.Wait() })
+
+	lab.Eventually(c.t, resource, func() error {
+		node, err := c.node()
+		if offered := node.Status.Allocatable[corev1.ResourceName(resource)]; err == nil && offered.Value() != int64(len(nodes)) {
+			return fmt.Errorf("%d are allocatable", offered.Value())
+		}
+		return err
+	})
+}
+
+type devicePlugin struct {
+	pluginapi.UnimplementedDevicePluginServer
+	resource string
+	devices  []*pluginapi.Device
+}
+
+// serve registers and serves until a restarting kubelet deletes the socket.
+func (p *devicePlugin) serve(ctx context.Context) error {
+	endpoint := strings.ReplaceAll(p.resource, "/", "-") + ".sock"
+	listener, err := net.Listen("unix", pluginapi.DevicePluginPath+endpoint)
+	if err != nil {
+		return err
+	}
+	server := grpc.NewServer()
+	pluginapi.RegisterDevicePluginServer(server, p)
+	go server.Serve(listener) //nolint:errcheck // The kubelet's call back fails the registration.
+	defer server.Stop()
+
+	kubelet, err := grpc.NewClient("unix://"+pluginapi.KubeletSocket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		return err
+	}
+	_, err = pluginapi.NewRegistrationClient(kubelet).Register(ctx, &pluginapi.RegisterRequest{
+		Version: pluginapi.Version, Endpoint: endpoint, ResourceName: p.resource,
+	})
+	if err := errors.Join(err, kubelet.Close()); err != nil {
+		return err
+	}
+	for ctx.Err() == nil {
+		if _, err := os.Stat(pluginapi.DevicePluginPath + endpoint); err != nil {
+			return err
+		}
+		time.Sleep(time.Second)
+	}
+	return nil
+}
+
+func (p *devicePlugin) GetDevicePluginOptions(context.Context, *pluginapi.Empty) (*pluginapi.DevicePluginOptions, error) {
+	return &pluginapi.DevicePluginOptions{}, nil
+}
+
+func (p *devicePlugin) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingServer[pluginapi.ListAndWatchResponse]) error {
+	if err := stream.Send(&pluginapi.ListAndWatchResponse{Devices: p.devices}); err != nil {
+		return err
+	}
+	<-stream.Context().Done()
+	return nil
+}
+
+func (p *devicePlugin) Allocate(_ context.Context, request *pluginapi.AllocateRequest) (*pluginapi.AllocateResponse, error) {
+	var response pluginapi.AllocateResponse
+	for _, container := range request.ContainerRequests {
+		response.ContainerResponses = append(response.ContainerResponses, &pluginapi.ContainerAllocateResponse{
+			Envs: map[string]string{"DEVICES": strings.Join(container.DevicesIds, ",")},
+		})
+	}
+	return &response, nil
+}
