@@ -57,6 +57,7 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		// One command a line, in alphabetical order.
+		newAuditCommand(),
 		newMendCommand(),
 		newPlanCommand(),
 		newReleaseCommand(),

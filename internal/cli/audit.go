@@ -1,0 +1,188 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+	"runtime"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/cgroup"
+	"github.com/berth/berth/internal/audit"
+	"github.com/berth/berth/internal/launch"
+	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/kube/checkpoint"
+	"github.com/berth/berth/placement"
+)
+
+type auditCommand struct {
+	state      *stateFlags
+	output     *outputFlag
+	kubeletDir string
+	watch      time.Duration
+	ignore     []string
+}
+
+func newAuditCommand() *cobra.Command {
+	a := &auditCommand{}
+	cmd := &cobra.Command{
+		Use:   "audit",
+		Short: "Compare what is granted with what the kernel does",
+		Long: `Compare berth's books, or a kubelet's, with the kernel: cpusets and affinities,
+other tasks and interrupts on exclusive CPUs, quota throttling, where pages lie,
+and free hugepages. Nothing is changed. The exit status is 4 if there are findings.`,
+		Example: `  berth audit
+  berth audit --kubelet-dir /var/lib/kubelet --watch 10s -o json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.run(cmd) },
+	}
+	a.state, a.output = addStateFlags(cmd), addOutputFlag(cmd, formatText, formatJSON)
+	cmd.Flags().StringVar(&a.kubeletDir, "kubelet-dir", "", "audit the kubelet whose root `folder` this is, in place of berth")
+	cmd.Flags().DurationVar(&a.watch, "watch", time.Second, "how long to watch exclusive CPUs for other tasks and interrupts")
+	cmd.Flags().StringSliceVar(&a.ignore, "ignore", nil, "`kinds` of finding to leave out")
+	completeWith(cmd, "ignore", audit.Kinds()...)
+	cmd.MarkFlagsMutuallyExclusive("kubelet-dir", "state-dir")
+	cmd.MarkFlagsMutuallyExclusive("kubelet-dir", "devices")
+	_ = cmd.MarkFlagDirname("kubelet-dir") // It fails only for a flag that is missing.
+	return cmd
+}
+
+func (a *auditCommand) run(cmd *cobra.Command) error {
+	var ignore []audit.Kind
+	for _, name := range a.ignore {
+		if err := suggest.OneOf("kind of finding", audit.Kind(name), audit.Kinds()...); err != nil {
+			return fmt.Errorf("--ignore: %w", err)
+		}
+		ignore = append(ignore, audit.Kind(name))
+	}
+	switch {
+	case a.watch < 0:
+		return fmt.Errorf("--watch %s is negative", a.watch)
+	case a.kubeletDir == "" && cmd.Flags().Changed("kubelet-dir"):
+		return errors.New("--kubelet-dir is empty")
+	case runtime.GOOS != "linux":
+		return errors.New("an audit reads the running kernel, which must be Linux")
+	}
+	read, done, err := a.openBooks(cmd)
+	if err != nil {
+		return err
+	}
+	defer done()
+	report, err := a.auditSettled(read, ignore)
+	if err != nil {
+		return err
+	}
+	if a.output.format == formatJSON {
+		err = writeJSON(cmd.OutOrStdout(), report)
+	} else {
+		err = report.WriteText(cmd.OutOrStdout())
+	}
+	if err == nil && len(report.Findings) > 0 {
+		return &exitError{status: exitFindings}
+	}
+	return err
+}
+
+// auditSettled audits again if the books changed meanwhile, since work that
+// starts or ends during an audit looks like a fault.
+func (a *auditCommand) auditSettled(read func() (audit.Books, error), ignore []audit.Kind) (*audit.Report, error) {
+	const maxTries = 3
+	system := audit.System{Root: os.DirFS("/"), Self: os.Getpid(), CgroupOf: cgroupOf, Watch: func() time.Duration {
+		started := time.Now()
+		time.Sleep(a.watch)
+		return time.Since(started)
+	}}
+	books, err := read()
+	if err != nil {
+		return nil, err
+	}
+	for try := 1; ; try++ {
+		report, err := audit.Run(books, system, ignore...)
+		if err != nil || len(report.Findings) == 0 {
+			return report, err
+		}
+		audited := books.State.Grants()
+		if books, err = read(); err != nil || reflect.DeepEqual(audited, books.State.Grants()) {
+			return report, err
+		}
+		if try == maxTries {
+			report.Notes = append(report.Notes, "the books kept changing during the audit, so a finding may be out of date")
+			return report, nil
+		}
+	}
+}
+
+func cgroupOf(pid int) (cgroup.Group, error) {
+	hierarchy, err := cgroup.Mounted()
+	if err != nil {
+		return cgroup.Group{}, err
+	}
+	return hierarchy.Of(pid)
+}
+
+// openBooks returns a function that reads the books as they are at each call.
+func (a *auditCommand) openBooks(cmd *cobra.Command) (read func() (audit.Books, error), done func(), err error) {
+	if a.kubeletDir != "" {
+		a.state.policy.fallback = "" // berth's config does not bind the kubelet.
+		empty, err := a.state.load(cmd)
+		return func() (audit.Books, error) {
+			state, err := kubeletState(a.kubeletDir, empty)
+			if err != nil {
+				err = fmt.Errorf("--kubelet-dir %s: %w", a.kubeletDir, err)
+			}
+			return audit.Books{Keeper: audit.Kubelet, State: state}, err
+		}, func() {}, err
+	}
+	// A misspelt folder must not pass as books in which nothing is wrong.
+	if a.state.dir != "" && absent(a.state.dir) {
+		return nil, nil, fmt.Errorf("the state folder %s does not exist", a.state.dir)
+	}
+	books, err := a.state.open(cmd, true)
+	if err != nil {
+		return nil, nil, err
+	}
+	return func() (audit.Books, error) { return berthBooks(books) }, books.Close, nil
+}
+
+func berthBooks(books *launch.Books) (audit.Books, error) {
+	view, err := books.Look()
+	if err != nil {
+		return audit.Books{}, err
+	}
+	jobs := map[placement.PodUID]audit.Job{}
+	for uid, job := range view.Jobs {
+		jobs[uid] = audit.Job{Processes: job.Processes, HasCpuset: job.Mode != launch.ByAffinity, Isolated: job.Isolate, Foreign: job.Foreign()}
+	}
+	return audit.Books{Keeper: audit.Berth, State: view.State, Jobs: jobs, Containers: view.Containers}, nil
+}
+
+// kubeletState returns what a kubelet's files say is held. They also say what
+// memory it keeps back, so no config is needed.
+func kubeletState(dir string, empty *placement.State) (*placement.State, error) {
+	files, err := checkpoint.Read(os.DirFS(dir), nil)
+	if err != nil {
+		return nil, err
+	}
+	policy := *empty.Policy()
+	policy.Memory, policy.ReservedMemory = placement.MemoryStatic, files.ReservedMemory()
+	if len(policy.ReservedMemory) == 0 {
+		policy.Memory = placement.MemoryNone // The static policy does not start without a reservation.
+	}
+	state, err := placement.NewState(empty.Machine(), policy, files.Devices())
+	if err != nil {
+		return nil, err
+	}
+	restored, err := files.Restore(state, nil)
+	if err != nil {
+		return nil, err
+	}
+	for _, change := range restored.Grants {
+		if err := state.Apply(change); err != nil {
+			return nil, err
+		}
+	}
+	return state, nil
+}
