@@ -129,7 +129,7 @@ func (a *auditCommand) openBooks(cmd *cobra.Command) (read func() (audit.Books, 
 		a.state.policy.fallback = "" // berth's config does not bind the kubelet.
 		empty, err := a.state.load(cmd)
 		return func() (audit.Books, error) {
-			state, err := kubeletState(a.kubeletDir, empty)
+			state, err := stateOfKubelet(a.kubeletDir, empty)
 			if err != nil {
 				err = fmt.Errorf("--kubelet-dir %s: %w", a.kubeletDir, err)
 			}
@@ -159,9 +159,9 @@ func berthBooks(books *launch.Books) (audit.Books, error) {
 	return audit.Books{Keeper: audit.Berth, State: view.State, Jobs: jobs, Containers: view.Containers}, nil
 }
 
-// kubeletState returns what a kubelet's files say is held. They also say what
+// stateOfKubelet returns what a kubelet's files say is held. They also say what
 // memory it keeps back, so no config is needed.
-func kubeletState(dir string, empty *placement.State) (*placement.State, error) {
+func stateOfKubelet(dir string, empty *placement.State) (*placement.State, error) {
 	files, err := checkpoint.Read(os.DirFS(dir), nil)
 	if err != nil {
 		return nil, err
