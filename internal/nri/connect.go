@@ -1,0 +1,126 @@
+package nri
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+
+	"github.com/containerd/nri/pkg/stub"
+
+	"github.com/berth/berth/internal/backoff"
+)
+
+// Plugins are called in the order of their index. As the last, berth sees what
+// the others have set, and can step aside instead of failing the request.
+const (
+	pluginName  = "berth"
+	pluginIndex = "99"
+)
+
+// Link is a lasting connection to the runtime.
+type Link struct {
+	socket  string
+	handler Handler
+	log     *slog.Logger
+	restart chan struct{}
+}
+
+// NewLink returns a link that Run brings up.
+func NewLink(socket string, handler Handler, log *slog.Logger) *Link {
+	return &Link{socket, handler, log, make(chan struct{}, 1)}
+}
+
+// Run connects, and does so again whenever the connection ends, until ctx does.
+func (l *Link) Run(ctx context.Context) {
+	var pause backoff.Pause
+	for {
+		p := &plugin{handler: l.handler}
+		err := l.serve(ctx, p)
+		l.handler.Disconnected()
+		if ctx.Err() != nil {
+			return
+		}
+		if p.synchronized.Load() {
+			pause.Reset()
+		}
+		l.log.Warn("no connection to the runtime's NRI, so new containers start unpinned", "socket", l.socket, "error", err)
+		pause.Wait(ctx)
+	}
+}
+
+// Resynchronize connects anew, which is the only way to be sent every container again.
+func (l *Link) Resynchronize() {
+	select {
+	case l.restart <- struct{}{}:
+	default:
+	}
+}
+
+func (l *Link) serve(ctx context.Context, p *plugin) error {
+	raw, err := new(net.Dialer).DialContext(ctx, "unix", l.socket)
+	if err != nil {
+		return err
+	}
+	conn := &watchedConn{Conn: raw, ended: make(chan struct{})}
+	defer conn.Close()
+	s, err := stub.New(p, stub.WithLogger(stubLog{l.log}), stub.WithConnection(conn),
+		stub.WithPluginName(pluginName), stub.WithPluginIdx(pluginIndex))
+	if err != nil {
+		return err
+	}
+	// Start never returns if the runtime dies between registration and
+	// configuration, so the connection is watched instead.
+	failed := make(chan error, 1)
+	go func() {
+		if err := s.Start(ctx); err != nil {
+			failed <- err
+		}
+	}()
+	select {
+	case err := <-failed:
+		return err
+	case <-conn.ended:
+		return errors.New("the runtime closed it: it has stopped, or berth took too long to answer")
+	case <-l.restart:
+		return errors.New("berth closed it to learn of containers that it had missed")
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// watchedConn tells when reading has failed.
+type watchedConn struct {
+	net.Conn
+	ended chan struct{}
+	once  sync.Once
+}
+
+func (c *watchedConn) Read(buffer []byte) (int, error) {
+	n, err := c.Conn.Read(buffer)
+	if err != nil {
+		c.once.Do(func() { close(c.ended) })
+	}
+	return n, err
+}
+
+// stubLog keeps the stub's messages for debugging. Its failures come back as errors.
+type stubLog struct{ log *slog.Logger }
+
+func (s stubLog) Debugf(ctx context.Context, format string, args ...any) {
+	s.log.DebugContext(ctx, "nri: "+fmt.Sprintf(format, args...))
+}
+
+func (s stubLog) Infof(ctx context.Context, format string, args ...any) {
+	s.Debugf(ctx, format, args...)
+}
+
+func (s stubLog) Warnf(ctx context.Context, format string, args ...any) {
+	s.Debugf(ctx, format, args...)
+}
+
+func (s stubLog) Errorf(ctx context.Context, format string, args ...any) {
+	s.Debugf(ctx, format, args...)
+}

@@ -1,0 +1,61 @@
+package nri
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/containerd/nri/pkg/api"
+)
+
+func writeAdjustment(a *Adjustment) (*api.ContainerAdjustment, error) {
+	adjust := &api.ContainerAdjustment{Annotations: a.Annotations}
+	if !a.Settings.IsZero() {
+		adjust.Linux = &api.LinuxContainerAdjustment{Resources: writeSettings(a.Settings)}
+	}
+	for _, name := range slices.Sorted(maps.Keys(a.Env)) {
+		adjust.AddEnv(name, a.Env[name])
+	}
+	for _, mount := range a.Mounts {
+		access := "rw"
+		if mount.ReadOnly {
+			access = "ro"
+		}
+		adjust.AddMount(&api.Mount{
+			Source: mount.HostPath, Destination: mount.ContainerPath, Type: "bind", Options: []string{"rbind", "rprivate", access},
+		})
+	}
+	for _, file := range a.Files {
+		node, err := deviceNode(file.HostPath)
+		if err != nil {
+			return nil, fmt.Errorf("device node %s: %w", file.HostPath, err)
+		}
+		node.Path = file.ContainerPath
+		adjust.AddDevice(node)
+	}
+	for _, name := range a.CDINames {
+		adjust.AddCDIDevice(&api.CDIDevice{Name: name})
+	}
+	return adjust, nil
+}
+
+// writeUpdates lets each update fail, as a container may be ending just then and
+// CRI-O would fail the request over it. The cgroups are read back instead.
+func writeUpdates(updates []Update) []*api.ContainerUpdate {
+	written := make([]*api.ContainerUpdate, len(updates))
+	for i, update := range updates {
+		written[i] = &api.ContainerUpdate{
+			ContainerId: string(update.ID), IgnoreFailure: true,
+			Linux: &api.LinuxContainerUpdate{Resources: writeSettings(update.Settings)},
+		}
+	}
+	return written
+}
+
+func writeSettings(s Settings) *api.LinuxResources {
+	cpu := &api.LinuxCPU{Cpus: s.CPUs.String(), Mems: s.MemoryNodes.String()}
+	if s.QuotaMicros != 0 {
+		cpu.Quota = api.Int64(s.QuotaMicros)
+	}
+	return &api.LinuxResources{Cpu: cpu}
+}
