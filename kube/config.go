@@ -146,3 +146,6 @@ func (c *Config) objectionsTo(policy *placement.Policy) []error {
 	}
 	return objections
 }
+
+// IsKubelet reports whether the config is a KubeletConfiguration, not berth's own.
+func (c *Config) IsKubelet() bool { return c.isKubelet }

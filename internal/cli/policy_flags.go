@@ -72,12 +72,17 @@ type setup struct {
 	placer placement.Placer
 }
 
+// paths returns the config's files and folders.
+func (f *policyFlags) paths() []string {
+	if _, err := os.Stat(f.fallback); len(f.configs) == 0 && f.fallback != "" && !errors.Is(err, fs.ErrNotExist) {
+		return []string{f.fallback}
+	}
+	return f.configs
+}
+
 // load reads the files and prints the warnings about them.
 func (f *policyFlags) load(cmd *cobra.Command, machine *topology.Machine) (s *setup, err error) {
-	paths := f.configs
-	if _, err := os.Stat(f.fallback); len(paths) == 0 && f.fallback != "" && !errors.Is(err, fs.ErrNotExist) {
-		paths = []string{f.fallback}
-	}
+	paths := f.paths()
 	s = &setup{}
 	if s.config, err = kube.LoadConfig(paths...); err != nil {
 		return nil, err

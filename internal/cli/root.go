@@ -64,6 +64,7 @@ func newRootCommand() *cobra.Command {
 		newResetCommand(),
 		newResizeCommand(),
 		newRunCommand(),
+		newServeCommand(),
 		newStatusCommand(),
 		newTopologyCommand(),
 		newVersionCommand(),

@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/daemon"
+	"github.com/berth/berth/internal/isolation"
+	"github.com/berth/berth/internal/launch"
+	"github.com/berth/berth/internal/metrics"
+	"github.com/berth/berth/kube"
+)
+
+// serveFlags is the flags of `berth serve` beyond those that are options as they stand.
+type serveFlags struct {
+	options  daemon.Options
+	state    *stateFlags
+	runtime  *runtimeFlags
+	api      *apiFlags
+	log      *logFlags
+	endpoint metrics.Endpoint
+	steer    bool
+}
+
+func newServeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Place the containers of containerd or CRI-O, as an NRI plugin",
+		Long: `Pin each container's CPUs and memory as the runtime creates it, keep all others in
+the shared pool, and repair whatever drifts. The kubelet's CPU and memory policies
+must be none; while they are not, berth stands by. Without a config of berth's own
+it only observes. Stopping it leaves every container as it is.`,
+		Example: "  berth serve --runtime containerd --observe\n  berth serve --runtime containerd --kubeconfig /etc/berth/kubeconfig",
+		Args:    cobra.NoArgs,
+	}
+	f := &serveFlags{state: addStateFlags(cmd), runtime: addRuntimeFlags(cmd), api: addAPIFlags(cmd), log: addLogFlags(cmd)}
+	flags := cmd.Flags()
+	flags.BoolVar(&f.options.Observe, "observe", false, "change nothing, and log what berth would do")
+	flags.BoolVar(&f.options.MoveMemory, "move-memory", false, "also bind the memory of containers that already run; the kernel then migrates their pages")
+	flags.BoolVar(&f.steer, "steer-interrupts", false, "keep interrupts and unbound kernel work off exclusive CPUs")
+	flags.DurationVar(&f.options.Interval, "check-interval", daemon.DefaultInterval, "time between full checks of the runtime and the cgroups")
+	flags.StringVar(&f.endpoint.Address, "listen", "127.0.0.1:9477", "`address` for /metrics, /healthz and /readyz, or \"\" for none")
+	flags.StringVar(&f.endpoint.CertFile, "tls-cert", "", "`file` with a certificate, to serve HTTPS")
+	flags.StringVar(&f.endpoint.KeyFile, "tls-key", "", "`file` with the certificate's key")
+	flags.StringVar(&f.endpoint.TokenFile, "token-file", "", "`file` with the bearer token that /metrics then needs")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		options, err := f.resolve(cmd)
+		if err != nil {
+			return err
+		}
+		// Components add themselves to options here, one line each.
+		if f.endpoint.Address != "" {
+			if options.HTTP, err = metrics.Listen(f.endpoint, options.Log); err != nil {
+				return err
+			}
+			defer options.HTTP.Close()
+		}
+		options.Reload = onHangup(ctx)
+		return daemon.Run(ctx, options)
+	}
+	return cmd
+}
+
+func (f *serveFlags) resolve(cmd *cobra.Command) (o daemon.Options, err error) {
+	o = f.options
+	o.Log, o.Configs = f.log.logger(cmd), f.state.policy.paths()
+	if o.Interval < 100*time.Millisecond {
+		return o, errors.New("--check-interval must be at least 100ms")
+	}
+	if err := f.runtime.resolve(cmd, &o); err != nil {
+		return o, err
+	}
+	if o.API, err = f.api.client(); err != nil {
+		return o, err
+	}
+	if o.StateDir, err = f.state.folder(cmd); err != nil {
+		return o, err
+	}
+	if o.Host, err = daemon.LocalHost(); err != nil {
+		return o, fmt.Errorf("berth serve needs Linux with cpusets: %w", err)
+	}
+	if f.steer {
+		o.Steer = func(cpus idset.Set) error { return steerInterrupts(o.Log, launch.DaemonOwner(o.StateDir), cpus) }
+	}
+	if file := f.state.policy.devices; file != "" {
+		machine, _, err := o.Host.Machine()
+		if err != nil {
+			return o, err
+		}
+		o.Devices, err = kube.LoadDevices(file, machine)
+		return o, err
+	}
+	return o, nil
+}
+
+func steerInterrupts(log *slog.Logger, owner string, cpus idset.Set) error {
+	report, err := isolation.Apply(isolation.Claim{Owner: owner, CPUs: cpus, SteeringOnly: true})
+	if len(report.StuckInterrupts) > 0 {
+		log.Warn("the kernel keeps some interrupts on exclusive CPUs", "interrupts", report.StuckInterrupts)
+	}
+	return err
+}
+
+// onHangup returns a channel that receives at each SIGHUP until ctx ends.
+func onHangup(ctx context.Context) <-chan os.Signal {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	context.AfterFunc(ctx, func() { signal.Stop(hangups) })
+	return hangups
+}

@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/internal/apiserver"
+	"github.com/berth/berth/internal/daemon"
+	"github.com/berth/berth/internal/suggest"
+)
+
+// The usual places, which --runtime stands for.
+const (
+	usualNRISocket  = "/var/run/nri/nri.sock"
+	usualKubeletDir = "/var/lib/kubelet"
+)
+
+var usualCRISockets = map[string]string{"containerd": "/run/containerd/containerd.sock", "crio": "/var/run/crio/crio.sock"}
+
+// runtimeFlags say where the runtime and the kubelet are. Nothing is assumed
+// without --runtime, so that no command line takes over a machine by accident.
+type runtimeFlags struct{ name, nriSocket, criSocket, kubeletDir, kubeletConfig string }
+
+func addRuntimeFlags(cmd *cobra.Command) *runtimeFlags {
+	f, flags := &runtimeFlags{}, cmd.Flags()
+	flags.StringVar(&f.name, "runtime", "", "containerd or crio: use its usual sockets, and the kubelet's usual folder")
+	flags.StringVar(&f.nriSocket, "nri-socket", "", "`path` of the runtime's NRI socket (with --runtime: "+usualNRISocket+")")
+	flags.StringVar(&f.criSocket, "cri-socket", "", "`path` of the runtime's CRI socket (with --runtime: its usual one)")
+	flags.StringVar(&f.kubeletDir, "kubelet-dir", "", "the kubelet's root `folder`, or \"\" for no kubelet (with --runtime: "+usualKubeletDir+")")
+	flags.StringVar(&f.kubeletConfig, "kubelet-config", "", "the kubelet's config `file`, to compare with berth's (default: config.yaml in its folder)")
+	completeWith(cmd, "runtime", "containerd", "crio")
+	return f
+}
+
+func (f *runtimeFlags) resolve(cmd *cobra.Command, o *daemon.Options) error {
+	o.NRISocket, o.CRISocket = strings.TrimPrefix(f.nriSocket, "unix://"), strings.TrimPrefix(f.criSocket, "unix://")
+	o.KubeletDir, o.KubeletConfig = f.kubeletDir, f.kubeletConfig
+	if f.name != "" {
+		if err := suggest.OneOf("runtime", f.name, "containerd", "crio"); err != nil {
+			return err
+		}
+		o.NRISocket, o.CRISocket = cmp.Or(o.NRISocket, usualNRISocket), cmp.Or(o.CRISocket, usualCRISockets[f.name])
+		if !cmd.Flags().Changed("kubelet-dir") {
+			o.KubeletDir = usualKubeletDir
+		}
+	}
+	if o.NRISocket == "" || o.CRISocket == "" {
+		return errors.New("name the runtime: --runtime containerd, --runtime crio, or both --nri-socket and --cri-socket")
+	}
+	if o.KubeletConfig != "" {
+		_, err := os.Stat(o.KubeletConfig)
+		return err
+	}
+	if o.KubeletDir != "" {
+		o.KubeletConfig = filepath.Join(o.KubeletDir, "config.yaml")
+	}
+	return nil
+}
+
+// apiFlags say how to reach the API server, if at all.
+type apiFlags struct {
+	kubeconfig, node string
+	inCluster        bool
+}
+
+func addAPIFlags(cmd *cobra.Command) *apiFlags {
+	f, flags := &apiFlags{}, cmd.Flags()
+	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "`file` with which to reach the API server")
+	flags.BoolVar(&f.inCluster, "in-cluster", false, "reach the API server with the service account of berth's own pod")
+	flags.StringVar(&f.node, "node-name", "", "`name` of this Kubernetes node (default: $NODE_NAME, or the host's name)")
+	cmd.MarkFlagsMutuallyExclusive("kubeconfig", "in-cluster")
+	return f
+}
+
+// client returns nil if no API server is named.
+func (f *apiFlags) client() (*apiserver.Client, error) {
+	if f.kubeconfig == "" && !f.inCluster {
+		return nil, nil
+	}
+	config, err := apiserver.LoadConfig(f.kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	node := cmp.Or(f.node, os.Getenv("NODE_NAME"))
+	if node == "" {
+		if node, err = os.Hostname(); err != nil {
+			return nil, err
+		}
+	}
+	return apiserver.New(config, strings.ToLower(node))
+}
+
+// logFlags is --log-format and --log-level.
+type logFlags struct {
+	format *outputFlag
+	level  slog.Level
+}
+
+func addLogFlags(cmd *cobra.Command) *logFlags {
+	f := &logFlags{format: &outputFlag{formatText, []format{formatText, formatJSON}}}
+	cmd.Flags().Var(f.format, "log-format", "text or json")
+	cmd.Flags().TextVar(&f.level, "log-level", slog.LevelInfo, "the least `level` to log: debug, info, warn or error")
+	completeWith(cmd, "log-format", formatText, formatJSON)
+	completeWith(cmd, "log-level", "debug", "info", "warn", "error")
+	return f
+}
+
+func (f *logFlags) logger(cmd *cobra.Command) *slog.Logger {
+	options := &slog.HandlerOptions{Level: f.level}
+	if f.format.format == formatJSON {
+		return slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), options))
+	}
+	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options))
+}

@@ -1,0 +1,54 @@
+package daemon
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/berth/berth/cgroup"
+	"github.com/berth/berth/topology"
+)
+
+// Host is the kernel and the init system.
+type Host interface {
+	// Machine also returns warnings.
+	Machine() (*topology.Machine, []string, error)
+	// CPUStamp changes when a CPU goes offline or comes back, and MemoryStamp when
+	// nodes or their hugepages do. The first is cheap.
+	CPUStamp() string
+	MemoryStamp() string
+	// Cgroup returns the group at a path as /proc/PID/cgroup spells it.
+	Cgroup(path string) cgroup.Group
+	// LiftSliceQuota tells systemd, which would put the quota back when it reloads.
+	LiftSliceQuota(ctx context.Context, slice string) error
+}
+
+// LocalHost returns this machine.
+func LocalHost() (Host, error) {
+	hierarchy, err := cgroup.Mounted()
+	if err != nil {
+		return nil, err
+	}
+	return localHost{hierarchy}, hierarchy.Top().Require(cgroup.Cpuset)
+}
+
+type localHost struct{ cgroups *cgroup.Hierarchy }
+
+func (localHost) Machine() (*topology.Machine, []string, error) { return topology.Local() }
+func (h localHost) Cgroup(path string) cgroup.Group             { return h.cgroups.At(path) }
+func (localHost) CPUStamp() string                              { return contentOf("/sys/devices/system/cpu/online") }
+
+func (localHost) MemoryStamp() string {
+	files, _ := filepath.Glob("/sys/devices/system/node/node*/hugepages/*/nr_hugepages") // The pattern is sound.
+	return contentOf(append(files, "/sys/devices/system/node/has_memory")...)
+}
+
+func contentOf(files ...string) string {
+	var all strings.Builder
+	for _, file := range files {
+		content, _ := os.ReadFile(file) // One that is missing has none.
+		all.Write(content)
+	}
+	return all.String()
+}
