@@ -113,10 +113,10 @@ func (m *Manager) rereadCDI() error {
 	}
 	old := m.sources.current.Load()
 	same := func(a, b []placement.Device) bool { return slices.EqualFunc(a, b, deviceplugin.SameDevice) }
-	if old.CDI != nil && maps.EqualFunc(old.CDI.Devices(), specs.Devices(), same) && slices.Equal(old.CDI.Warnings, specs.Warnings) {
+	if old.CDI != nil && maps.EqualFunc(old.CDI.Devices(), specs.Devices(), same) && slices.Equal(old.CDI.Warnings(), specs.Warnings()) {
 		return nil
 	}
-	for _, warning := range specs.Warnings {
+	for _, warning := range specs.Warnings() {
 		m.log.Warn(warning)
 	}
 	m.replaceSources(&devices.Sources{Plugins: old.Plugins, CDI: specs})

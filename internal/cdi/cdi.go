@@ -24,10 +24,9 @@ func DefaultDirs() []string { return slices.Clone(library.DefaultSpecDirs) }
 
 // Specs is what some folders held at one moment. The nil value has no devices.
 type Specs struct {
-	cache   *library.Cache
-	devices map[placement.Resource][]placement.Device
-	// Warnings name the files that could not be read, and why.
-	Warnings []string
+	cache    *library.Cache
+	devices  map[placement.Resource][]placement.Device
+	warnings []string
 }
 
 // Load reads the specs in folders, of which a later one overrides an earlier.
@@ -44,7 +43,7 @@ func Load(dirs []string) (*Specs, error) {
 	faults := cache.GetErrors()
 	for _, path := range slices.Sorted(maps.Keys(faults)) {
 		for _, fault := range faults[path] {
-			s.Warnings = append(s.Warnings, fmt.Sprintf("CDI spec %s is left out: %v", path, fault))
+			s.warnings = append(s.warnings, fmt.Sprintf("CDI spec %s is left out: %v", path, fault))
 		}
 	}
 	kinds := map[placement.Resource][]*library.Device{}
@@ -99,7 +98,7 @@ func (s *Specs) address(d *library.Device) topology.PCIAddress {
 	if text, given := d.Annotations[pciAnnotation]; given {
 		address, err := topology.ParsePCIAddress(text)
 		if err != nil {
-			s.Warnings = append(s.Warnings, fmt.Sprintf("CDI spec %s: device %s: %s: %v", d.GetSpec().GetPath(), d.Name, pciAnnotation, err))
+			s.warnings = append(s.warnings, fmt.Sprintf("CDI spec %s: device %s: %s: %v", d.GetSpec().GetPath(), d.Name, pciAnnotation, err))
 		}
 		return address
 	}
@@ -117,6 +116,14 @@ func (s *Specs) Devices() map[placement.Resource][]placement.Device {
 		return nil
 	}
 	return s.devices
+}
+
+// Warnings names the files that could not be read, and why.
+func (s *Specs) Warnings() []string {
+	if s == nil {
+		return nil
+	}
+	return s.warnings
 }
 
 // RunOptions names the devices, which a container runtime resolves by itself.

@@ -25,6 +25,7 @@ type runFlags struct {
 	state   *stateFlags
 	amounts *amountFlags
 	intent  *intentFlags
+	devices *deviceFlags
 	output  *outputFlag
 	name    string
 	wait    string
@@ -45,12 +46,13 @@ The exit status is the command's, or 128+N after signal N. It is 126 if the comm
 cannot be run, 127 if it is not found, and 125 if berth itself fails.`,
 		Example: `  berth run --cpus 4 --memory 8Gi -- postgres -D /srv/db
   berth run --cpus 4 --cores whole --near net:eth0 --isolate --hugepages 2Gi -- ./forwarder
+  berth run --cpus 8 --memory 32Gi --device example.com/gpu=2 -- ./train
   berth run --cpus 16 --wait --name nightly -- make -j16
   berth run --cpus 4 --memory 8Gi --dry-run`,
 	}
 	f := &runFlags{
-		state: addJobFlags(cmd), amounts: addAmountFlags(cmd), intent: addIntentFlags(cmd),
-		output: addOutputFlag(cmd, formatText, formatJSON),
+		state: addStateFlags(cmd), amounts: addAmountFlags(cmd), intent: addIntentFlags(cmd),
+		devices: addDeviceFlags(cmd), output: addOutputFlag(cmd, formatText, formatJSON),
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
@@ -78,7 +80,7 @@ func (f *runFlags) run(cmd *cobra.Command, command []string) (status int, err er
 	if err != nil {
 		return 0, err
 	}
-	f.state.withPCI = len(f.intent.near) > 0
+	f.state.withPCI = len(f.intent.near)+len(f.devices.requests) > 0 || f.state.policy.devices != ""
 	books, err := f.state.open(cmd, f.dryRun)
 	if err != nil {
 		return 0, err
@@ -113,7 +115,8 @@ func (f *runFlags) spec(cmd *cobra.Command, command []string) (*launch.Spec, err
 		return nil, err
 	}
 	request := launch.NewRequest(f.name, amounts, f.intent.pinning, f.intent.intent)
-	return &launch.Spec{Request: request, Command: command, Isolate: f.isolate, Wait: wait}, nil
+	spec := &launch.Spec{Request: request, Command: command, Isolate: f.isolate, Wait: wait}
+	return spec, f.devices.addTo(spec)
 }
 
 // check refuses flags that are each valid, but not together.

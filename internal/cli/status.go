@@ -42,6 +42,9 @@ jobs that have ended.`,
 		}
 		defer books.Close()
 		view, err := books.Look()
+		if err == nil {
+			err = books.ShowPlugins(view)
+		}
 		if err != nil {
 			return err
 		}

@@ -28,8 +28,28 @@ type Catalog map[placement.Resource]*Offer
 type storedCatalog struct {
 	Format int `json:"format"`
 	// Host is the socket of the host that keeps the file up to date.
-	Host   string   `json:"host"`
-	Offers []*Offer `json:"offers"`
+	Host     string   `json:"host"`
+	Patience patience `json:"patience"`
+	Offers   []*Offer `json:"offers"`
+}
+
+// patience says how long requests wait for a plugin. The time runs from when it
+// left, or else from the host's start, so that only the first requests wait for
+// one that never comes.
+type patience struct {
+	Started time.Time     `json:"started"`
+	Wait    time.Duration `json:"waitNanoseconds"`
+}
+
+// left returns how much longer to wait for the plugin of an offer, which may be nil.
+func (p patience) left(offer *Offer) time.Duration {
+	switch {
+	case offer == nil:
+		return time.Until(p.Started.Add(p.Wait))
+	case offer.Present():
+		return 0
+	}
+	return time.Until(offer.Away.Add(p.Wait))
 }
 
 // CatalogPath returns the file in which a host keeps its catalog.
@@ -39,18 +59,37 @@ func CatalogPath(stateDir string) string { return filepath.Join(stateDir, catalo
 // whether that host is running. If it is not, every plugin is away, since
 // nobody follows their devices' health.
 func ReadCatalog(stateDir string) (catalog Catalog, hosted bool, err error) {
-	stored, err := readStored(stateDir)
-	if err != nil {
-		return nil, false, err
+	return AwaitCatalog(stateDir, nil, nil)
+}
+
+// AwaitCatalog is ReadCatalog once the plugins of resources are there, or have had
+// as long as Host.Await gives them. For those of elsewhere, which another source
+// can supply, it waits only if they have had a plugin before.
+func AwaitCatalog(stateDir string, resources, elsewhere []placement.Resource) (catalog Catalog, hosted bool, err error) {
+	for {
+		stored, err := readStored(stateDir)
+		if err != nil {
+			return nil, false, err
+		}
+		catalog, hosted = stored.catalog()
+		if !hosted || !slices.ContainsFunc(resources, func(r placement.Resource) bool {
+			return stored.Patience.left(catalog[r]) > 0 && (catalog[r] != nil || !slices.Contains(elsewhere, r))
+		}) {
+			return catalog, hosted, nil
+		}
+		time.Sleep(tick)
 	}
-	catalog, hosted = Catalog{}, stored.Host != "" && unixsock.Probe(stored.Host) == nil
-	for _, offer := range stored.Offers {
+}
+
+func (s *storedCatalog) catalog() (catalog Catalog, hosted bool) {
+	catalog, hosted = Catalog{}, s.Host != "" && unixsock.Probe(s.Host) == nil
+	for _, offer := range s.Offers {
 		if !hosted {
 			offer = offer.left(time.Now())
 		}
 		catalog[offer.Resource] = offer
 	}
-	return catalog, hosted, nil
+	return catalog, hosted
 }
 
 func readStored(stateDir string) (stored storedCatalog, err error) {
@@ -95,8 +134,8 @@ func (s *storedCatalog) validate() error {
 
 // store replaces the file in one step. If it cannot, it removes the old one,
 // from which others would go on granting devices that have since failed.
-func (c Catalog) store(stateDir, host string) error {
-	stored := storedCatalog{Format: catalogFormat, Host: host}
+func (c Catalog) store(stateDir, host string, p patience) error {
+	stored := storedCatalog{Format: catalogFormat, Host: host, Patience: p}
 	for _, resource := range slices.Sorted(maps.Keys(c)) {
 		stored.Offers = append(stored.Offers, c[resource])
 	}

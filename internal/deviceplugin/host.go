@@ -27,8 +27,7 @@ const (
 	// SocketName is where, in Options.Dir, plugins expect a kubelet.
 	SocketName = "kubelet.sock"
 
-	// DefaultWait is Options.Wait when that is zero.
-	DefaultWait    = 30 * time.Second
+	defaultWait    = 30 * time.Second
 	defaultTimeout = 10 * time.Second
 	defaultGrace   = 5 * time.Minute
 	// preStartFactor makes the API's 30 s out of the default timeout.
@@ -57,7 +56,7 @@ type Options struct {
 // calls a plugin, so one that hangs delays no other.
 type Host struct {
 	options  Options
-	started  time.Time
+	patience patience
 	listener *unixsock.Listener
 	server   *grpc.Server
 	ctx      context.Context
@@ -88,7 +87,7 @@ func Start(options Options) (*Host, error) {
 		return nil, err
 	}
 	h := &Host{
-		options: options, started: time.Now(), listener: listener, server: grpc.NewServer(grpc.WaitForHandlers(true)),
+		options: options, patience: patience{time.Now(), options.Wait}, listener: listener, server: grpc.NewServer(grpc.WaitForHandlers(true)),
 		dirty: make(chan struct{}, 1), plugins: map[placement.Resource][]*plugin{}, offers: Catalog{}, replaced: make(chan struct{}),
 	}
 	h.ctx, h.cancel = context.WithCancelCause(context.Background())
@@ -118,7 +117,7 @@ func (o *Options) complete() (err error) {
 	if o.WatchDir == o.Dir {
 		return fmt.Errorf("%s cannot be both the device plugins' folder and the watched one, as the first is emptied of sockets", o.Dir)
 	}
-	o.Timeout, o.Wait, o.Grace = cmp.Or(o.Timeout, defaultTimeout), cmp.Or(o.Wait, DefaultWait), cmp.Or(o.Grace, defaultGrace)
+	o.Timeout, o.Wait, o.Grace = cmp.Or(o.Timeout, defaultTimeout), cmp.Or(o.Wait, defaultWait), cmp.Or(o.Grace, defaultGrace)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	return err
 }
@@ -155,7 +154,7 @@ func (h *Host) expectStored() {
 	}
 	for _, offer := range stored.Offers {
 		if !offer.Gone {
-			h.offers[offer.Resource] = offer.left(h.started)
+			h.offers[offer.Resource] = offer.left(h.patience.Started)
 		}
 	}
 }
@@ -185,17 +184,11 @@ func (h *Host) latest() (catalog Catalog, replaced <-chan struct{}) {
 }
 
 // Await returns once a resource's plugin is there, or has had its time to come.
-// That time runs from when it left, or else from the host's start, so that only
-// the first requests wait for one that never comes.
 func (h *Host) Await(ctx context.Context, resource placement.Resource) error {
 	for {
 		catalog, replaced := h.latest()
-		since := h.started
-		if offer := catalog[resource]; offer != nil {
-			since = offer.Away
-		}
-		left := time.Until(since.Add(h.options.Wait))
-		if since.IsZero() || left <= 0 {
+		left := h.patience.left(catalog[resource])
+		if left <= 0 {
 			return nil
 		}
 		select {
@@ -280,7 +273,7 @@ func (h *Host) publish() {
 		if h.Err() != nil {
 			socket = ""
 		}
-		if err := catalog.store(h.options.StateDir, socket); err != nil {
+		if err := catalog.store(h.options.StateDir, socket, h.patience); err != nil {
 			h.options.Logger.Warn("`berth run` will not see the devices of plugins", "error", err)
 		}
 	}

@@ -65,10 +65,20 @@ type View struct {
 }
 
 // Conflicts returns the state's. Only the daemon learns which devices there are,
-// so without a list of them none counts as missing.
+// so none counts as missing unless its resource has a list.
 func (v *View) Conflicts() []placement.Conflict {
-	listed := len(v.State.AllDevices()) > 0
-	return slices.DeleteFunc(v.State.Conflicts(), func(c placement.Conflict) bool { return c.Kind == placement.MissingDevice && !listed })
+	return slices.DeleteFunc(v.State.Conflicts(), func(c placement.Conflict) bool {
+		if c.Kind != placement.MissingDevice {
+			return false
+		}
+		grant := v.State.Grant(c.Pod)
+		for resource := range grant.Containers[grant.Index(c.Container)].Devices {
+			if v.State.Devices(resource) == nil {
+				return true
+			}
+		}
+		return false
+	})
 }
 
 // Look returns what is held, without the jobs that have ended. Unless the books

@@ -27,6 +27,8 @@ type Spec struct {
 	Isolate bool
 	// Wait is how long to queue if the request does not fit now.
 	Wait time.Duration
+	// CDIDirs are searched for the devices that the request names.
+	CDIDirs []string
 }
 
 // NewRequest returns the request of a job, which is a pod with one container.
@@ -62,7 +64,7 @@ func (b *Books) decide(view *View, spec *Spec, tag Tag) (*placement.Grant, error
 	}
 	change, err := b.placer.Place(view.State, request)
 	if _, refused := errors.AsType[*placement.Refusal](err); refused {
-		if _, idleErr := b.placer.Place(b.empty, request); idleErr != nil {
+		if !b.fitsIdle(view.State, request) {
 			err = &hopelessError{err}
 		}
 		if allowed := request.Intent.AllowedCPUs; !view.State.Machine().CPUs.Minus(view.State.Machine().Isolated).SubsetOf(allowed) && !allowed.IsZero() {
@@ -85,7 +87,14 @@ func (b *Books) decide(view *View, spec *Spec, tag Tag) (*placement.Grant, error
 
 // Preview returns the grant that a job would get now, and what would be held with it.
 func (b *Books) Preview(spec *Spec) (*View, *placement.Grant, error) {
+	sources, err := b.findSources(spec)
+	if err != nil {
+		return nil, nil, err
+	}
 	view, err := b.Look()
+	if err == nil {
+		view.State, err = withSources(view.State, sources)
+	}
 	if err != nil {
 		return nil, nil, err
 	}
@@ -110,7 +119,7 @@ func (b *Books) Run(spec *Spec) (status int, err error) {
 	var s *start
 	if err := b.queue(spec.Wait, func() error {
 		s = &start{Books: b, spec: spec, path: path}
-		return b.update(s.begin)
+		return s.run()
 	}); err != nil {
 		if s != nil && s.process != nil {
 			s.process.Close()

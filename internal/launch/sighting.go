@@ -65,7 +65,7 @@ func (s *sighting) adopt(state *placement.State) (placement.Change, error) {
 		request, first = s.grant.Request, s.grant.Containers[0]
 	}
 	request.UID = s.job.Tag.uid()
-	holding := ledger.Holding{CPUs: first.CPUs, IdleCPUs: first.IdleCPUs, MemoryNodes: first.MemoryNodes}
+	holding := ledger.Holding{CPUs: first.CPUs, IdleCPUs: first.IdleCPUs, MemoryNodes: first.MemoryNodes, Devices: first.Devices}
 	amounts := placement.Amounts{}
 	maps.Copy(amounts, request.Containers[0].Requests)
 	request.Containers[0].Requests = amounts

@@ -30,15 +30,26 @@ type start struct {
 	cgroupErr, policyErr error
 	isolation            string
 	warnings             []string
+	// allocations and deviceEnv are what the sources of its devices answered.
+	allocations []ledger.Allocation
+	deviceEnv   map[string]string
 }
 
 // begin leaves either a held process that the books know of, or no trace.
-func (s *start) begin(tx *ledger.Tx) (err error) {
+func (s *start) begin(tx *ledger.Tx) error {
+	if err := s.plan(tx, viewOf(tx.Books)); err != nil {
+		return err
+	}
+	return s.launch(tx)
+}
+
+// plan decides the job's grant in a view of the books.
+func (s *start) plan(tx *ledger.Tx, view *View) (err error) {
 	tag := s.folder.fresh()
 	for tx.Pod(tag.uid()) != nil {
 		tag = tag.fresh()
 	}
-	if s.grant, err = s.decide(viewOf(tx.Books), s.spec, tag); err != nil {
+	if s.grant, err = s.decide(view, s.spec, tag); err != nil {
 		return err
 	}
 	if s.job, err = newJob(tag); err != nil {
@@ -52,6 +63,11 @@ func (s *start) begin(tx *ledger.Tx) (err error) {
 	if s.job.Bound = runnableCPUs(after, s.grant); s.job.Bound.IsZero() {
 		return errors.New("the caller may use no CPU of the shared pool")
 	}
+	return nil
+}
+
+// launch stores the job, and starts its process held.
+func (s *start) launch(tx *ledger.Tx) error {
 	s.cgroupErr = s.job.site(controllersFor(s.grant.Request.Containers[0].Requests))
 	if err := tx.Commit(s.job.entry(tx.Books, s.grant)); err != nil {
 		return err
@@ -112,7 +128,7 @@ func isUnavailable(err error) bool {
 
 func (s *start) tryHold(state *placement.State) (err error) {
 	job := s.job
-	command := &child.Command{Path: s.path, Args: s.spec.Command, Env: environment(state, s.grant)}
+	command := &child.Command{Path: s.path, Args: s.spec.Command, Env: environment(state, s.grant, s.deviceEnvironment())}
 	switch job.Mode {
 	case ByAffinity:
 		s.policy, s.policyErr = memoryPolicy(state, s.grant), child.CheckMemoryPolicy()
@@ -176,7 +192,7 @@ func memoryPolicy(s *placement.State, g *placement.Grant) child.MemoryPolicy {
 
 // environment returns this process's, with the job's variables in place of any
 // that an outer job has set.
-func environment(s *placement.State, g *placement.Grant) []string {
+func environment(s *placement.State, g *placement.Grant, devices []string) []string {
 	grant, _ := json.Marshal(g) // No field of a Grant can fail.
 	own := []string{
 		"BERTH_CPUS=" + g.Containers[0].CPUs.String(),
@@ -185,9 +201,10 @@ func environment(s *placement.State, g *placement.Grant) []string {
 		tagVariable + "=" + string(g.Request.UID),
 		grantVariable + "=" + string(grant),
 	}
+	own = append(own, devices...)
 	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
-		return slices.ContainsFunc(own, func(ours string) bool { return strings.HasPrefix(ours, name+"=") })
+		return strings.HasPrefix(name, deviceVariable) || slices.ContainsFunc(own, func(ours string) bool { return strings.HasPrefix(ours, name+"=") })
 	})
 	return append(inherited, own...)
 }
@@ -204,7 +221,7 @@ func (s *start) announce() {
 	if !c.MemoryNodes.IsZero() {
 		text += " and memory on node " + c.MemoryNodes.String()
 	}
-	if text += ", held by " + job.How(); job.Mode == ByAffinity {
+	if text += describeDevices(c) + ", held by " + job.How(); job.Mode == ByAffinity {
 		text += fmt.Sprintf(" (no cgroup: %v)", s.cgroupErr)
 	}
 	s.options.Inform(text)
