@@ -64,7 +64,12 @@ func New(config *rest.Config, node string) (*Client, error) {
 
 // call sends one request of the core group, and returns the body of a success.
 func (c *Client) call(ctx context.Context, method, path string, query url.Values, body []byte) (io.ReadCloser, error) {
-	address := c.base.JoinPath("api/v1", path)
+	return c.Call(ctx, method, "api/v1/"+path, query, body)
+}
+
+// Call sends one request of any group, and returns the body of a success.
+func (c *Client) Call(ctx context.Context, method, path string, query url.Values, body []byte) (io.ReadCloser, error) {
+	address := c.base.JoinPath(path)
 	address.RawQuery = query.Encode()
 	request, err := http.NewRequestWithContext(ctx, method, address.String(), bytes.NewReader(body))
 	if err != nil {

@@ -78,6 +78,15 @@ type Env struct {
 	Metrics prometheus.Registerer
 	// Observe means that the component must change nothing either.
 	Observe bool
+	// Standing says whether the Manager's grants are what runs on the machine.
+	Standing func() Standing
+}
+
+// Standing is how the daemon stands towards the machine's containers.
+type Standing struct {
+	// Connected is set while the runtime shows them, and Enforcing unless the
+	// daemon observes or stands by.
+	Connected, Enforcing bool
 }
 
 // Run serves until ctx ends. Containers then stay as they are.
@@ -120,7 +129,7 @@ func (k *keeper) tasks() []task {
 			return nil
 		})
 	}
-	env := Env{k.manager, k.API, k.Log, k.metrics.Registry, k.Observe}
+	env := Env{k.manager, k.API, k.Log, k.metrics.Registry, k.Observe, k.standing}
 	for _, component := range k.Components {
 		tasks = append(tasks, func(ctx context.Context) error { return component(ctx, env) })
 	}

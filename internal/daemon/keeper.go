@@ -98,6 +98,12 @@ func (k *keeper) deciding() bool { return k.rival == "" }
 // enforcing reports whether it also changes containers.
 func (k *keeper) enforcing() bool { return k.deciding() && !k.Observe }
 
+func (k *keeper) standing() Standing {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return Standing{k.connected, k.enforcing()}
+}
+
 // warn logs an error, if there is one, that leaves the daemon able to go on.
 func (k *keeper) warn(message string, err error) {
 	if err != nil {

@@ -63,10 +63,7 @@ func (p *problem) largest(dim, cell int) int64 {
 		return 0
 	}
 	inCell := p.cpus.free.Intersect(p.cells[cell].cpus)
-	if !inCell.IsZero() && !p.keepsPool(inCell, nil) {
-		count--
-	}
-	count = min(count, unclaimed/1000/s.unit) * s.unit
+	count = min(p.grantableIn(cell), unclaimed/1000/s.unit) * s.unit
 	if size := int64(p.threads); p.cpus.mixed && count%size > int64(inCell.CountIn(p.singles)) {
 		count -= count%size - int64(inCell.CountIn(p.singles))
 	}

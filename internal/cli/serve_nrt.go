@@ -1,0 +1,34 @@
+package cli
+
+import (
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/internal/daemon"
+	"github.com/berth/berth/internal/nrt"
+)
+
+// publishFlags say whether and how often the scheduler is told what is free.
+type publishFlags struct {
+	enabled  bool
+	interval time.Duration
+}
+
+func addPublishFlags(cmd *cobra.Command) *publishFlags {
+	f, flags := &publishFlags{}, cmd.Flags()
+	flags.BoolVar(&f.enabled, "publish-topology", true, "keep a NodeResourceTopology object for the scheduler, if there is an API server")
+	flags.DurationVar(&f.interval, "publish-interval", nrt.DefaultInterval, "least time between two writes of that object")
+	return f
+}
+
+func (f *publishFlags) addTo(options *daemon.Options) error {
+	if f.interval < 100*time.Millisecond {
+		return errors.New("--publish-interval must be at least 100ms")
+	}
+	if f.enabled {
+		options.Components = append(options.Components, nrt.Publisher(f.interval))
+	}
+	return nil
+}

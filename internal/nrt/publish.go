@@ -1,0 +1,238 @@
+package nrt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth/berth/internal/backoff"
+	"github.com/berth/berth/internal/daemon"
+	"github.com/berth/berth/placement/joint"
+)
+
+// DefaultInterval is the least time between two writes.
+const DefaultInterval = time.Second
+
+// The label on an object that berth keeps.
+const (
+	keeperLabel = "app.kubernetes.io/managed-by"
+	keeper      = "berth"
+)
+
+const (
+	longestPause = time.Minute
+	// standingPeriod is how often the daemon's standing is read; nothing announces a change of it.
+	standingPeriod = 2 * time.Second
+)
+
+// Publisher returns the component of the daemon that keeps the object current,
+// with at least interval between writes. No failure of the API server ends it.
+func Publisher(interval time.Duration) func(context.Context, daemon.Env) error {
+	return func(ctx context.Context, env daemon.Env) error {
+		if env.API != nil && !env.Observe {
+			newPublisher(env, interval).run(ctx)
+		}
+		return nil
+	}
+}
+
+type publisher struct {
+	daemon.Env
+	remote   remote
+	placer   *joint.Placer
+	interval time.Duration
+	pause    backoff.Pause
+	writes   prometheus.Counter
+	failures prometheus.Counter
+	current  prometheus.Gauge
+
+	// stored is the object as the server last showed it, and nil if it has none.
+	stored *object
+	// standing is the daemon's when the object was last compared.
+	standing  daemon.Standing
+	lastWrite time.Time
+	// soughtOwner is set once a watch has asked for the Kubernetes node, and
+	// hadOwner once that has ever been found.
+	soughtOwner, hadOwner bool
+}
+
+func newPublisher(env daemon.Env, interval time.Duration) *publisher {
+	factory := promauto.With(env.Metrics)
+	return &publisher{
+		Env: env, remote: remote{env.API}, placer: joint.New(), interval: interval, pause: backoff.Pause{Longest: longestPause},
+		writes: factory.NewCounter(prometheus.CounterOpts{
+			Name: "berth_topology_writes_total", Help: "Writes of the NodeResourceTopology object."}),
+		failures: factory.NewCounter(prometheus.CounterOpts{
+			Name: "berth_topology_failures_total", Help: "Failures to read, watch or write the NodeResourceTopology object."}),
+		current: factory.NewGauge(prometheus.GaugeOpts{
+			Name: "berth_topology_current", Help: "1 while berth keeps the NodeResourceTopology object current."}),
+	}
+}
+
+func (p *publisher) run(ctx context.Context) {
+	changes := p.Manager.Watch(ctx)
+	for ctx.Err() == nil {
+		began := time.Now()
+		err := p.follow(ctx, changes)
+		if time.Since(began) > longestPause {
+			p.pause.Reset()
+		}
+		// A write that lost to another's needs only a fresh look.
+		if ctx.Err() == nil && !errors.Is(err, io.EOF) && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+			p.failures.Inc()
+			p.current.Set(0)
+			p.Log.Warn("cannot tell the scheduler what is free; placement goes on", "error", err)
+		}
+		p.pause.Wait(ctx)
+	}
+}
+
+// follow keeps the object current for as long as one watch lasts.
+func (p *publisher) follow(ctx context.Context, changes <-chan struct{}) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// The watch comes first, so that no change falls between it and the reading.
+	events, err := p.remote.watch(ctx)
+	if err != nil {
+		return err
+	}
+	if p.stored, err = p.remote.get(ctx); err != nil {
+		return err
+	}
+	p.soughtOwner = false
+	ticker := time.NewTicker(standingPeriod)
+	defer ticker.Stop()
+	for due := time.After(0); ; {
+		stale := false
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-due:
+			due = nil
+			if err := p.publish(ctx); err != nil {
+				return err
+			}
+		case _, stale = <-changes:
+			if !stale {
+				changes = nil
+			}
+		case <-ticker.C:
+			stale = p.Standing() != p.standing
+		case e := <-events:
+			if e.err != nil {
+				return e.err
+			}
+			stale = p.take(e)
+		}
+		if stale && due == nil {
+			due = time.After(p.untilWritable())
+		}
+	}
+}
+
+func (p *publisher) untilWritable() time.Duration { return time.Until(p.lastWrite.Add(p.interval)) }
+
+// take notes an event, and reports whether it is news. A watch lags behind the
+// replies to berth's own calls, so most are not.
+func (p *publisher) take(e event) bool {
+	same := p.stored != nil && p.stored.UID == e.object.UID
+	switch {
+	case e.deleted && same:
+		p.stored = nil
+	case e.deleted, same && (e.object.Generation < p.stored.Generation || e.object.ResourceVersion == p.stored.ResourceVersion):
+		return false
+	default:
+		if same && e.object.Generation > p.stored.Generation && p.standing.Enforcing {
+			p.Log.Warn("something else writes this machine's NodeResourceTopology; stop that exporter, or pass --publish-topology=false")
+		}
+		p.stored = e.object
+	}
+	return true
+}
+
+// publish writes the object if it is not what it should be.
+func (p *publisher) publish(ctx context.Context) error {
+	p.standing = p.Standing()
+	kept := p.stored != nil && p.stored.Labels[keeperLabel] == keeper
+	if !p.standing.Enforcing || !p.standing.Connected {
+		// Without the runtime the grants may be out of date, but are the best there is.
+		if p.current.Set(0); p.standing.Enforcing || !kept {
+			return nil
+		}
+		// The kubelet places pods again, and its own exporter may take over.
+		next := p.stored.DeepCopy()
+		delete(next.Labels, keeperLabel)
+		return p.write(ctx, next, withdrawn())
+	}
+	state, err := p.Manager.Snapshot()
+	if err != nil {
+		return err
+	}
+	next, wanted := new(object), describe(p.placer, state)
+	if p.stored != nil {
+		next = p.stored.DeepCopy()
+	}
+	metav1.SetMetaDataLabel(&next.ObjectMeta, keeperLabel, keeper)
+	if err := p.setOwner(ctx, next); err != nil {
+		return err
+	}
+	if !kept || !wanted.isIn(p.stored) || hasOwner(next) != hasOwner(p.stored) {
+		err = p.write(ctx, next, wanted)
+	}
+	if err == nil {
+		p.current.Set(1)
+	}
+	return err
+}
+
+func hasOwner(o *object) bool {
+	return slices.ContainsFunc(o.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == "Node" })
+}
+
+// setOwner ties the object to its Kubernetes node. It can do without, but does
+// not bring back the object of one that has been deleted.
+func (p *publisher) setOwner(ctx context.Context, next *object) error {
+	if hasOwner(next) || p.soughtOwner && p.stored != nil {
+		p.hadOwner = p.hadOwner || hasOwner(next)
+		return nil
+	}
+	owner, err := p.remote.owner(ctx)
+	switch p.soughtOwner = true; {
+	case err == nil:
+		next.OwnerReferences, p.hadOwner = owner, true
+	case apierrors.IsForbidden(err), apierrors.IsNotFound(err) && !p.hadOwner:
+		p.Log.Warn("the NodeResourceTopology will outlive its Kubernetes node; check --node-name and berth's role", "error", err)
+	default:
+		return fmt.Errorf("the object's owner: %w", err)
+	}
+	return nil
+}
+
+func (p *publisher) write(ctx context.Context, next *object, c content) error {
+	// Only the first write of a watch can come too early.
+	select {
+	case <-time.After(p.untilWritable()):
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	next.Attributes, next.Zones, next.TopologyPolicies = c.attributes, c.zones, nil
+	stored, err := p.remote.put(ctx, next)
+	if p.lastWrite = time.Now(); err != nil {
+		return err
+	}
+	if p.stored == nil {
+		p.Log.Info("published the NodeResourceTopology", "name", stored.Name)
+	}
+	p.stored = stored
+	p.writes.Inc()
+	p.pause.Reset()
+	return nil
+}
