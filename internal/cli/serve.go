@@ -52,6 +52,7 @@ it only observes. Stopping it leaves every container as it is.`,
 	flags.StringVar(&f.endpoint.CertFile, "tls-cert", "", "`file` with a certificate, to serve HTTPS")
 	flags.StringVar(&f.endpoint.KeyFile, "tls-key", "", "`file` with the certificate's key")
 	flags.StringVar(&f.endpoint.TokenFile, "token-file", "", "`file` with the bearer token that /metrics then needs")
+	publish := addPublishFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
@@ -60,6 +61,9 @@ it only observes. Stopping it leaves every container as it is.`,
 			return err
 		}
 		// Components add themselves to options here, one line each.
+		if err := publish.addTo(&options); err != nil {
+			return err
+		}
 		if f.endpoint.Address != "" {
 			if options.HTTP, err = metrics.Listen(f.endpoint, options.Log); err != nil {
 				return err
