@@ -30,15 +30,15 @@ type DeviceCapacity struct {
 // DeviceCapacity counts the devices of every source.
 func (m *Manager) DeviceCapacity() (DeviceCapacity, error) {
 	c := DeviceCapacity{Capacity: placement.Amounts{}, Allocatable: placement.Amounts{}}
-	if m.sources.host != nil {
-		c.HostErr = m.sources.host.Err()
+	if m.sources.feed != nil {
+		c.HostErr = m.sources.feed.Err()
 	}
-	// The lock keeps the catalog and the state in step.
+	// The lock keeps the sources and the state in step.
 	m.configuring.Lock()
 	defer m.configuring.Unlock()
-	catalog := m.sources.current.Load().Plugins
-	for _, resource := range slices.Sorted(maps.Keys(catalog)) {
-		if catalog[resource].Gone {
+	sources := m.sources.now()
+	for _, resource := range slices.Sorted(maps.Keys(sources)) {
+		if sources[resource].Gone {
 			c.Gone = append(c.Gone, resource)
 		} else {
 			c.Capacity[resource], c.Allocatable[resource] = 0, 0
@@ -77,7 +77,7 @@ func (m *Manager) PreStart(ctx context.Context, pod placement.PodUID, container 
 	}
 	for _, resource := range slices.Sorted(maps.Keys(a.Devices)) {
 		if err = m.sources.awaitKnown(ctx, resource); err == nil {
-			err = m.sources.current.Load().PreStart(ctx, resource, a.Devices[resource])
+			err = m.sources.now().PreStart(ctx, resource, a.Devices[resource])
 		}
 		if err != nil {
 			return errors.Join(fmt.Errorf("ready %s for container %q of pod %q: %w", resource, container, pod, err), m.releaseUnused(pod))
@@ -119,19 +119,24 @@ func (m *Manager) newDeviceNeeds(pod placement.PodUID, containers []placement.Co
 // those just granted, and returns the pod's record. The grant holds its first
 // choice meanwhile, and keeps that if another pod has taken the plugin's.
 func (m *Manager) preferDevices(ctx context.Context, before, after *ledger.Pod) (*ledger.Pod, error) {
-	sources := m.sources.current.Load()
-	if before == after || !sources.Prefers(after.Grant) {
+	sources := m.sources.now()
+	if !sources.Prefers(after.Grant) || before == after && len(m.unallocated(after)) == 0 {
 		return after, nil
 	}
-	var earlier *placement.Grant
-	if before != nil {
-		earlier = before.Grant
+	var inUse []placement.ContainerGrant
+	if before != nil && before != after {
+		inUse = before.Grant.Containers
+	} else {
+		// The daemon commits its own decisions, and a crash can cut a grant short.
+		for _, a := range after.Allocations {
+			inUse = append(inUse, placement.ContainerGrant{Devices: map[placement.Resource][]placement.DeviceID{a.Resource: a.IDs}})
+		}
 	}
 	state, err := m.Snapshot()
 	if err != nil {
 		return after, err
 	}
-	preferred, err := sources.Prefer(ctx, state, earlier, after.Grant)
+	preferred, err := sources.Prefer(ctx, state, after.Grant, inUse)
 	if err != nil || preferred == after.Grant {
 		return after, err
 	}

@@ -46,8 +46,8 @@ type Options struct {
 	// ReadOnly follows a state folder without writing or creating anything.
 	ReadOnly bool
 
-	// DeviceSources adds the devices of plugins and CDI specs.
-	DeviceSources DeviceSources
+	// DeviceSource, from package device/host, adds the devices of plugins and CDI specs.
+	DeviceSource DeviceSource
 	// DeviceAllocator, if set, is asked for the run options of other granted devices.
 	DeviceAllocator DeviceAllocator
 	// MoveAdoptedMemory lets adoption change the memory nodes of a running
@@ -57,12 +57,16 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-type handle = ledger.Handle
+type (
+	handle       = ledger.Handle
+	deviceHandle = devices.Handle
+)
 
 // Manager decides, stores and reports grants. It is safe for concurrent use,
 // and holds no lock on the state while it calls a Runtime or a DeviceAllocator.
 type Manager struct {
 	handle
+	deviceHandle
 	ledger            *ledger.Ledger
 	placer            placement.Placer
 	placement         Placement
@@ -96,7 +100,6 @@ func start(options Options, running Inventory, system string, storage ledger.Opt
 		log:               cmp.Or(options.Logger, slog.Default()),
 		config:            Config{options.Machine, options.Policy, slices.Clone(options.Devices)},
 	}
-	m.sources.current.Store(&devices.Sources{})
 	if err := m.choosePlacer(); err != nil {
 		return nil, err
 	}
@@ -112,8 +115,8 @@ func start(options Options, running Inventory, system string, storage ledger.Opt
 	if m.ledger, err = ledger.Open(storage, empty); err != nil {
 		return nil, err
 	}
-	m.handle = m.ledger.Handle()
-	if err = m.startSources(options.DeviceSources, options.StateDir); err == nil {
+	m.handle, m.deviceHandle = m.ledger.Handle(), devices.NewHandle(m.awaitDevices)
+	if err = m.startSources(options.DeviceSource, options.StateDir); err == nil {
 		err = m.resume(running)
 	}
 	if err != nil {

@@ -74,7 +74,7 @@ func (m *Manager) emptyState(config Config) (*placement.State, error) {
 			return nil, err
 		}
 	}
-	return placement.NewState(config.Machine, policy, m.sources.current.Load().Devices(config.Machine, config.Devices))
+	return placement.NewState(config.Machine, policy, m.sources.now().Devices(config.Machine, config.Devices))
 }
 
 // plainMachine stands in for a machine whose system has no cpusets.

@@ -4,6 +4,7 @@ package cdi
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	library "tags.cncf.io/container-device-interface/pkg/cdi"
 
 	"github.com/berth/berth/device"
+	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
@@ -65,18 +67,18 @@ func Load(dirs []string) (*Specs, error) {
 // index and by UUID, and all of them as "all"; granting each name would give
 // one GPU to three holders. A device is such a name if it has every device
 // node of another.
-func distinct(devices []*library.Device) []*library.Device {
-	slices.SortFunc(devices, func(a, b *library.Device) int {
+func distinct(all []*library.Device) []*library.Device {
+	slices.SortFunc(all, func(a, b *library.Device) int {
 		return cmp.Or(len(a.ContainerEdits.DeviceNodes)-len(b.ContainerEdits.DeviceNodes), cmp.Compare(a.Name, b.Name))
 	})
 	var kept []*library.Device
 	var taken [][]string
-	for _, d := range devices {
+	for _, d := range all {
 		paths := hostPaths(d)
 		covers := func(other []string) bool {
 			return !slices.ContainsFunc(other, func(path string) bool { return !slices.Contains(paths, path) })
 		}
-		if d.Name == "all" && len(devices) > 1 || slices.ContainsFunc(taken, covers) {
+		if d.Name == "all" && len(all) > 1 || slices.ContainsFunc(taken, covers) {
 			continue
 		}
 		if kept = append(kept, d); len(paths) > 0 {
@@ -126,13 +128,20 @@ func (s *Specs) Warnings() []string {
 	return s.warnings
 }
 
-// RunOptions names the devices, which a container runtime resolves by itself.
-func RunOptions(resource placement.Resource, ids []placement.DeviceID) device.RunOptions {
-	var options device.RunOptions
-	for _, id := range ids {
-		options.CDINames = append(options.CDINames, string(resource)+"="+string(id))
+// Sources returns a supply for each kind. Its run options only name the devices,
+// which a container runtime resolves by itself.
+func (s *Specs) Sources() devices.Sources {
+	sources := devices.Sources{}
+	for resource, listed := range s.Devices() {
+		allocate := func(_ context.Context, ids []placement.DeviceID) (options device.RunOptions, _ error) {
+			for _, id := range ids {
+				options.CDINames = append(options.CDINames, string(resource)+"="+string(id))
+			}
+			return options, nil
+		}
+		sources[resource] = &devices.Supply{Devices: listed, Allocate: allocate}
 	}
-	return options
+	return sources
 }
 
 // Env returns the variables that the named devices set. As in a runtime, a spec's

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/cdi"
-	"github.com/berth/berth/internal/devices"
+	"github.com/berth/berth/internal/deviceplugin"
 	"github.com/berth/berth/internal/launch"
 	"github.com/berth/berth/internal/suggest"
 	"github.com/berth/berth/placement"
@@ -31,7 +31,7 @@ func addDeviceFlags(cmd *cobra.Command) *deviceFlags {
 
 // addTo adds the devices to a job's request.
 func (f *deviceFlags) addTo(spec *launch.Spec) error {
-	if err := devices.ParseAmounts(spec.Request.Containers[0].Requests, f.requests); err != nil {
+	if err := deviceplugin.ParseAmounts(spec.Request.Containers[0].Requests, f.requests); err != nil {
 		return fmt.Errorf("--device: %w", err)
 	}
 	if spec.Request.Intent.PCIe = placement.PCIeLevel(f.pcie); f.pcie != "" {

@@ -43,6 +43,7 @@ it only observes. Stopping it leaves every container as it is.`,
 		Args:    cobra.NoArgs,
 	}
 	f := &serveFlags{state: addStateFlags(cmd), runtime: addRuntimeFlags(cmd), api: addAPIFlags(cmd), log: addLogFlags(cmd)}
+	hosting := addHostFlags(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&f.options.Observe, "observe", false, "change nothing, and log what berth would do")
 	flags.BoolVar(&f.options.MoveMemory, "move-memory", false, "also bind the memory of containers that already run; the kernel then migrates their pages")
@@ -61,6 +62,9 @@ it only observes. Stopping it leaves every container as it is.`,
 			return err
 		}
 		// Components add themselves to options here, one line each.
+		if err := hosting.addTo(cmd, &options); err != nil {
+			return err
+		}
 		if err := publish.addTo(&options); err != nil {
 			return err
 		}

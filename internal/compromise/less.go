@@ -25,12 +25,27 @@ func (d *decision) settleForLess() (*placement.Grant, error) {
 	for _, concede := range concessions {
 		r.Intent = d.Request.Intent
 		r.Intent.Topology = placement.TopologyBestEffort
-		concede(&r.Intent)
+		if concede(&r.Intent); d.choosesDevices() {
+			r.Intent.PCIe = d.Request.Intent.PCIe
+		}
 		if grant, err := d.try(r); err == nil {
 			return grant, nil
 		}
 	}
 	return d.pinSome(r)
+}
+
+// choosesDevices reports whether berth chooses devices for the container that is
+// starting. No kubelet has admitted that one, so what it requires of them holds.
+func (d *decision) choosesDevices() bool {
+	for _, spec := range d.Request.Containers {
+		for resource, count := range spec.Requests {
+			if spec.Name == d.Starting && resource.IsDevice() && count > int64(len(spec.FixedDevices[resource])) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // pinSome starts from what the containers hold, and adds for each in turn, the

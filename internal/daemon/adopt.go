@@ -79,7 +79,7 @@ func (k *keeper) inventory(b *ledger.Books) berth.Inventory {
 }
 
 func (k *keeper) describe(c *container) berth.Container {
-	described := berth.Container{ID: c.ID, Pod: c.pod.UID, Name: c.Name, CPUs: c.sent.CPUs, MemoryNodes: c.sent.MemoryNodes}
+	described := berth.Container{ID: c.ID, Pod: c.pod.UID, Name: c.Name, CPUs: c.sent.CPUs, MemoryNodes: c.sent.MemoryNodes, Devices: c.devices}
 	if c.pod.wishes == nil || c.pod.wishes.pinningOf(c.Name) != placement.PinMixed {
 		return described
 	}

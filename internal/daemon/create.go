@@ -36,27 +36,28 @@ func (k *keeper) Create(ctx context.Context, sandbox *nri.Pod, seen *nri.Contain
 }
 
 func (k *keeper) create(ctx context.Context, sandbox *nri.Pod, seen *nri.Container) (nri.Adjustment, []nri.Update, error) {
-	var deviceRequests placement.Amounts
-	if k.DeviceRequests != nil {
-		var err error
-		if deviceRequests, err = k.DeviceRequests(sandbox, seen); err != nil {
-			return nri.Adjustment{}, nil, fmt.Errorf("berth: %w", err)
-		}
+	patience, cancel := beforeRuntimeGivesUp(ctx)
+	defer cancel()
+	deviceRequests, err := k.requestDevices(patience, sandbox, seen)
+	if err != nil {
+		return nri.Adjustment{}, nil, fmt.Errorf("berth: %w", err)
 	}
 	k.inquire(ctx, sandbox)
 	c, err := k.admit(ctx, sandbox, seen, deviceRequests)
 	if c == nil {
 		return nri.Adjustment{}, nil, err
 	}
+	var granted deviceIDs
 	var options device.RunOptions
 	if len(deviceRequests) > 0 {
-		options, err = k.prepareDevices(ctx, sandbox.UID, seen.Name)
+		granted, options, err = k.prepareDevices(patience, sandbox.UID, seen.Name)
 	}
 
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if err != nil {
+	if c.devices = granted; err != nil {
 		k.dropContainer(c.ID)
+		k.unbind(c.pod, c.Name)
 		return nri.Adjustment{}, nil, fmt.Errorf("berth: %w", err)
 	}
 	if err := k.manager.AddContainer(sandbox.UID, c.Name, c.ID); !errors.Is(err, berth.ErrNotAllocated) {
@@ -145,16 +146,6 @@ func (k *keeper) isStrict(p *pod) bool {
 	}
 	r := k.order(s, p, nil).Request
 	return compromise.Strict(s.Policy(), &r) && pinsAny(s.Policy(), &r)
-}
-
-// prepareDevices has the plugins allocate what the grant names.
-func (k *keeper) prepareDevices(ctx context.Context, uid placement.PodUID, container string) (device.RunOptions, error) {
-	grant, err := k.grantOf(uid)
-	if err != nil {
-		return device.RunOptions{}, err
-	}
-	assignment, err := k.manager.Allocate(ctx, grant.Request, container)
-	return assignment.RunOptions, err
 }
 
 // adjust returns what a container is to be created with, and takes it as done.

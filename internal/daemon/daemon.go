@@ -25,7 +25,6 @@ import (
 	"github.com/berth/berth/internal/backoff"
 	"github.com/berth/berth/internal/cri"
 	"github.com/berth/berth/internal/metrics"
-	"github.com/berth/berth/internal/nri"
 	"github.com/berth/berth/internal/podresources"
 	"github.com/berth/berth/placement"
 )
@@ -59,10 +58,9 @@ type Options struct {
 	Log    *slog.Logger
 
 	// Components run beside the daemon. An error from one ends it.
-	Components      []func(context.Context, Env) error
-	DeviceAllocator berth.DeviceAllocator
-	// DeviceRequests returns the devices that berth is to choose for a container.
-	DeviceRequests func(*nri.Pod, *nri.Container) (placement.Amounts, error)
+	Components []func(context.Context, Env) error
+	// DeviceSource is set where no kubelet owns the devices.
+	DeviceSource berth.DeviceSource
 }
 
 // DefaultInterval keeps an idle daemon with 250 pods below 0.1% of a CPU.

@@ -28,7 +28,9 @@ func (k *keeper) Synchronize(runtime string, pods []*nri.Pod, containers []*nri.
 	}
 	for _, seen := range containers {
 		if sandbox, ok := k.sandboxes[seen.Sandbox]; ok {
-			k.addContainer(sandbox.pod, seen).confirm(seen.Started)
+			c := k.addContainer(sandbox.pod, seen)
+			c.confirm(seen.Started)
+			k.recallDevices(c)
 		}
 	}
 	for uid, p := range k.pods {

@@ -80,7 +80,7 @@ func newKeeper(options Options) (*keeper, error) {
 	}
 	manager := berth.Options{Machine: machine, Policy: policy, Devices: k.Devices, MoveAdoptedMemory: k.MoveMemory, Logger: k.Log}
 	if !k.Observe {
-		manager.StateDir, manager.DeviceAllocator = k.StateDir, k.DeviceAllocator
+		manager.StateDir, manager.DeviceSource = k.StateDir, k.DeviceSource
 	}
 	if k.manager, err = berth.Start(manager, berth.Inventory{}); err != nil {
 		return nil, err

@@ -29,6 +29,8 @@ func (p *pod) fixDevices(s *placement.State, r *placement.Request, starting *con
 		asked := was.Requests
 		if starting != nil && starting.Name == spec.Name {
 			asked = starting.deviceRequests
+		} else if c := p.running(spec.Name); c != nil && c.devices != nil {
+			asked = c.deviceCounts()
 		}
 		for resource, count := range asked {
 			if resource.IsDevice() {

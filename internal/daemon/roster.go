@@ -63,6 +63,8 @@ type container struct {
 	pod *pod
 	// deviceRequests is what berth is to choose for it.
 	deviceRequests placement.Amounts
+	// devices are those that it has chosen.
+	devices deviceIDs
 	// since is when it was heard of. Until the runtime confirms it, it may never come to be.
 	since, confirmed time.Time
 	// foreign is set if another manager pinned it at its creation.

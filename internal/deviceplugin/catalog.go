@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/placement"
 )
@@ -22,6 +23,25 @@ const (
 
 // Catalog has an offer for each resource that a plugin has registered. It is immutable.
 type Catalog map[placement.Resource]*Offer
+
+// Over returns the plugins' supplies, and those of others for the resources that
+// have never had a plugin. Two sources would offer the same hardware under
+// different ids.
+func (c Catalog) Over(others devices.Sources) devices.Sources {
+	sources := devices.Sources{}
+	maps.Copy(sources, others)
+	for resource, offer := range c {
+		supply := &devices.Supply{Devices: offer.Devices, Gone: offer.Gone, Allocate: offer.Allocate, PreStart: offer.PreStart}
+		if offer.Prefers {
+			supply.Prefer = offer.Prefer
+		}
+		if !offer.Present() {
+			supply.Absence = offer.Absence()
+		}
+		sources[resource] = supply
+	}
+	return sources
+}
 
 // storedCatalog tells the next host which plugins to expect, and other
 // processes what this one has. Grants do not depend on it.

@@ -264,6 +264,10 @@ func TestAnswersToAllocate(t *testing.T) {
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
 		t.Error(err, diff)
 	}
+	got, err = allocate(&api.ContainerAllocateResponse{Annotations: map[string]string{"cdi.k8s.io/vendor_1": gpu + "=0," + gpu + "=1"}})
+	if diff := cmp.Diff([]string{gpu + "=0", gpu + "=1"}, got.CDINames); err != nil || diff != "" {
+		t.Error(err, diff)
+	}
 	_, err = allocate()
 	wantError(t, err, "for no container")
 	_, err = allocate(&api.ContainerAllocateResponse{Envs: map[string]string{"A=B": "1"}})

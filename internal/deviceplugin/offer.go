@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +20,8 @@ import (
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
+
+const cdiAnnotationPrefix = "cdi.k8s.io/"
 
 // Offer is what one plugin last said of its resource. It is immutable.
 type Offer struct {
@@ -152,6 +155,12 @@ func runOptions(answer *api.ContainerAllocateResponse) (device.RunOptions, error
 	}
 	for _, d := range answer.GetCdiDevices() {
 		options.CDINames = append(options.CDINames, d.GetName())
+	}
+	// Older plugins name them in annotations, which a runtime reads only from a kubelet.
+	for _, key := range slices.Sorted(maps.Keys(options.Annotations)) {
+		if strings.HasPrefix(key, cdiAnnotationPrefix) {
+			options.Merge(device.RunOptions{CDINames: strings.Split(options.Annotations[key], ",")})
+		}
 	}
 	return options, nil
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/placement"
 )
@@ -134,21 +135,16 @@ func (h *Host) follow(ctx context.Context, p *plugin) error {
 			return err
 		}
 		silent.Stop()
-		devices, dropped := readDevices(resource, list.GetDevices())
+		listed, dropped := readDevices(resource, list.GetDevices())
 		// Many plugins repeat their list every few seconds.
-		if !first && slices.EqualFunc(devices, last, SameDevice) {
+		if !first && devices.Equal(listed, last) {
 			continue
 		}
-		if last = devices; dropped > 0 {
+		if last = listed; dropped > 0 {
 			h.options.Logger.Warn("a device plugin lists devices without an id, or twice", "resource", resource, "ignored", dropped)
 		}
-		h.update(p, devices)
+		h.update(p, listed)
 	}
-}
-
-// SameDevice reports whether two descriptions are equal.
-func SameDevice(a, b placement.Device) bool {
-	return a.Resource == b.Resource && a.ID == b.ID && a.Unhealthy == b.Unhealthy && a.PCI == b.PCI && a.Nodes.Equal(b.Nodes)
 }
 
 // add drops an earlier connection to the same socket: its plugin has restarted.
@@ -168,9 +164,9 @@ func (h *Host) add(p *plugin) error {
 	return nil
 }
 
-func (h *Host) update(p *plugin, devices []placement.Device) {
+func (h *Host) update(p *plugin, listed []placement.Device) {
 	offer := p.blank
-	offer.Devices = devices
+	offer.Devices = listed
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	p.offer = &offer

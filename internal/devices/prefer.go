@@ -10,10 +10,10 @@ import (
 )
 
 // Prefers reports whether a plugin wants a say in any of a grant's devices.
-func (s *Sources) Prefers(grant *placement.Grant) bool {
+func (s Sources) Prefers(grant *placement.Grant) bool {
 	for i := range grant.Containers {
 		for resource := range grant.Containers[i].Devices {
-			if offer := s.Plugins[resource]; offer != nil && offer.Prefers {
+			if supply := s[resource]; supply != nil && supply.Prefer != nil {
 				return true
 			}
 		}
@@ -23,27 +23,25 @@ func (s *Sources) Prefers(grant *placement.Grant) bool {
 
 // Prefer lets plugins swap a grant's devices for free ones that are as good: on
 // the same nodes, and no further in the PCIe tree from the container's others.
-// It leaves alone fixed devices and those of earlier, the pod's previous grant,
-// which may be nil. With nothing swapped it returns grant itself.
+// It leaves alone fixed devices and those of inUse, which containers may already
+// have been given. With nothing swapped it returns grant itself.
 //
 // The API cannot say "two of these and one of those", so a plugin is asked once
 // for each group of interchangeable devices, with the rest as given. Whatever it
 // answers is then as good as the grant.
-func (s *Sources) Prefer(ctx context.Context, state *placement.State, earlier, grant *placement.Grant) (*placement.Grant, error) {
+func (s Sources) Prefer(ctx context.Context, state *placement.State, grant *placement.Grant, inUse []placement.ContainerGrant) (*placement.Grant, error) {
 	x := exchange{state: state, grant: grant, settled: map[deviceKey]bool{}}
 	for i := range grant.Request.Containers {
 		x.settle(grant.Request.Containers[i].FixedDevices)
 	}
-	if earlier != nil {
-		for i := range earlier.Containers {
-			x.settle(earlier.Containers[i].Devices)
-		}
+	for i := range inUse {
+		x.settle(inUse[i].Devices)
 	}
 	// App containers come last and choose first; init containers follow them.
 	for i := range slices.Backward(grant.Containers) {
 		for _, resource := range slices.Sorted(maps.Keys(grant.Containers[i].Devices)) {
-			if offer := s.Plugins[resource]; offer != nil && offer.Prefers {
-				if err := x.consult(ctx, offer.Prefer, i, resource); err != nil {
+			if supply := s[resource]; supply != nil && supply.Prefer != nil {
+				if err := x.consult(ctx, supply.Prefer, i, resource); err != nil {
 					return nil, err
 				}
 			}
@@ -72,8 +70,6 @@ type deviceKey struct {
 	id       placement.DeviceID
 }
 
-type askFunc func(ctx context.Context, available, include []placement.DeviceID, size int) ([]placement.DeviceID, error)
-
 // exchange is a grant whose devices are being swapped.
 type exchange struct {
 	state *placement.State
@@ -91,7 +87,7 @@ func (x *exchange) settle(devices map[placement.Resource][]placement.DeviceID) {
 }
 
 // consult asks about each group of one container's devices of one resource.
-func (x *exchange) consult(ctx context.Context, ask askFunc, container int, resource placement.Resource) error {
+func (x *exchange) consult(ctx context.Context, ask PreferFunc, container int, resource placement.Resource) error {
 	for {
 		held := x.grant.Containers[container].Devices[resource]
 		group, spare := x.nextGroup(resource, held)

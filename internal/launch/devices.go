@@ -13,12 +13,8 @@ import (
 	"github.com/berth/berth/internal/deviceplugin"
 	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/internal/suggest"
 	"github.com/berth/berth/placement"
 )
-
-// deviceVariable begins the name of the variable that lists a resource's ids.
-const deviceVariable = "BERTH_DEVICES_"
 
 // deviceResources returns the kinds of device that a job asks for, sorted.
 func (spec *Spec) deviceResources() []placement.Resource {
@@ -28,14 +24,14 @@ func (spec *Spec) deviceResources() []placement.Resource {
 
 // findSources reads what the daemon's plugins and the CDI specs offer now. It
 // fails for a kind of device that nothing offers.
-func (b *Books) findSources(spec *Spec) (*devices.Sources, error) {
+func (b *Books) findSources(spec *Spec) (devices.Sources, *cdi.Specs, error) {
 	resources := spec.deviceResources()
 	if len(resources) == 0 {
-		return &devices.Sources{}, nil
+		return nil, nil, nil
 	}
 	specs, err := cdi.Load(spec.CDIDirs)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	for _, warning := range specs.Warnings() {
 		b.options.Warn(warning)
@@ -45,32 +41,23 @@ func (b *Books) findSources(spec *Spec) (*devices.Sources, error) {
 	})
 	catalog, hosted, err := deviceplugin.AwaitCatalog(b.options.Dir, resources, elsewhere)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	sources := &devices.Sources{Plugins: catalog, CDI: specs}
+	sources := catalog.Over(specs.Sources())
 	for _, resource := range resources {
 		if err := sources.Absent(resource, spec.Request.Effective(resource)); err != nil && !hosted {
-			return nil, fmt.Errorf("%s comes from a device plugin, which needs `berth serve` running on this state folder; if the plugin is gone for good, remove %s",
+			return nil, nil, fmt.Errorf("%s comes from a device plugin, which needs `berth serve` running on this state folder; if the plugin is gone for good, remove %s",
 				resource, deviceplugin.CatalogPath(b.options.Dir))
 		} else if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		if !sources.Has(resource) && b.empty.Devices(resource) == nil {
-			return nil, b.unknownResource(resource, sources)
+		if sources[resource] == nil {
+			if err := devices.CheckKnown(resource, sources.Devices(b.empty.Machine(), b.empty.AllDevices())); err != nil {
+				return nil, nil, err
+			}
 		}
 	}
-	return sources, nil
-}
-
-func (b *Books) unknownResource(resource placement.Resource, sources *devices.Sources) error {
-	var known []placement.Resource
-	for _, d := range sources.Devices(b.empty.Machine(), b.empty.AllDevices()) {
-		known = append(known, d.Resource)
-	}
-	if slices.Sort(known); len(known) > 0 {
-		return suggest.OneOf("kind of device", resource, slices.Compact(known)...)
-	}
-	return fmt.Errorf("nothing offers %s: devices come from the plugins of `berth serve`, from CDI specs (--cdi-dir) or from a list (--devices)", resource)
+	return sources, specs, nil
 }
 
 // ShowPlugins adds to a view the devices of the daemon's plugins.
@@ -79,12 +66,12 @@ func (b *Books) ShowPlugins(view *View) (err error) {
 	if err != nil {
 		b.warnf("the devices of plugins are left out: %v", err)
 	}
-	view.State, err = withSources(view.State, &devices.Sources{Plugins: catalog})
+	view.State, err = withSources(view.State, catalog.Over(nil))
 	return err
 }
 
-func withSources(s *placement.State, sources *devices.Sources) (*placement.State, error) {
-	if len(sources.Plugins)+len(sources.CDI.Devices()) == 0 {
+func withSources(s *placement.State, sources devices.Sources) (*placement.State, error) {
+	if len(sources) == 0 {
 		return s, nil
 	}
 	return s.With(s.Machine(), *s.Policy(), sources.Devices(s.Machine(), s.AllDevices()))
@@ -110,7 +97,7 @@ func (s *start) run() error {
 	if len(s.spec.deviceResources()) == 0 {
 		return s.update(s.begin)
 	}
-	sources, err := s.findSources(s.spec)
+	sources, specs, err := s.findSources(s.spec)
 	if err != nil {
 		return err
 	}
@@ -128,7 +115,7 @@ func (s *start) run() error {
 	}); err != nil {
 		return err
 	}
-	if err = s.prepareDevices(sources, state); err == nil {
+	if err = s.prepareDevices(sources, specs, state); err == nil {
 		err = s.update(s.resume)
 	}
 	if err != nil {
@@ -145,9 +132,9 @@ func (s *start) run() error {
 var errReleased = errors.New("the job was released while its devices were being prepared")
 
 // prepareDevices makes the plugins' calls. state is what the grant was decided on.
-func (s *start) prepareDevices(sources *devices.Sources, state *placement.State) error {
+func (s *start) prepareDevices(sources devices.Sources, specs *cdi.Specs, state *placement.State) error {
 	ctx := context.Background() // Each call has its own deadline.
-	preferred, err := sources.Prefer(ctx, state, nil, s.grant)
+	preferred, err := sources.Prefer(ctx, state, s.grant, nil)
 	if err != nil {
 		return err
 	}
@@ -166,7 +153,7 @@ func (s *start) prepareDevices(sources *devices.Sources, state *placement.State)
 		options.Merge(a.Options)
 		s.allocations = append(s.allocations, a)
 	}
-	env, err := sources.CDI.Env(options.CDINames)
+	env, err := specs.Env(options.CDINames)
 	if err != nil {
 		return err
 	}
@@ -179,7 +166,7 @@ func (s *start) prepareDevices(sources *devices.Sources, state *placement.State)
 // fixDevices settles on the preferred devices if they are still free. It also
 // writes the devices and their nodes into the request: a running process cannot
 // be given others, and later commands may have no list that says where they are.
-func (s *start) fixDevices(tx *ledger.Tx, sources *devices.Sources, preferred *placement.Grant) error {
+func (s *start) fixDevices(tx *ledger.Tx, sources devices.Sources, preferred *placement.Grant) error {
 	state, err := withSources(tx.State(), sources)
 	if err != nil {
 		return err
@@ -244,9 +231,7 @@ func (s *start) deviceEnvironment() []string {
 			env[name] = value
 		}
 	}
-	for resource, ids := range s.grant.Containers[0].Devices {
-		env[deviceVariable+strings.Map(variableRune, strings.ToUpper(string(resource)))] = joinIDs(ids)
-	}
+	maps.Copy(env, devices.Environment(s.grant.Containers[0].Devices))
 	var entries []string
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		entries = append(entries, name+"="+env[name])
@@ -254,25 +239,10 @@ func (s *start) deviceEnvironment() []string {
 	return entries
 }
 
-func variableRune(r rune) rune {
-	if 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' {
-		return r
-	}
-	return '_'
-}
-
 // describeDevices continues a sentence that says what a job has.
 func describeDevices(c *placement.ContainerGrant) (text string) {
 	for _, resource := range slices.Sorted(maps.Keys(c.Devices)) {
-		text += fmt.Sprintf(" and %s %s", resource, joinIDs(c.Devices[resource]))
+		text += fmt.Sprintf(" and %s %s", resource, devices.Join(c.Devices[resource]))
 	}
 	return text
-}
-
-func joinIDs(ids []placement.DeviceID) string {
-	texts := make([]string, len(ids))
-	for i, id := range ids {
-		texts[i] = string(id)
-	}
-	return strings.Join(texts, ",")
 }

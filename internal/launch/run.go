@@ -87,7 +87,7 @@ func (b *Books) decide(view *View, spec *Spec, tag Tag) (*placement.Grant, error
 
 // Preview returns the grant that a job would get now, and what would be held with it.
 func (b *Books) Preview(spec *Spec) (*View, *placement.Grant, error) {
-	sources, err := b.findSources(spec)
+	sources, _, err := b.findSources(spec)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/cgroup"
+	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/launch/child"
 	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/placement"
@@ -192,7 +193,7 @@ func memoryPolicy(s *placement.State, g *placement.Grant) child.MemoryPolicy {
 
 // environment returns this process's, with the job's variables in place of any
 // that an outer job has set.
-func environment(s *placement.State, g *placement.Grant, devices []string) []string {
+func environment(s *placement.State, g *placement.Grant, deviceEnv []string) []string {
 	grant, _ := json.Marshal(g) // No field of a Grant can fail.
 	own := []string{
 		"BERTH_CPUS=" + g.Containers[0].CPUs.String(),
@@ -201,10 +202,10 @@ func environment(s *placement.State, g *placement.Grant, devices []string) []str
 		tagVariable + "=" + string(g.Request.UID),
 		grantVariable + "=" + string(grant),
 	}
-	own = append(own, devices...)
+	own = append(own, deviceEnv...)
 	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
-		return strings.HasPrefix(name, deviceVariable) || slices.ContainsFunc(own, func(ours string) bool { return strings.HasPrefix(ours, name+"=") })
+		return strings.HasPrefix(name, devices.VariablePrefix) || slices.ContainsFunc(own, func(ours string) bool { return strings.HasPrefix(ours, name+"=") })
 	})
 	return append(inherited, own...)
 }

@@ -1,7 +1,6 @@
 package nri
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 
@@ -25,12 +24,11 @@ func writeAdjustment(a *Adjustment) (*api.ContainerAdjustment, error) {
 			Source: mount.HostPath, Destination: mount.ContainerPath, Type: "bind", Options: []string{"rbind", "rprivate", access},
 		})
 	}
-	for _, file := range a.Files {
-		node, err := deviceNode(file.HostPath)
-		if err != nil {
-			return nil, fmt.Errorf("device node %s: %w", file.HostPath, err)
-		}
-		node.Path = file.ContainerPath
+	nodes, err := deviceNodes(a.Files)
+	if err != nil {
+		return nil, err
+	}
+	for _, node := range nodes {
 		adjust.AddDevice(node)
 	}
 	for _, name := range a.CDINames {

@@ -1,6 +1,6 @@
 //go:build unix
 
-package berth
+package host
 
 import (
 	"context"
@@ -16,17 +16,11 @@ import (
 
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/deviceplugin/plugintest"
 	"github.com/berth/berth/placement"
 )
-
-func hostOptions(t *testing.T, how Placement) (options Options, dir string) {
-	options, dir = onDisk(t, testOptions(how)), plugintest.Dir(t)
-	options.Devices = nil
-	options.DeviceSources = DeviceSources{PluginDir: dir, Timeout: plugintest.Patience, Wait: plugintest.Patience}
-	return options, dir
-}
 
 // gpuPlugin has gpu0 and gpu1 on node 0, and gpu2 and gpu3 on node 1.
 func gpuPlugin() *plugintest.Plugin {
@@ -37,7 +31,7 @@ func gpuPlugin() *plugintest.Plugin {
 	return p
 }
 
-func awaitCapacity(t *testing.T, m *Manager, capacity, allocatable int64) {
+func awaitCapacity(t *testing.T, m *berth.Manager, capacity, allocatable int64) {
 	t.Helper()
 	plugintest.Eventually(t, func() error {
 		if c := must(m.DeviceCapacity()); c.Capacity[gpu] != capacity || c.Allocatable[gpu] != allocatable {
@@ -48,7 +42,7 @@ func awaitCapacity(t *testing.T, m *Manager, capacity, allocatable int64) {
 }
 
 func TestPluginChoosesAmongEqualDevices(t *testing.T) {
-	for _, how := range []Placement{Joint, Kubelet} {
+	for _, how := range []berth.Placement{berth.Joint, berth.Kubelet} {
 		options, dir := hostOptions(t, how)
 		m, p := started(t, options), gpuPlugin()
 		p.Prefer, p.PreStarts = plugintest.Last, true
@@ -66,7 +60,7 @@ func TestPluginChoosesAmongEqualDevices(t *testing.T) {
 }
 
 func TestPreferredDeviceTakenMeanwhile(t *testing.T) {
-	options, dir := hostOptions(t, Joint)
+	options, dir := hostOptions(t, berth.Joint)
 	m, p := started(t, options), gpuPlugin()
 	p.Devices = p.Devices[:2]
 	p.Prefer = func(r *api.ContainerPreferredAllocationRequest) []string {
@@ -80,7 +74,7 @@ func TestPreferredDeviceTakenMeanwhile(t *testing.T) {
 }
 
 func TestReservationIsPreferredOnceAndAllocatedAtBind(t *testing.T) {
-	options, dir := hostOptions(t, Joint)
+	options, dir := hostOptions(t, berth.Joint)
 	m, p := started(t, options), gpuPlugin()
 	p.Devices, p.Prefer = p.Devices[2:], plugintest.Last
 	p.Start(t, dir, "p.sock")
@@ -92,7 +86,7 @@ func TestReservationIsPreferredOnceAndAllocatedAtBind(t *testing.T) {
 }
 
 func TestHostRestart(t *testing.T) {
-	options, dir := hostOptions(t, Joint)
+	options, dir := hostOptions(t, berth.Joint)
 	m, p := started(t, options), gpuPlugin()
 	p.Start(t, dir, "p.sock")
 	request := pod("a", app("c", 2, 2))
@@ -131,8 +125,8 @@ func TestHostRestart(t *testing.T) {
 }
 
 func TestPluginThatStaysAway(t *testing.T) {
-	options, dir := hostOptions(t, Joint)
-	options.DeviceSources.Wait, options.DeviceSources.Grace = 10*time.Millisecond, time.Millisecond
+	options, dir := hostOptions(t, berth.Joint)
+	options.source.Wait, options.source.Grace = 10*time.Millisecond, time.Millisecond
 	m := started(t, options)
 	p := gpuPlugin().Start(t, dir, "p.sock")
 	awaitCapacity(t, m, 4, 4)
@@ -154,7 +148,7 @@ func TestPluginThatStaysAway(t *testing.T) {
 }
 
 func TestHealthChangesWhileHeld(t *testing.T) {
-	options, dir := hostOptions(t, Joint)
+	options, dir := hostOptions(t, berth.Joint)
 	m, p := started(t, options), gpuPlugin()
 	p.Devices = p.Devices[:1]
 	p.Start(t, dir, "p.sock")
@@ -181,7 +175,7 @@ func TestHealthChangesWhileHeld(t *testing.T) {
 func TestTroubledPluginHoldsNothingAndDelaysNobody(t *testing.T) {
 	for _, method := range []string{"GetPreferredAllocation", "Allocate", "PreStartContainer"} {
 		t.Run(method, func(t *testing.T) {
-			options, dir := hostOptions(t, Joint)
+			options, dir := hostOptions(t, berth.Joint)
 			m, p, entered, fail := started(t, options), gpuPlugin(), make(chan struct{}), make(chan struct{})
 			p.Prefer, p.PreStarts = plugintest.Last, true
 			troubled := true
@@ -207,15 +201,15 @@ func TestTroubledPluginHoldsNothingAndDelaysNobody(t *testing.T) {
 			ok(t, create("quick"))
 			ok(t, m.Release("quick"))
 			close(fail)
-			if err := <-result; err == nil || !strings.Contains(err.Error(), method+": the plugin failed") || content(t, m) != "[]" {
-				t.Errorf("got %v, and %s is held", err, content(t, m))
+			if err := <-result; err == nil || !strings.Contains(err.Error(), method+": the plugin failed") || len(must(m.Snapshot()).Grants()) > 0 {
+				t.Errorf("got %v, and %v is held", err, must(m.Snapshot()).Grants())
 			}
 		})
 	}
 }
 
 func TestThousandDevices(t *testing.T) {
-	options, dir := hostOptions(t, Joint)
+	options, dir := hostOptions(t, berth.Joint)
 	options.StateDir = ""
 	m, p := started(t, options), &plugintest.Plugin{Resource: gpu, Prefer: plugintest.Last}
 	for i := range int64(1000) {
@@ -225,7 +219,8 @@ func TestThousandDevices(t *testing.T) {
 	var admissions sync.WaitGroup
 	for i := range 50 {
 		admissions.Go(func() {
-			request := burstable(placement.PodUID(fmt.Sprint(i)))
+			request := pod(placement.PodUID(fmt.Sprint(i)), app("c", 0, 0))
+			request.QoS = placement.Burstable
 			request.Containers[0].Requests = placement.Amounts{gpu: 20}
 			if _, err := m.Admit(t.Context(), request); err != nil {
 				t.Error(err)
@@ -244,13 +239,15 @@ func TestThousandDevices(t *testing.T) {
 	}
 }
 
-type noContainers struct{ Runtime }
+type noContainers struct{ berth.Runtime }
 
-func (noContainers) List(context.Context) (Inventory, error) { return Inventory{Complete: true}, nil }
+func (noContainers) List(context.Context) (berth.Inventory, error) {
+	return berth.Inventory{Complete: true}, nil
+}
 
 func TestCDISpecThatComesLate(t *testing.T) {
-	options, dir := testOptions(Joint), t.TempDir()
-	options.DeviceSources.CDIDirs = []string{dir}
+	options, dir := hostOptions(t, berth.Joint)
+	options.source.CDIDirs = []string{dir}
 	options.Devices = []placement.Device{{Resource: gpu, ID: "only", Nodes: idset.Of(1)}, {Resource: gpu, ID: "unplugged"}}
 	m := started(t, options)
 	spec := `{"cdiVersion": "0.6.0", "kind": "example.com/gpu", "devices": [{"name": "only", "containerEdits": {"env": ["A=1"]}}]}`
@@ -259,4 +256,25 @@ func TestCDISpecThatComesLate(t *testing.T) {
 		t.Errorf("got %+v", a)
 	}
 	awaitCapacity(t, m, 1, 1)
+}
+
+func TestReadOnlyManagerSeesTheHostsDevices(t *testing.T) {
+	options, dir := hostOptions(t, berth.Joint)
+	m := started(t, options)
+	gpuPlugin().Start(t, dir, "p.sock")
+	must(m.Admit(t.Context(), pod("a", app("c", 2, 1))))
+	options.ReadOnly = true
+	reader := started(t, options)
+	if c, conflicts := must(reader.DeviceCapacity()), must(reader.Conflicts()); c.Allocatable[gpu] != 4 || len(conflicts) > 0 {
+		t.Errorf("got %+v and %v", c, conflicts)
+	}
+}
+
+func TestSecondHostIsRefused(t *testing.T) {
+	options, _ := hostOptions(t, berth.Joint)
+	started(t, options)
+	options.DeviceSource = Source(options.source)
+	if _, err := berth.Start(options.Options, berth.Inventory{}); err == nil || !strings.Contains(err.Error(), "already hosts") {
+		t.Errorf("got %v", err)
+	}
 }

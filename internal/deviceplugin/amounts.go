@@ -1,11 +1,10 @@
-package devices
+package deviceplugin
 
 import (
 	"fmt"
 	"strconv"
 	"strings"
 
-	"github.com/berth/berth/internal/deviceplugin"
 	"github.com/berth/berth/placement"
 )
 
@@ -18,7 +17,7 @@ func ParseAmounts(amounts placement.Amounts, entries []string) error {
 		if name = strings.TrimSpace(name); !ok {
 			return fmt.Errorf("%.80q has no count; write RESOURCE=N, as in example.com/gpu=1", entry)
 		}
-		if err := deviceplugin.CheckResource(name); err != nil {
+		if err := CheckResource(name); err != nil {
 			return err
 		}
 		count, err := strconv.ParseInt(strings.TrimSpace(number), 10, 64)

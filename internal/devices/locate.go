@@ -1,0 +1,80 @@
+package devices
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/topology"
+)
+
+// Devices returns the sources' devices, and those of listed that are of other
+// resources. An entry of listed for a source's device fills in what the source
+// does not say of its place, and can mark it unhealthy.
+func (s Sources) Devices(machine *topology.Machine, listed []placement.Device) []placement.Device {
+	var all []placement.Device
+	notes := map[deviceKey]placement.Device{}
+	for _, d := range listed {
+		if s[d.Resource] != nil {
+			notes[deviceKey{d.Resource, d.ID}] = d
+		} else {
+			all = append(all, d)
+		}
+	}
+	for _, supply := range s {
+		for _, d := range supply.Devices {
+			all = append(all, locate(machine, d, notes[deviceKey{d.Resource, d.ID}]))
+		}
+	}
+	return all
+}
+
+func locate(machine *topology.Machine, d, note placement.Device) placement.Device {
+	d.Unhealthy = d.Unhealthy || note.Unhealthy
+	if d.PCI = cmp.Or(note.PCI, d.PCI); d.PCI == "" {
+		d.PCI = addressIn(machine, d.ID)
+	}
+	for node := range d.Nodes.All() {
+		if _, exists := machine.NodeIndex(node); !exists {
+			d.Nodes = d.Nodes.Minus(idset.Of(node))
+		}
+	}
+	if d.Nodes.IsZero() {
+		d.Nodes = note.Nodes
+	}
+	if function := findPCI(machine, d.PCI); d.Nodes.IsZero() && function != nil && function.Node != nil {
+		d.Nodes = idset.Of(*function.Node)
+	}
+	return d
+}
+
+// embeddedAddress finds "0000:3b:00.0" in an id, also without the domain, or
+// with the dashes or underscores that names use where colons are not allowed.
+var embeddedAddress = regexp.MustCompile(`(?i)(?:^|[^0-9a-f])(?:([0-9a-f]{4,8})[:_-])?([0-9a-f]{2})[:_-]([0-9a-f]{2})[._-]([0-7])(?:$|[^0-9a-f])`)
+
+// addressIn returns the PCI address that an id is or holds. Only one that the
+// machine has counts, so that an id which merely looks like one misleads nobody.
+func addressIn(machine *topology.Machine, id placement.DeviceID) topology.PCIAddress {
+	if len(machine.PCI) == 0 {
+		return ""
+	}
+	for _, part := range embeddedAddress.FindAllStringSubmatch(string(id), -1) {
+		address, err := topology.ParsePCIAddress(cmp.Or(part[1], "0") + ":" + part[2] + ":" + part[3] + "." + part[4])
+		if err == nil && findPCI(machine, address) != nil {
+			return address
+		}
+	}
+	return ""
+}
+
+func findPCI(machine *topology.Machine, address topology.PCIAddress) *topology.PCIDevice {
+	i, found := slices.BinarySearchFunc(machine.PCI, address, func(d topology.PCIDevice, address topology.PCIAddress) int {
+		return cmp.Compare(d.Address, address)
+	})
+	if !found {
+		return nil
+	}
+	return &machine.PCI[i]
+}
