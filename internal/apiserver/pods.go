@@ -91,7 +91,8 @@ func (p *Pod) Manifest() *corev1.Pod {
 
 // Pods follows the pods of the client's Kubernetes node. A nil *Pods knows none.
 type Pods struct {
-	client *Client
+	client  *Client
+	changed func()
 
 	mu   sync.Mutex
 	pods map[placement.PodUID]*Pod
@@ -101,8 +102,10 @@ type Pods struct {
 	news chan struct{}
 }
 
-// Pods returns a view that is empty until it is Run.
-func (c *Client) Pods() *Pods { return &Pods{client: c, news: make(chan struct{})} }
+// Pods returns a view that is empty until it is Run. changed must not block.
+func (c *Client) Pods(changed func()) *Pods {
+	return &Pods{client: c, changed: changed, news: make(chan struct{})}
+}
 
 // Get returns a pod, or nil if it has not been seen.
 func (p *Pods) Get(uid placement.PodUID) *Pod {
@@ -143,6 +146,7 @@ func (p *Pods) change(edit func()) {
 	edit()
 	close(p.news)
 	p.news = make(chan struct{})
+	p.changed()
 }
 
 // Run lists and watches until ctx ends. What it knows outlasts a failure.

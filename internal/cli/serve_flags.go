@@ -25,27 +25,47 @@ var usualCRISockets = map[string]string{"containerd": "/run/containerd/container
 
 // runtimeFlags say where the runtime and the kubelet are. Nothing is assumed
 // without --runtime, so that no command line takes over a machine by accident.
-type runtimeFlags struct{ name, nriSocket, criSocket, kubeletDir, kubeletConfig string }
+type runtimeFlags struct {
+	*criFlags
+	nriSocket, kubeletDir, kubeletConfig string
+}
 
-func addRuntimeFlags(cmd *cobra.Command) *runtimeFlags {
-	f, flags := &runtimeFlags{}, cmd.Flags()
-	flags.StringVar(&f.name, "runtime", "", "containerd or crio: use its usual sockets, and the kubelet's usual folder")
-	flags.StringVar(&f.nriSocket, "nri-socket", "", "`path` of the runtime's NRI socket (with --runtime: "+usualNRISocket+")")
-	flags.StringVar(&f.criSocket, "cri-socket", "", "`path` of the runtime's CRI socket (with --runtime: its usual one)")
-	flags.StringVar(&f.kubeletDir, "kubelet-dir", "", "the kubelet's root `folder`, or \"\" for no kubelet (with --runtime: "+usualKubeletDir+")")
-	flags.StringVar(&f.kubeletConfig, "kubelet-config", "", "the kubelet's config `file`, to compare with berth's (default: config.yaml in its folder)")
+// criFlags is the part of them that is enough to update containers.
+type criFlags struct{ name, criSocket string }
+
+func addCRIFlags(cmd *cobra.Command, runtimeUsage string) *criFlags {
+	f := &criFlags{}
+	cmd.Flags().StringVar(&f.name, "runtime", "", "containerd or crio: "+runtimeUsage)
+	cmd.Flags().StringVar(&f.criSocket, "cri-socket", "", "`path` of the runtime's CRI socket (with --runtime: its usual one)")
 	completeWith(cmd, "runtime", "containerd", "crio")
 	return f
 }
 
-func (f *runtimeFlags) resolve(cmd *cobra.Command, o *daemon.Options) error {
-	o.NRISocket, o.CRISocket = strings.TrimPrefix(f.nriSocket, "unix://"), strings.TrimPrefix(f.criSocket, "unix://")
-	o.KubeletDir, o.KubeletConfig = f.kubeletDir, f.kubeletConfig
+// socket returns "" if no runtime is named.
+func (f *criFlags) socket() (string, error) {
 	if f.name != "" {
 		if err := suggest.OneOf("runtime", f.name, "containerd", "crio"); err != nil {
-			return err
+			return "", err
 		}
-		o.NRISocket, o.CRISocket = cmp.Or(o.NRISocket, usualNRISocket), cmp.Or(o.CRISocket, usualCRISockets[f.name])
+	}
+	return cmp.Or(strings.TrimPrefix(f.criSocket, "unix://"), usualCRISockets[f.name]), nil
+}
+
+func addRuntimeFlags(cmd *cobra.Command) *runtimeFlags {
+	f, flags := &runtimeFlags{criFlags: addCRIFlags(cmd, "use its usual sockets, and the kubelet's usual folder")}, cmd.Flags()
+	flags.StringVar(&f.nriSocket, "nri-socket", "", "`path` of the runtime's NRI socket (with --runtime: "+usualNRISocket+")")
+	flags.StringVar(&f.kubeletDir, "kubelet-dir", "", "the kubelet's root `folder`, or \"\" for no kubelet (with --runtime: "+usualKubeletDir+")")
+	flags.StringVar(&f.kubeletConfig, "kubelet-config", "", "the kubelet's config `file`, to compare with berth's (default: config.yaml in its folder)")
+	return f
+}
+
+func (f *runtimeFlags) resolve(cmd *cobra.Command, o *daemon.Options) (err error) {
+	if o.CRISocket, err = f.socket(); err != nil {
+		return err
+	}
+	o.NRISocket, o.KubeletDir, o.KubeletConfig = strings.TrimPrefix(f.nriSocket, "unix://"), f.kubeletDir, f.kubeletConfig
+	if f.name != "" {
+		o.NRISocket = cmp.Or(o.NRISocket, usualNRISocket)
 		if !cmd.Flags().Changed("kubelet-dir") {
 			o.KubeletDir = usualKubeletDir
 		}

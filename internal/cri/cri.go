@@ -14,8 +14,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/berth/berth/containermap"
-	"github.com/berth/berth/internal/localrpc"
 	"github.com/berth/berth/internal/nri"
+	"github.com/berth/berth/internal/unixsock"
 )
 
 // ErrVersion means that the runtime answers, but not in CRI v1.
@@ -33,7 +33,7 @@ type Client struct {
 
 // New returns a client that connects when it is first used.
 func New(socket string) (*Client, error) {
-	conn, err := localrpc.Dial(socket)
+	conn, err := unixsock.Dial(socket)
 	if err != nil {
 		return nil, err
 	}

@@ -45,6 +45,8 @@ func (k *keeper) check(ctx context.Context) bool {
 	for _, c := range k.containers {
 		c.unverified = true
 	}
+	// Interrupts come and go with their devices.
+	k.watched.steered = nil
 	k.dropStaleUndos()
 	k.warnOfConflicts()
 	return agreed

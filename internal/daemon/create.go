@@ -99,6 +99,7 @@ func (k *keeper) inquire(ctx context.Context, sandbox *nri.Pod) {
 		defer k.mu.Unlock()
 		if p.devices = chosen; len(p.devicesOf(berth.Reservation)) > 0 {
 			k.listDevices()
+			k.freeFormerHolders(p)
 		}
 	}
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/berth/berth/internal/apiserver"
 	"github.com/berth/berth/internal/backoff"
 	"github.com/berth/berth/internal/cri"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/metrics"
 	"github.com/berth/berth/internal/podresources"
 	"github.com/berth/berth/placement"
@@ -94,6 +95,13 @@ func Run(ctx context.Context, options Options) error {
 	if len(options.Configs) == 0 && !options.Observe {
 		options.Log.Warn("there is no config to name the reserved CPUs and memory, so berth only observes; write one and restart")
 		options.Observe = true
+	}
+	if !options.Observe {
+		claim, err := ledger.Serve(options.StateDir)
+		if err != nil {
+			return err
+		}
+		defer claim.Close()
 	}
 	k, err := newKeeper(options)
 	if err != nil {

@@ -72,6 +72,8 @@ func (k *keeper) Resize(ctx context.Context, id containermap.ID, to nri.Resource
 		return nil, nil
 	}
 	k.recoverBooks(ctx)
+	// The kubelet writes the pod's quota again, before or after the containers'.
+	c.pod.quotaDoubtUntil = time.Now().Add(quotaDoubt)
 	grows := c.MilliCPU() > before.MilliCPU() || c.Limits[placement.Memory] > before.Limits[placement.Memory]
 	if err := k.settle(c.pod, nil, grows); err != nil && !k.Observe {
 		if c.pod.refusal != nil {
@@ -79,6 +81,9 @@ func (k *keeper) Resize(ctx context.Context, id containermap.ID, to nri.Resource
 			return nil, fmt.Errorf("berth: %w", err)
 		}
 		k.warn("cannot store a resize", err)
+	}
+	if !k.Observe {
+		c.pod.refusal = nil
 	}
 	k.refresh()
 	k.work.raise()

@@ -27,7 +27,14 @@ func (k *keeper) settle(p *pod, starting *container, mayRefuse bool) error {
 			next = nil
 			return err
 		}
-		return tx.Commit(tx.Entry(placement.Change{Pod: p.UID, Grant: next}))
+		entry := tx.Entry(placement.Change{Pod: p.UID, Grant: next})
+		// With the ID in the same entry, a creation waits for one sync.
+		if starting != nil && next.Index(starting.Name) >= 0 {
+			if _, _, known := tx.Container(starting.ID); !known {
+				entry.Pod.Runs = append(entry.Pod.Runs, ledger.Run{ID: starting.ID, Container: starting.Name})
+			}
+		}
+		return tx.Commit(entry)
 	})
 	refusal, refused := errors.AsType[*placement.Refusal](err)
 	if p.unsettled = err != nil && !refused; mayRefuse {

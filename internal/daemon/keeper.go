@@ -64,7 +64,7 @@ func newKeeper(options Options) (*keeper, error) {
 	k := &keeper{Options: options, placer: joint.New(), roster: newRoster(), work: newSignal(), news: newSignal()}
 	k.metrics, k.link = metrics.New(k.reading), nri.NewLink(options.NRISocket, k, options.Log)
 	if options.API != nil {
-		k.manifests = options.API.Pods()
+		k.manifests = options.API.Pods(k.work.raise)
 	}
 	k.watched.stamps = k.stamp(true)
 	machine, err := k.readMachine()

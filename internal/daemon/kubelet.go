@@ -10,38 +10,48 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/kube/checkpoint"
 	"github.com/berth/berth/placement"
 )
 
-func (k *keeper) kubeletStateFiles() []string {
-	if k.KubeletDir == "" {
+func kubeletStateFiles(dir string) []string {
+	if dir == "" {
 		return nil
 	}
-	return []string{filepath.Join(k.KubeletDir, checkpoint.CPUFile), filepath.Join(k.KubeletDir, checkpoint.MemoryFile)}
+	return []string{filepath.Join(dir, checkpoint.CPUFile), filepath.Join(dir, checkpoint.MemoryFile)}
+}
+
+// staticPolicyIn says which of a kubelet's state files has a static policy, if any
+// does. They tell what the running kubelet does, which its config may not.
+func staticPolicyIn(dir string) string {
+	for _, file := range kubeletStateFiles(dir) {
+		var state struct{ PolicyName string }
+		if text, err := os.ReadFile(file); err == nil && json.Unmarshal(text, &state) == nil && strings.EqualFold(state.PolicyName, "static") {
+			return fmt.Sprintf("%s has policy %s", file, state.PolicyName)
+		}
+	}
+	return ""
 }
 
 // noticeRival stands by while the kubelet pins containers itself, and takes over
-// when it has stopped. The state files say what the running kubelet does, which
-// its config may not.
+// when it has stopped.
 func (k *keeper) noticeRival() {
-	rival := ""
-	for _, file := range k.kubeletStateFiles() {
-		var state struct{ PolicyName string }
-		if text, err := os.ReadFile(file); err == nil && json.Unmarshal(text, &state) == nil && strings.EqualFold(state.PolicyName, "static") {
-			rival = fmt.Sprintf("the kubelet pins containers itself: %s has policy %s", file, state.PolicyName)
-		}
-	}
+	rival := staticPolicyIn(k.KubeletDir)
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.Observe || rival == k.rival {
 		return
 	}
+	wasDeciding := k.deciding()
+	for _, c := range k.containers {
+		c.due = nil
+	}
 	if k.rival = rival; rival != "" {
-		k.Log.Warn("berth stands by and changes nothing until cpuManagerPolicy is none and memoryManagerPolicy is None", "cause", rival)
-		for _, c := range k.containers {
-			c.due = nil
+		k.Log.Warn("the kubelet pins containers itself, so berth stands by until cpuManagerPolicy is none and memoryManagerPolicy is None", "cause", rival)
+		if wasDeciding {
+			k.surrender()
 		}
 		return
 	}
@@ -52,6 +62,18 @@ func (k *keeper) noticeRival() {
 	if k.checkDue = true; k.connected {
 		k.square(context.Background())
 	}
+}
+
+// surrender forgets the running pods' grants. The kubelet decides afresh, and a
+// later takeover must not move the pods back.
+func (k *keeper) surrender() {
+	var releases []ledger.Entry
+	for uid, p := range k.pods {
+		if p.grant != nil {
+			releases, p.grant = append(releases, ledger.Entry{UID: uid}), nil
+		}
+	}
+	k.warn("cannot give up the pods' grants", k.books.Update(func(tx *ledger.Tx) error { return tx.Commit(releases...) }))
 }
 
 // compareKubelet warns where the kubelet's config does not go with berth's.

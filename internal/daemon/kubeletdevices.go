@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/podresources"
 	"github.com/berth/berth/placement"
 )
@@ -160,5 +161,24 @@ func (k *keeper) listDevices() {
 	})
 	if k.warn("cannot list the kubelet's devices", err); err == nil {
 		k.listed = devices
+	}
+}
+
+// freeFormerHolders frees the pods whose devices the kubelet has passed on to this
+// one. Their containers have ended, though their sandboxes may not have.
+func (k *keeper) freeFormerHolders(p *pod) {
+	var holders []placement.PodUID
+	k.warn("cannot read the ledger", k.books.View(func(b *ledger.Books) error {
+		for _, device := range p.devicesOf(berth.Reservation) {
+			stock, _ := b.State().Device(device.Resource, device.ID)
+			holders = append(holders, stock.Holder)
+		}
+		return nil
+	}))
+	for _, uid := range holders {
+		if former := k.pods[uid]; former != nil && former != p && former.grant != nil && len(former.containers) == 0 {
+			k.release(former)
+			former.grant = nil
+		}
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/berth/berth/internal/ledger"
 )
 
 const (
@@ -15,6 +17,8 @@ const (
 	// replyPatience is how long the runtime may take over a reply's updates, or to
 	// finish a creation, before berth stops waiting to hear of it.
 	replyPatience = 2 * time.Minute
+	// quotaDoubt is how long the kubelet may take over a resize.
+	quotaDoubt = 30 * time.Second
 )
 
 // maintain does all that need not happen within an event.
@@ -22,7 +26,7 @@ func (k *keeper) maintain(ctx context.Context) error {
 	glance := time.NewTicker(min(glanceInterval, k.Interval))
 	defer glance.Stop()
 	var nextCheck time.Time
-	for {
+	for atRest := false; ; {
 		select {
 		case <-ctx.Done():
 			return nil
@@ -31,6 +35,10 @@ func (k *keeper) maintain(ctx context.Context) error {
 			k.reloadConfig()
 		case <-glance.C:
 			k.glance(time.Now().After(nextCheck))
+			if atRest && time.Now().Before(nextCheck) && k.unchanged() {
+				continue
+			}
+			k.doubtQuotas()
 		}
 		k.mu.Lock()
 		connected, due := k.connected, k.checkDue || time.Now().After(nextCheck)
@@ -46,6 +54,40 @@ func (k *keeper) maintain(ctx context.Context) error {
 		if connected {
 			k.mend(ctx)
 		}
+		atRest = !connected || k.atRest()
+	}
+}
+
+// unchanged reports whether a glance has found nothing, here or in the ledger.
+func (k *keeper) unchanged() (same bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.warn("cannot read the ledger", k.books.View(func(b *ledger.Books) error {
+		same = !k.checkDue && (b.Version() == k.version || !k.deciding())
+		return nil
+	}))
+	return same
+}
+
+// atRest reports whether nothing waits for time to pass.
+func (k *keeper) atRest() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now := time.Now()
+	for _, c := range k.containers {
+		if !c.retryAt.IsZero() || c.pod.quotaDoubtUntil.After(now) || c.pod.unsettled && c.pod.grant != nil {
+			return !k.deciding()
+		}
+	}
+	return !k.awaitsRuntime()
+}
+
+func (k *keeper) doubtQuotas() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now := time.Now()
+	for _, c := range k.containers {
+		c.unverified = c.unverified || c.pod.quotaDoubtUntil.After(now)
 	}
 }
 
@@ -79,9 +121,7 @@ func (k *keeper) mend(ctx context.Context) {
 func (k *keeper) settleAll() {
 	var unsettled []*pod
 	for _, p := range k.pods {
-		if p.manifest == nil {
-			k.readManifest(p)
-		}
+		k.readManifest(p)
 		if p.unsettled && p.grant != nil {
 			unsettled = append(unsettled, p)
 		}

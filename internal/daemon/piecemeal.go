@@ -21,6 +21,9 @@ func (p *pod) piecemealRequest(old *placement.Grant, starting *container) placem
 		r.Overhead, r.PodLevel = old.Request.Overhead, old.Request.PodLevel
 		r.Containers = slices.DeleteFunc(cloneContainers(old.Request.Containers), isReservation)
 	}
+	if isImported(old) {
+		r.Containers = p.withoutGuesses(old)
+	}
 	newcomer := starting != nil && specOf(old, starting.Name).Name == "" && !p.isEphemeral(starting)
 	for _, c := range p.containers {
 		if i := slices.IndexFunc(r.Containers, func(spec placement.Container) bool { return spec.Name == c.Name }); i >= 0 {

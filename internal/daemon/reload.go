@@ -29,7 +29,7 @@ type watched struct {
 type stamps struct{ config, cpus, memory, kubelet string }
 
 func (k *keeper) stamp(withMemory bool) stamps {
-	s := stamps{stampOf(k.Configs...), k.Host.CPUStamp(), k.watched.memory, stampOf(append(k.kubeletStateFiles(), k.KubeletConfig)...)}
+	s := stamps{stampOf(k.Configs...), k.Host.CPUStamp(), k.watched.memory, stampOf(append(kubeletStateFiles(k.KubeletDir), k.KubeletConfig)...)}
 	if withMemory {
 		s.memory = k.Host.MemoryStamp()
 	}

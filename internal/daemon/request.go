@@ -57,13 +57,20 @@ func (k *keeper) readManifest(p *pod) {
 		return
 	}
 	p.source = source
+	k.news.raise()
 	r, err := kube.Request(source.Manifest())
 	if err != nil {
 		k.Log.Warn("cannot read a pod's manifest, so it is placed a container at a time", "pod", p.String(), "error", err)
 		return
 	}
-	if p.manifest == nil {
+	switch {
+	case p.manifest == nil:
 		p.wishes = nil
+	case sameStored(p.manifest, &r):
+		return
+	case p.grant != nil:
+		// A resize that was refused has been changed or withdrawn.
+		p.refusal = nil
 	}
 	p.manifest, p.unsettled = &r, true
 }

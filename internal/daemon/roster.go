@@ -54,7 +54,9 @@ type pod struct {
 	quotaMicros int64
 	// sliceLifted is set once systemd has been told of that.
 	sliceLifted bool
-	undoStale   bool
+	// quotaDoubtUntil is how long after a resize the quota is read at every glance.
+	quotaDoubtUntil time.Time
+	undoStale       bool
 }
 
 type container struct {
@@ -114,7 +116,9 @@ func (r *roster) addPod(seen *nri.Pod) *pod {
 func (r *roster) addContainer(p *pod, seen *nri.Container) *container {
 	r.dropContainer(seen.ID)
 	c := &container{Container: *seen, pod: p, since: time.Now(), sent: seen.Settings, seen: seen.Settings}
-	_, c.foreign = seen.Annotations[foreignAnnotation]
+	// A runtime may copy a pod's annotations to its containers, and a pod must not escape that way.
+	_, forged := p.Annotations[foreignAnnotation]
+	c.foreign = seen.Annotations[foreignAnnotation] != "" && !forged
 	r.containers[c.ID], p.containers = c, append(p.containers, c)
 	p.completed = slices.DeleteFunc(p.completed, func(name string) bool { return name == c.Name })
 	p.undoStale = true

@@ -10,7 +10,7 @@ import (
 // correction returns the update that a container needs, and whether that undoes
 // somebody else's change.
 func (k *keeper) correction(c *container) (change nri.Settings, isRepair bool) {
-	if !c.isConfirmed() || !k.connected || !k.deciding() || k.awaitsRuntime() || !c.retryAt.IsZero() && time.Now().Before(c.retryAt) {
+	if !c.isConfirmed() || !k.connected || !k.deciding() || k.awaitsRuntime() || !c.retryAt.IsZero() {
 		return change, false
 	}
 	if change = k.pending(c); !change.IsZero() || c.unverified && !k.Observe || c.contested() {
@@ -28,6 +28,9 @@ func (k *keeper) outOfLine() (containers []*container) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, c := range k.containers {
+		if !c.retryAt.IsZero() && time.Now().After(c.retryAt) {
+			c.retryAt = time.Time{}
+		}
 		if change, _ := k.correction(c); !change.IsZero() {
 			containers = append(containers, c)
 		}
@@ -58,7 +61,6 @@ func (k *keeper) update(ctx context.Context, c *container) {
 	switch {
 	case err == nil:
 		c.send(change)
-		c.retryAt = time.Time{}
 		k.work.raise()
 		log.Debug("update")
 	case ctx.Err() == nil && k.containers[c.ID] == c:

@@ -10,7 +10,7 @@ import (
 	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/localrpc"
+	"github.com/berth/berth/internal/unixsock"
 	"github.com/berth/berth/placement"
 )
 
@@ -25,7 +25,7 @@ type Client struct {
 
 // NewClient returns a client that connects when it is first used.
 func NewClient(socket string) (*Client, error) {
-	conn, err := localrpc.Dial(socket)
+	conn, err := unixsock.Dial(socket)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,91 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/berth/berth/containermap"
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/cri"
+	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/nri"
+	"github.com/berth/berth/placement"
+)
+
+// Unpin has the runtime give its containers what they had without berth. Writing
+// their cgroups is not enough: the runtime remembers the settings, as systemd does,
+// and writes them again at the next resize or reload. empty holds nothing.
+func Unpin(ctx context.Context, stateDir string, empty *placement.State, criSocket string) (unpinned int, err error) {
+	writes, err := podUndoWrites(stateDir, empty)
+	if err != nil {
+		return 0, err
+	}
+	runtime, err := cri.New(criSocket)
+	if err != nil {
+		return 0, err
+	}
+	defer runtime.Close()
+	if _, err := runtime.Version(ctx); err != nil {
+		return 0, err
+	}
+	listing, err := runtime.List(ctx)
+	if err != nil {
+		return 0, err
+	}
+	failures := map[containermap.ID]error{}
+	for id := range listing.Containers {
+		if former := formerSettings(id, writes); !former.IsZero() {
+			if failures[id] = runtime.Update(ctx, nri.Update{ID: id, Settings: former}); failures[id] == nil {
+				unpinned++
+			}
+		}
+	}
+	// A container that has ended meanwhile needs nothing.
+	listing, err = runtime.List(ctx)
+	for id := range listing.Containers {
+		if failures[id] != nil {
+			err = errors.Join(err, fmt.Errorf("unpin container %s: %w", id, failures[id]))
+		}
+	}
+	return unpinned, err
+}
+
+func podUndoWrites(stateDir string, empty *placement.State) (writes []ledger.Write, err error) {
+	books, err := ledger.Open(ledger.Options{Dir: stateDir, ReadOnly: true}, empty)
+	if err != nil {
+		return nil, err
+	}
+	defer books.Close()
+	err = books.View(func(b *ledger.Books) error {
+		for _, undo := range b.Undos() {
+			if strings.HasPrefix(undo.Owner, undoPrefix) {
+				writes = append(writes, undo.Writes...)
+			}
+		}
+		return nil
+	})
+	return writes, err
+}
+
+// formerSettings reads undoWrites backwards. Every driver names a container's cgroup by its ID.
+func formerSettings(id containermap.ID, writes []ledger.Write) (former nri.Settings) {
+	for _, write := range writes {
+		if !strings.Contains(filepath.Base(filepath.Dir(write.File)), string(id)) {
+			continue
+		}
+		// berth wrote the values, and one that does not parse stays unset.
+		switch filepath.Base(write.File) {
+		case "cpuset.cpus":
+			former.CPUs, _ = idset.Parse(write.Old)
+		case "cpuset.mems":
+			former.MemoryNodes, _ = idset.Parse(write.Old)
+		default:
+			former.QuotaMicros, _ = strconv.ParseInt(write.Old, 10, 64)
+		}
+	}
+	return former
+}
