@@ -8,6 +8,11 @@ import (
 	"github.com/berth/berth/topology"
 )
 
+const (
+	machineUsage       = "`source` of the machine: a saved file or folder, - for standard input, or a description (default: this machine)"
+	machineMemoryUsage = "`amounts` of memory and hugepages in place of the source's, such as 512Gi,hugepages-1Gi=16Gi"
+)
+
 // machineFlag is --machine, with --machine-memory beside it.
 type machineFlag struct {
 	// source is empty for this machine and "-" for standard input.
@@ -17,10 +22,8 @@ type machineFlag struct {
 
 func addMachineFlag(cmd *cobra.Command) *machineFlag {
 	flag := &machineFlag{}
-	cmd.Flags().StringVar(&flag.source, "machine", "",
-		"`source` of the machine: a saved file or folder, - for standard input, or a description (default: this machine)")
-	cmd.Flags().StringVar(&flag.options.Memory, "machine-memory", "",
-		"`amounts` of memory and hugepages in place of the source's, such as 512Gi,hugepages-1Gi=16Gi")
+	cmd.Flags().StringVar(&flag.source, "machine", "", machineUsage)
+	cmd.Flags().StringVar(&flag.options.Memory, "machine-memory", "", machineMemoryUsage)
 	return flag
 }
 

@@ -7,22 +7,28 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/explain"
 	"github.com/berth/berth/internal/render"
 	"github.com/berth/berth/internal/replay"
 	"github.com/berth/berth/internal/workload"
-	"github.com/berth/berth/kube"
-	"github.com/berth/berth/placement"
 )
 
 type planFlags struct {
-	machine *machineFlag
-	policy  *policyFlags
-	output  *outputFlag
-	files   []string
-	node    string
-	noMap   bool
+	fleet  *fleetFlags
+	policy *policyFlags
+	output *outputFlag
+	files  []string
+	node   string
+	noMap  bool
 
 	kubeletDir string
+	live       bool
+	state      *stateFlags
+
+	compare  bool
+	remedies remedyEffort
+	// capacity is the name of a pod, lastPod, or empty.
+	capacity string
 }
 
 func newPlanCommand() *cobra.Command {
@@ -33,7 +39,8 @@ func newPlanCommand() *cobra.Command {
 would be refused. Nothing is changed, and no cluster is needed.
 
 -f takes YAML or JSON: pods, workloads with a pod template, lists, and watch
-events. Pods arrive in the order in which they stand.
+events. Pods arrive in the order in which they stand. Below a refusal stand the
+smallest changes with which the pod was seen to fit.
 
 The exit status is 0 if every pod is admitted, 3 if any is refused, and 1 for
 bad input.`,
@@ -48,19 +55,42 @@ bad input.`,
   kubectl get pods -A --sort-by=.metadata.creationTimestamp -o yaml > pods.yaml
   kubectl get --raw /api/v1/nodes/worker-1/proxy/configz > configz.json
   berth plan --placement kubelet --machine worker-1.json --config configz.json \
-    --node worker-1 -f pods.yaml -f new.yaml`,
+    --node worker-1 -f pods.yaml -f new.yaml
+
+  # Why the kubelet refuses a pod that would fit
+  berth plan --compare --machine worker-1.json --config configz.json -f pods.yaml
+
+  # How many more of a pod fit on this machine now
+  berth plan --live --capacity -f pod.yaml
+
+  # What a new config would mean for the work that is running
+  berth plan --live --config new.yaml
+
+  # How many machines a workload needs
+  berth plan --machine worker-1.json --count auto -f manifests/`,
 	}
-	flags := &planFlags{machine: addMachineFlag(cmd), policy: addPolicyFlags(cmd, "")}
+	flags := &planFlags{fleet: addFleetFlags(cmd), policy: addPolicyFlags(cmd, ""), remedies: remediesAuto}
+	flags.state = &stateFlags{policy: flags.policy}
+	flags.state.addDirFlag(cmd)
 	flags.policy.addPlacementFlag(cmd)
 	flags.output = addOutputFlag(cmd, formatText, formatJSON, formatSVG)
 	cmd.Flags().StringArrayVarP(&flags.files, "filename", "f", nil, "`file` or folder of pods, or - for standard input; may be repeated")
 	cmd.Flags().StringVar(&flags.node, "node", "", "leave out the pods that a cluster has not put on the Kubernetes node of this `name`")
 	cmd.Flags().StringVar(&flags.kubeletDir, "kubelet-dir", "", "start from what the kubelet's state files in this `folder` say is held")
 	cmd.Flags().BoolVar(&flags.noMap, "no-map", false, "leave the map of the machine out of the text")
+	cmd.Flags().BoolVar(&flags.live, "live", false, "start from what the ledger in --state-dir says is held, under "+systemConfig+" unless there is a --config")
+	cmd.Flags().BoolVar(&flags.compare, "compare", false, "show both placements side by side, and why the kubelet does worse")
+	cmd.Flags().StringVar(&flags.capacity, "capacity", "", "count how many more copies fit of the last pod, or with --capacity=`NAME` of that one")
+	cmd.Flags().Lookup("capacity").NoOptDefVal = lastPod
+	addChoiceFlag(cmd, &flags.remedies, "remedies", "for how many refusals to look for remedies", []remedyEffort{remediesAuto, remediesAll, remediesNone})
+	_ = cmd.MarkFlagDirname("kubelet-dir") // It fails only for a flag that is missing.
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		// The shell turns "-f *.yaml" into one flag and some arguments.
 		if len(args) > 0 && len(flags.files) != 1 {
 			return fmt.Errorf("unexpected argument %q; put -f before each file", args[0])
+		}
+		if len(args) > 0 && flags.capacity == lastPod && absent(args[0]) {
+			return fmt.Errorf("%s is not a file; to name a pod, write --capacity=%[1]s", args[0])
 		}
 		flags.files = append(flags.files, args...)
 		return flags.run(cmd)
@@ -68,92 +98,150 @@ bad input.`,
 	return cmd
 }
 
+// check refuses flags that are each valid, but not together.
+func (f *planFlags) check(cmd *cobra.Command) error {
+	given := cmd.Flags().Changed
+	fleet := f.fleet.isFleet()
+	for _, rule := range []struct {
+		broken  bool
+		message string
+	}{
+		{len(f.files) == 0 && f.kubeletDir == "" && !f.live, "no pods to place; name a file or folder with -f, or - for standard input"},
+		{slices.Contains(f.fleet.sources, "-") && slices.Contains(f.files, "-"), "--machine and -f cannot both read standard input"},
+		{given("state-dir") && !f.live, "--state-dir needs --live"},
+		{f.live && f.kubeletDir != "", "a plan starts from --live or from --kubelet-dir, not from both"},
+		{f.live && (f.compare || f.policy.placement == placementKubelet), "--live plans with the joint placement; for a kubelet's state, use --kubelet-dir"},
+		{f.compare && given("placement"), "--compare shows both placements; leave out --placement"},
+		{(f.compare || fleet) && f.output.format == formatSVG, "-o svg draws one machine under one placement"},
+		{f.capacity != "" && f.output.format == formatSVG, "--capacity needs -o text or -o json"},
+		{fleet && (f.live || f.compare || f.kubeletDir != "" || f.node != ""), "--live, --compare, --kubelet-dir and --node are for one machine, not a fleet"},
+	} {
+		if rule.broken {
+			return errors.New(rule.message)
+		}
+	}
+	return nil
+}
+
 func (f *planFlags) run(cmd *cobra.Command) error {
-	if len(f.files) == 0 && f.kubeletDir == "" {
-		return errors.New("no pods to place; name a file or folder with -f, or - for standard input")
-	}
-	if f.machine.source == "-" && slices.Contains(f.files, "-") {
-		return errors.New("--machine and -f cannot both read standard input")
-	}
-	machine, err := f.machine.load(cmd)
-	if err != nil {
-		return err
-	}
-	setup, err := f.policy.load(cmd, machine)
-	if err != nil {
+	if err := f.check(cmd); err != nil {
 		return err
 	}
 	console := newConsole(cmd)
 	defer console.close()
-	p := &plan{flags: f, setup: setup, console: console}
 	input := workload.Options{
 		Paths: f.files, Stdin: cmd.InOrStdin(), Node: f.node,
 		IgnoreIntent: f.policy.placement == placementKubelet, Warn: console.warn, Summary: console.warnAlways,
 	}
+	if f.fleet.isFleet() {
+		return f.planFleet(console, input)
+	}
+	if f.compare {
+		f.policy.placement = placementKubelet
+	}
+	if f.live {
+		f.policy.fallback = systemConfig
+	}
+	machine, err := f.fleet.only().load(cmd)
+	if err != nil {
+		return err
+	}
+	p := &plan{flags: f, console: console, subject: capacitySubject{name: f.capacity}}
+	if p.setup, err = f.policy.load(cmd, machine); err != nil {
+		return err
+	}
 	if f.kubeletDir != "" {
 		return p.replayFromKubelet(input)
 	}
-	p.begin()
-	if err := workload.Read(input, p.step); err != nil {
+	if f.live {
+		if err := p.startFromLedger(); err != nil {
+			return err
+		}
+	}
+	if err := p.begin(); err != nil {
 		return err
+	}
+	if len(f.files) > 0 {
+		if err := workload.Read(input, p.step); err != nil {
+			return err
+		}
 	}
 	return p.finish()
 }
 
-// begin starts the replay and the report on the state as it now is.
-func (p *plan) begin() {
-	p.replay = replay.New(p.state, p.placer, p.console.warn)
-	p.report = p.newReport(render.TerminalOf(p.console.cmd.OutOrStdout()))
-}
-
-// plan is one run of the command: events go through the replay to the report.
+// plan is one run of the command on one machine: events go through the replay to the report.
 type plan struct {
 	flags *planFlags
 	*setup
 	console *console
 	replay  *replay.Replay
+	adviser *adviser
 	report  planReport
-	// kubelet is nil without --kubelet-dir.
-	kubelet *kubeletState
+	subject capacitySubject
+	// Each of these is nil without its flag: --kubelet-dir, --live, --compare, --capacity.
+	kubelet  *kubeletState
+	live     *liveState
+	rival    *rival
+	capacity *explain.Capacity
 
 	events, admitted, refused int
+}
+
+// begin starts the replay and the report on the state as it now is.
+func (p *plan) begin() (err error) {
+	p.adviser = p.flags.newAdviser(p.console, p.placer)
+	p.adviser.keepHistory(p.state)
+	if p.flags.compare {
+		if p.rival, err = newRival(p.setup); err != nil {
+			return err
+		}
+		p.adviser.comparer = &explain.Comparer{Kubelet: p.placer, Joint: p.rival.placer}
+	}
+	p.replay = replay.New(p.state, p.adviser, p.console.warn)
+	p.report = p.newReport(render.TerminalOf(p.console.cmd.OutOrStdout()))
+	return nil
 }
 
 func (p *plan) step(event *workload.Event) error {
 	p.events++
 	p.console.progress(p.events, p.refused)
+	p.adviser.expect(event)
 	decision, err := p.replay.Step(event.Event)
+	var other *replay.Decision
+	if err == nil && p.rival != nil {
+		other, err = p.rival.step(event.Event)
+	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", event.Position, err)
 	}
 	if decision == nil {
 		return nil
 	}
-	if event.Replica == 0 {
-		p.warnAbout(event)
-	}
+	p.subject.consider(&decision.Request)
+	p.console.warnAbout(event, p.state.Policy())
+	pod := &plannedPod{Pod: p.describe(decision), advice: p.adviser.advice}
 	if decision.Refusal == nil {
 		p.admitted++
-		return p.report.add(new(render.Admitted(decision.Grant)))
+	} else {
+		p.refused++
 	}
-	p.refused++
-	return p.report.add(new(render.Refused(&decision.Request, p.withFlagHints(decision))))
+	if other != nil {
+		pod.joint = new(p.describe(other))
+	}
+	return p.report.add(pod)
 }
 
-func (p *plan) warnAbout(event *workload.Event) {
-	for _, warning := range kube.Warnings(event.Pod, &event.Request, p.state.Policy()) {
-		p.console.warn(fmt.Sprintf("%s: %s: %s", event.Position, event.Request.String(), warning))
+// describe names the flags that would supply what a refused pod asks for and the
+// machine has none of.
+func (s *setup) describe(d *replay.Decision) render.Pod {
+	if d.Refusal == nil {
+		return render.Admitted(d.Grant)
 	}
-}
-
-// withFlagHints names the flags that would supply what a refused pod asks for
-// and the machine has none of.
-func (p *plan) withFlagHints(d *replay.Decision) *placement.Refusal {
 	var hints []string
 	for _, resource := range d.Request.AppendResources(nil) {
 		switch {
-		case d.Request.Effective(resource) == 0 || p.state.Allocatable(resource) > 0:
-		case resource.IsDevice() && p.flags.policy.devices == "":
+		case d.Request.Effective(resource) == 0 || s.state.Allocatable(resource) > 0:
+		case resource.IsDevice() && len(s.devices) == 0:
 			hints = append(hints, "list the machine's devices with --devices")
 		case resource.PageBytes() > 0:
 			hints = append(hints, fmt.Sprintf("to plan with hugepages, add --machine-memory %s=AMOUNT", resource))
@@ -164,18 +252,22 @@ func (p *plan) withFlagHints(d *replay.Decision) *placement.Refusal {
 	for _, hint := range slices.Compact(hints) {
 		refusal.Message += "; " + hint
 	}
-	return &refusal
+	return render.Refused(&d.Request, &refusal)
 }
 
-func (p *plan) finish() error {
+func (p *plan) finish() (err error) {
+	if p.capacity, err = p.subject.count(p.state, p.placer); err != nil {
+		return err
+	}
+	refused := p.refused
+	if p.rival != nil {
+		refused += p.rival.refused
+		if p.rival.capacity, err = p.subject.count(p.rival.state, p.rival.placer); err != nil {
+			return err
+		}
+	}
 	if err := p.report.end(); err != nil {
 		return err
 	}
-	if err := p.console.out.Flush(); err != nil {
-		return err
-	}
-	if p.refused > 0 {
-		return &exitError{status: exitRefused}
-	}
-	return nil
+	return p.console.finish(refused)
 }

@@ -9,6 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+
+	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/kube"
+	"github.com/berth/berth/placement"
 )
 
 const (
@@ -66,6 +70,16 @@ func (c *console) warnAlways(warning string) {
 	warn(c.cmd, warning)
 }
 
+// warnAbout warns of a pod that looks meant to be pinned and is not, once for all its replicas.
+func (c *console) warnAbout(event *workload.Event, policy *placement.Policy) {
+	if event.Replica > 0 {
+		return
+	}
+	for _, warning := range kube.Warnings(event.Pod, &event.Request, policy) {
+		c.warn(fmt.Sprintf("%s: %s: %s", event.Position, event.Request.String(), warning))
+	}
+}
+
 func (c *console) progress(events, refused int) {
 	if c.nextProgress.IsZero() || time.Now().Before(c.nextProgress) {
 		return
@@ -81,6 +95,14 @@ func (c *console) clearProgress() {
 		fmt.Fprint(c.cmd.ErrOrStderr(), "\r", strings.Repeat(" ", c.shown), "\r")
 		c.shown = 0
 	}
+}
+
+// finish prints what has been held back, and returns the plan's exit status.
+func (c *console) finish(refused int) error {
+	if err := c.out.Flush(); err != nil || refused == 0 {
+		return err
+	}
+	return &exitError{status: exitRefused}
 }
 
 func (c *console) close() {

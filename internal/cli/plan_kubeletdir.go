@@ -46,7 +46,9 @@ func (p *plan) replayFromKubelet(input workload.Options) error {
 	if err != nil {
 		return err
 	}
-	p.begin()
+	if err := p.begin(); err != nil {
+		return err
+	}
 	for _, event := range events {
 		if err := p.stepFromKubelet(event); err != nil {
 			return err
@@ -171,24 +173,20 @@ func (p *plan) stepFromKubelet(event *workload.Event) error {
 	delete(p.kubelet.unshown, uid)
 	if g := p.state.Grant(uid); restored && g != nil && event.Action != replay.Remove {
 		p.admitted++
-		return p.report.add(new(render.Admitted(g)))
+		p.subject.consider(&event.Request)
+		pod := &plannedPod{Pod: render.Admitted(g)}
+		if p.rival != nil {
+			p.rival.admitted++
+			pod.joint = &pod.Pod
+		}
+		return p.report.add(pod)
 	}
 	return p.step(event)
 }
 
 func (k *kubeletState) writeText(out io.Writer, s *placement.State) error {
-	if len(k.Held) > 0 {
-		fmt.Fprintln(out, "Held at the start, by pod UID:")
-		table := render.NewPodTable(out, s.Machine())
-		for i := range k.Held {
-			if err := table.Add(&k.Held[i]); err != nil {
-				return err
-			}
-		}
-		if err := table.Flush(); err != nil {
-			return err
-		}
-		fmt.Fprintln(out)
+	if err := writePods(out, "Held at the start, by pod UID:", s.Machine(), k.Held); err != nil {
+		return err
 	}
 	var lines []string
 	for _, leak := range k.Leaks {

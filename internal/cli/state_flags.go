@@ -26,9 +26,13 @@ type stateFlags struct {
 // addStateFlags adds --state-dir, --config and --devices.
 func addStateFlags(cmd *cobra.Command) *stateFlags {
 	f := &stateFlags{policy: addPolicyFlags(cmd, systemConfig)}
+	f.addDirFlag(cmd)
+	return f
+}
+
+func (f *stateFlags) addDirFlag(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.dir, "state-dir", "", "`folder` of the ledger (default /var/lib/berth for root, else under $XDG_STATE_HOME/berth)")
 	_ = cmd.MarkFlagDirname("state-dir") // It fails only for a flag that is missing.
-	return f
 }
 
 // folder returns the state folder.

@@ -23,8 +23,13 @@ const (
 
 // PodTable writes a row for each container, and for each refusal.
 type PodTable struct {
-	w       io.Writer
+	table
 	machine *topology.Machine
+}
+
+// table aligns rows a batch at a time.
+type table struct {
+	w       io.Writer
 	rows    []podRow
 	widths  [6]int
 	started bool
@@ -38,14 +43,11 @@ type podRow struct {
 
 // NewPodTable returns a table that writes nothing, not even its heading, until
 // it has a pod. Call Flush after the last.
-func NewPodTable(w io.Writer, m *topology.Machine) *PodTable { return &PodTable{w: w, machine: m} }
+func NewPodTable(w io.Writer, m *topology.Machine) *PodTable { return &PodTable{table{w: w}, m} }
 
 // Add adds one pod, with any further lines to go below it.
 func (t *PodTable) Add(pod *Pod, below ...string) error {
-	if !t.started {
-		t.started = true
-		t.rows = append(t.rows, podRow{[]string{"POD", "CONTAINER", "CPUS", "NODES", "MEMORY"}, "DEVICES"})
-	}
+	t.start(podRow{[]string{"POD", "CONTAINER", "CPUS", "NODES", "MEMORY"}, "DEVICES"})
 	name := pod.String()
 	if pod.Refusal != nil {
 		t.rows = append(t.rows, podRow{[]string{name}, "refused: " + string(pod.Reason)})
@@ -60,7 +62,17 @@ func (t *PodTable) Add(pod *Pod, below ...string) error {
 	if pod.Proven != nil {
 		t.rows = append(t.rows, podRow{rest: "  not proven: the search gave up, and a narrower grant may exist"})
 	}
-	for _, line := range slices.Concat(pod.Notes, below) {
+	return t.endPod(slices.Concat(pod.Notes, below))
+}
+
+func (t *table) start(heading podRow) {
+	if !t.started {
+		t.started, t.rows = true, append(t.rows, heading)
+	}
+}
+
+func (t *table) endPod(below []string) error {
+	for _, line := range below {
 		t.rows = append(t.rows, podRow{rest: "  " + line})
 	}
 	if len(t.rows) < tableBatch {
@@ -70,7 +82,7 @@ func (t *PodTable) Add(pod *Pod, below ...string) error {
 }
 
 // Flush writes the rows that are waiting.
-func (t *PodTable) Flush() error {
+func (t *table) Flush() error {
 	for _, row := range t.rows {
 		for i := range row.cells {
 			row.cells[i] = printable.Line(row.cells[i])

@@ -47,22 +47,26 @@ func Admit(s *placement.State, placer placement.Placer, r placement.Request) (De
 	if err != nil && !refused {
 		return Decision{}, err
 	}
-	// Even a refusal can shift the kubelet's account of memory.
-	if err := s.Apply(change); err != nil {
-		return Decision{}, err
-	}
 	if refused {
-		return Decision{Request: r, Refusal: refusal}, nil
+		// Even a refusal can shift the kubelet's account of memory.
+		return Decision{Request: r, Refusal: refusal}, s.Apply(change)
 	}
-	grant := s.Grant(r.UID)
-	for _, c := range grant.Request.Containers {
+	return Decision{Request: r, Grant: change.Grant}, Start(s, placer, change)
+}
+
+// Start applies a change that admits a pod, and runs its init containers to their end.
+func Start(s *placement.State, placer placement.Placer, change placement.Change) error {
+	if err := s.Apply(change); err != nil {
+		return err
+	}
+	for _, c := range change.Grant.Request.Containers {
 		if c.Role == placement.Init {
-			if err := s.Apply(placer.Finish(s, r.UID, c.Name)); err != nil {
-				return Decision{}, err
+			if err := s.Apply(placer.Finish(s, change.Pod, c.Name)); err != nil {
+				return err
 			}
 		}
 	}
-	return Decision{Request: r, Grant: grant}, nil
+	return nil
 }
 
 // Replay is a run of events on one state. Its memory grows with the pods that
@@ -71,18 +75,15 @@ type Replay struct {
 	state  *placement.State
 	placer placement.Placer
 	warn   func(string)
-	// present gives the name of each pod that has arrived and not left, admitted
-	// or not, and named the pods of each name, oldest first.
-	present map[placement.PodUID]string
-	named   map[string][]placement.PodUID
+	pods   *Roster
 }
 
 // New returns a replay that changes s, which may already hold grants. warn
 // hears of events that are odd but have an answer.
 func New(s *placement.State, placer placement.Placer, warn func(string)) *Replay {
-	r := &Replay{s, placer, warn, map[placement.PodUID]string{}, map[string][]placement.PodUID{}}
+	r := &Replay{s, placer, warn, NewRoster()}
 	for _, g := range s.Grants() {
-		r.remember(&g.Request)
+		r.pods.Remember(&g.Request)
 	}
 	return r
 }
@@ -90,12 +91,12 @@ func New(s *placement.State, placer placement.Placer, warn func(string)) *Replay
 // Step applies one event. It returns a decision for an arrival, and otherwise nil.
 func (r *Replay) Step(e Event) (*Decision, error) {
 	request := e.Request
-	uid, present := r.find(&request)
+	uid, present := r.pods.Find(&request)
 	if e.Action == Remove {
 		if !present {
 			return nil, nil
 		}
-		r.forget(uid)
+		r.pods.Forget(uid)
 		return nil, r.state.Apply(r.placer.Release(r.state, uid))
 	}
 	if present {
@@ -105,10 +106,10 @@ func (r *Replay) Step(e Event) (*Decision, error) {
 			return nil, nil
 		}
 	} else {
-		if len(r.named[request.String()]) > 0 {
+		if len(r.pods.named[request.String()]) > 0 {
 			r.warn(fmt.Sprintf("%s has the name of an earlier pod that was not deleted; both count", request.String()))
 		}
-		r.remember(&request)
+		r.pods.Remember(&request)
 	}
 	decision, err := Admit(r.state, r.placer, request)
 	return &decision, err
@@ -127,37 +128,4 @@ func (r *Replay) warnOfRepeat(action Action, request *placement.Request) {
 func sameNeeds(a, b *placement.Request) bool {
 	return maps.Equal(a.PodLevel, b.PodLevel) && slices.EqualFunc(a.Containers, b.Containers,
 		func(x, y placement.Container) bool { return x.Name == y.Name && maps.Equal(x.Requests, y.Requests) })
-}
-
-// find matches by UID, and by name where either side has no UID. So the late
-// deletion of a pod frees nothing that its successor holds.
-func (r *Replay) find(request *placement.Request) (placement.PodUID, bool) {
-	if _, ok := r.present[request.UID]; ok {
-		return request.UID, true
-	}
-	name := request.String()
-	for _, uid := range r.named[name] {
-		if string(request.UID) == name || string(uid) == name {
-			return uid, true
-		}
-	}
-	return "", false
-}
-
-func (r *Replay) remember(request *placement.Request) {
-	name := request.String()
-	r.present[request.UID] = name
-	// The oldest are dropped from the index, so that a search of it stays short.
-	const mostNamesakes = 16
-	namesakes := append(r.named[name], request.UID)
-	r.named[name] = namesakes[max(len(namesakes)-mostNamesakes, 0):]
-}
-
-func (r *Replay) forget(uid placement.PodUID) {
-	name := r.present[uid]
-	delete(r.present, uid)
-	r.named[name] = slices.DeleteFunc(r.named[name], func(other placement.PodUID) bool { return other == uid })
-	if len(r.named[name]) == 0 {
-		delete(r.named, name)
-	}
 }

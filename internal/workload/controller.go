@@ -19,6 +19,14 @@ const maxReplicas = 100_000
 
 type controllerKey struct{ kind, namespace, name string }
 
+// daemonSet is the value of Event.DaemonSet for the controller's pods.
+func (k controllerKey) daemonSet() string {
+	if k.kind != "DaemonSet" {
+		return ""
+	}
+	return k.namespace + "/" + k.name
+}
+
 // controller is what an object with a pod template comes to.
 type controller struct {
 	controllerKey
@@ -140,7 +148,7 @@ func (r *reader) emitReplicas(o object, c *controller) error {
 	r.replicas += c.replicas
 	for i := range c.replicas {
 		event := *template
-		event.Replica = i
+		event.Replica, event.DaemonSet = i, c.daemonSet()
 		c.identify(&event.Request, i)
 		if err := r.emit(&event); err != nil {
 			return err

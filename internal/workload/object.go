@@ -177,6 +177,9 @@ func (r *reader) readPod(o object) error {
 	if err != nil {
 		return err
 	}
+	for _, owner := range ownersOf(o, event.Request.Namespace) {
+		event.DaemonSet = cmp.Or(event.DaemonSet, owner.daemonSet())
+	}
 	return r.emit(event)
 }
 

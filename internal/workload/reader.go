@@ -26,6 +26,8 @@ type Event struct {
 	Pod *corev1.Pod
 	// Replica counts the pods of one controller from 0.
 	Replica int
+	// DaemonSet is "namespace/name" of the DaemonSet that the pod stands for, if any.
+	DaemonSet string
 	// Position is "file:line".
 	Position string
 }
@@ -37,6 +39,8 @@ type Options struct {
 	Stdin io.Reader
 	// Node, if set, keeps the pods of one Kubernetes node, and manifests that name none.
 	Node string
+	// Fleet says that the pods are not all for one machine.
+	Fleet bool
 	// IgnoreIntent drops berth/ annotations with a warning, as the kubelet has no use for them.
 	IgnoreIntent bool
 	// Statuses keeps the container IDs in each pod's status.
@@ -69,7 +73,7 @@ func Read(options Options, visit func(*Event) error) error {
 			return err
 		}
 	}
-	return r.tally.report(r.Node, r.Summary)
+	return r.tally.report(r.Node, r.Fleet, r.Summary)
 }
 
 var extensions = []string{".yaml", ".yml", ".json", ".jsonl", ".ndjson"}

@@ -37,13 +37,13 @@ func (t *tally) sawNode(name string) {
 	}
 }
 
-func (t *tally) report(node string, warn func(string)) error {
+func (t *tally) report(node string, fleet bool, warn func(string)) error {
 	nodes := slices.Sorted(maps.Keys(t.nodes))
 	switch {
 	case node != "" && len(nodes) > 0 && len(nodes) < maxNames && !t.nodes[node]:
 		nearest, _ := suggest.Nearest(node, nodes)
 		return fmt.Errorf("no pod is on Kubernetes node %q (did you mean %q?); the pods are on %s", node, nearest, listed(nodes))
-	case node == "" && len(nodes) > 1:
+	case node == "" && len(nodes) > 1 && !fleet:
 		warn(fmt.Sprintf("the pods are on %d Kubernetes nodes (%s) but are all placed on this one machine; pick one with --node",
 			len(nodes), listed(nodes)))
 	}

@@ -1,0 +1,68 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/berth/berth/internal/explain"
+	"github.com/berth/berth/internal/printable"
+	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/placement"
+)
+
+// lastPod is --capacity without a name. No pod can be called so.
+const lastPod = "LAST"
+
+// capacitySubject finds the pod of --capacity among the arrivals.
+type capacitySubject struct {
+	name    string
+	request *placement.Request
+	// others are some of the names that did not match.
+	others []string
+}
+
+func (c *capacitySubject) consider(r *placement.Request) {
+	const mostOthers = 1000
+	switch {
+	case c.name == "":
+	case c.name == lastPod || c.names(r.Name) || c.names(r.String()):
+		c.request = r
+	case len(c.others) < mostOthers:
+		c.others = append(c.others, r.String())
+	}
+}
+
+// names also takes a controller's name for its first pod.
+func (c *capacitySubject) names(pod string) bool { return pod == c.name || pod == c.name+"-0" }
+
+// find returns nil without --capacity.
+func (c *capacitySubject) find() (*placement.Request, error) {
+	switch {
+	case c.name == "" || c.request != nil:
+		return c.request, nil
+	case len(c.others) == 0:
+		return nil, errors.New("--capacity needs a pod to copy; name a file with -f")
+	}
+	nearest, _ := suggest.Nearest(c.name, c.others)
+	return nil, fmt.Errorf("--capacity: no pod is named %.80q (did you mean %q?)", c.name, nearest)
+}
+
+func (c *capacitySubject) count(s *placement.State, placer placement.Placer) (*explain.Capacity, error) {
+	request, err := c.find()
+	if request == nil {
+		return nil, err
+	}
+	return explain.CapacityFor(s, placer, *request)
+}
+
+func writeCapacity(out io.Writer, heading string, c *explain.Capacity) error {
+	if c == nil {
+		return nil
+	}
+	_, err := fmt.Fprintf(out, "%s: %s\n", heading, printable.Line(c.Summary()))
+	if c.Next != nil {
+		_, err = fmt.Fprintf(out, "  the next: %s\n", printable.Line(c.Next.Error()))
+	}
+	return err
+}

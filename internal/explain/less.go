@@ -1,0 +1,334 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/berth/berth/placement"
+)
+
+// Reduction is one amount that is lowered, in the units of placement.Amounts.
+type Reduction struct {
+	// Container is empty for the pod's own spec.resources.
+	Container string             `json:"container,omitempty"`
+	Resource  placement.Resource `json:"resource"`
+	From      int64              `json:"from"`
+	To        int64              `json:"to"`
+}
+
+const (
+	mebibyte = 1 << 20
+	// Counts up to this are all tried, as fewer CPUs can be refused where more are not.
+	mostScanned = 1024
+	// coarseProbes is how many amounts are tried of a range that is too long for that.
+	coarseProbes = 8
+	// mostLoneDials is how many containers are tried as the only one to change.
+	mostLoneDials = 8
+	wholePod      = -1
+)
+
+// dial is one amount in the request that can be lowered, in steps.
+type dial struct {
+	container           int
+	resource            placement.Resource
+	least, step, amount int64
+}
+
+func (d dial) amounts(r *placement.Request) placement.Amounts {
+	if d.container == wholePod {
+		return r.PodLevel
+	}
+	return r.Containers[d.container].Requests
+}
+
+// set brings the amount as near to limit as the dial goes.
+func (d dial) set(r *placement.Request, limit int64) {
+	amount := d.amount
+	if limit < amount {
+		amount = max(limit/d.step*d.step, d.least)
+	}
+	// To the kubelet, a zero is not the same as no request.
+	if d.amounts(r)[d.resource] = amount; amount == 0 {
+		delete(d.amounts(r), d.resource)
+	}
+}
+
+// dials leaves some CPU and memory to each container, or its QoS class would change.
+func (h *search) dials(resource placement.Resource) []dial {
+	r := &h.request
+	step, least := int64(1), int64(0)
+	switch {
+	case resource == placement.CPU:
+		least = 1
+	case resource == placement.Memory:
+		step, least = mebibyte, mebibyte
+	case resource.IsMemory():
+		step = resource.PageBytes()
+	}
+	var dials []dial
+	if amount, ok := r.PodLevel[resource]; ok {
+		// The API server wants a pod's request to cover its containers'.
+		floor := (&placement.Request{Containers: r.Containers}).Effective(resource)
+		dials = append(dials, dial{wholePod, resource, max(least, floor), step, amount})
+	}
+	for i := range r.Containers {
+		c := &r.Containers[i]
+		d := dial{i, resource, max(least, int64(len(c.FixedDevices[resource]))), step, c.Requests[resource]}
+		if resource == placement.CPU && h.state.Policy().ExclusiveCPUs(r, c) > 0 {
+			d.least, d.step = 1000, 1000
+		}
+		dials = append(dials, d)
+	}
+	dials = slices.DeleteFunc(dials, func(d dial) bool { return d.amount <= d.least })
+	slices.SortStableFunc(dials, func(a, b dial) int { return cmp.Compare(b.amount, a.amount) })
+	return dials
+}
+
+// less lowers one resource if that is enough, the one that loses the smallest
+// share, and otherwise several.
+func (h *search) less() *Remedy {
+	var all []dial
+	var best *placement.Request
+	for _, resource := range h.request.AppendResources(nil) {
+		dials := h.dials(resource)
+		all = append(all, dials...)
+		for _, r := range h.lowerOne(resource, dials) {
+			if best == nil || h.loss(&r) < h.loss(best) {
+				best = &r
+			}
+		}
+	}
+	if best == nil {
+		if best = h.lowerSeveral(all); best == nil {
+			return nil
+		}
+	}
+	remedy := &Remedy{Kind: AskForLess}
+	slices.SortStableFunc(all, func(a, b dial) int { return cmp.Compare(a.container, b.container) })
+	for _, d := range all {
+		if to := d.amounts(best)[d.resource]; to != d.amount {
+			cut := Reduction{Resource: d.resource, From: d.amount, To: to}
+			if d.container != wholePod {
+				cut.Container = best.Containers[d.container].Name
+			}
+			remedy.Less = append(remedy.Less, cut)
+		}
+	}
+	remedy.Message = h.describeLess(remedy.Less)
+	return remedy
+}
+
+// lowerOne returns requests that fit with less of one resource.
+func (h *search) lowerOne(resource placement.Resource, dials []dial) (fitting []placement.Request) {
+	if len(dials) == 0 {
+		return nil
+	}
+	blamed := len(h.refusal.Short) == 0 && resource == placement.CPU ||
+		slices.ContainsFunc(h.refusal.Short, func(short placement.Shortfall) bool { return short.Resource == resource })
+	if !blamed && !h.admits(h.state, lowest(h.request, dials)) {
+		return nil
+	}
+	if r := editable(h.request); h.turnUp(&r, dials, -1) {
+		if len(dials) > 1 {
+			h.restore(&r, dials)
+		}
+		fitting = append(fitting, r)
+	}
+	for i := 0; len(dials) > 1 && i < min(len(dials), mostLoneDials); i++ {
+		if r := editable(h.request); h.turnUp(&r, dials[i:i+1], -1) {
+			fitting = append(fitting, r)
+		}
+	}
+	// Of equal losses, the one that changes a single container wins.
+	slices.Reverse(fitting)
+	return fitting
+}
+
+func (h *search) lowerSeveral(dials []dial) *placement.Request {
+	r := lowest(h.request, dials)
+	cpus := slices.DeleteFunc(slices.Clone(dials), func(d dial) bool { return d.resource != placement.CPU })
+	// One CPU can be too few, where they come as whole cores.
+	if len(dials) == len(cpus) || !h.admits(h.state, r) && !h.turnUp(&r, cpus, -1) {
+		return nil
+	}
+	// A device is dearer than a CPU, so devices come back first.
+	dials = slices.Clone(dials)
+	slices.SortStableFunc(dials, func(a, b dial) int { return cmp.Compare(oneIf(b.resource.IsDevice()), oneIf(a.resource.IsDevice())) })
+	h.restore(&r, dials)
+	return &r
+}
+
+func oneIf(condition bool) int {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+func lowest(r placement.Request, dials []dial) placement.Request {
+	r = editable(r)
+	for _, d := range dials {
+		d.set(&r, 0)
+	}
+	return r
+}
+
+// restore raises each amount of a request that fits as far as it still does.
+// One that rises can widen what the policy allows another, hence the rounds.
+func (h *search) restore(r *placement.Request, dials []dial) {
+	for raised := true; raised; {
+		raised = false
+		for i, d := range dials {
+			raised = h.turnUp(r, dials[i:i+1], d.amounts(r)[d.resource]) || raised
+		}
+	}
+}
+
+// turnUp sets dials of one resource, largest first, to the highest common limit
+// above floor at which the pod fits. If there is none it leaves them be.
+func (h *search) turnUp(r *placement.Request, dials []dial, floor int64) bool {
+	if len(dials) == 0 {
+		return false
+	}
+	trial, top := editable(*r), dials[0]
+	fits := func(limit int64) bool {
+		for _, d := range dials {
+			d.set(&trial, limit)
+		}
+		return !exceedsTotals(h.state, &trial) && h.admits(h.state, trial)
+	}
+	above := top.amount
+	for _, limit := range h.probes(top) {
+		if limit <= floor || h.exhausted() {
+			break
+		}
+		if fits(limit) {
+			floor = limit
+			break
+		}
+		above = limit
+	}
+	if floor < 0 {
+		return false
+	}
+	// A probe is often the very edge, so the step above it comes first.
+	low, high := floor/top.step, (above+top.step-1)/top.step
+	for next := low + 1; high-low > 1 && !h.exhausted(); next = (low + high) / 2 {
+		if fits(next * top.step) {
+			low, floor = next, next*top.step
+		} else {
+			high = next
+		}
+	}
+	before := top.amounts(r)[top.resource]
+	for _, d := range dials {
+		d.set(r, floor)
+	}
+	return top.amounts(r)[top.resource] != before
+}
+
+// probes returns the limits to try, highest first. What fits need not be one
+// range: under restricted, a smaller request may be allowed fewer nodes. Each
+// range tends to end at what some of the roomiest nodes have free together.
+func (h *search) probes(d dial) []int64 {
+	probes := []int64{d.amount, d.least}
+	most := min(d.amount, max(h.state.Allocatable(d.resource)-h.state.Requested(d.resource), 0))
+	if count := most / d.step; count <= mostScanned && !d.resource.IsMemory() && (d.step > 1 || d.resource != placement.CPU) {
+		for i := range count + 1 {
+			probes = append(probes, i*d.step)
+		}
+	} else {
+		for i := range int64(coarseProbes) {
+			probes = append(probes, most-most/coarseProbes*i)
+		}
+		probes = append(probes, freeTogether(h.state, d.resource)...)
+	}
+	for i, limit := range probes {
+		if probes[i] = d.amount; limit < d.amount {
+			probes[i] = max(limit/d.step*d.step, d.least)
+		}
+	}
+	slices.Sort(probes)
+	probes = slices.Compact(probes)
+	slices.Reverse(probes)
+	return probes
+}
+
+// freeTogether returns the memory that is free on the roomiest node, on the two roomiest, and so on.
+func freeTogether(s *placement.State, resource placement.Resource) []int64 {
+	allocatable, used := s.MemoryByNode(resource)
+	free := make([]int64, len(used))
+	for i := range used {
+		free[i] = max(allocatable[i]-used[i], 0)
+	}
+	slices.SortFunc(free, func(a, b int64) int { return cmp.Compare(b, a) })
+	for i := 1; i < len(free); i++ {
+		free[i] = min(free[i]+free[i-1], placement.MaxAmount)
+	}
+	return free
+}
+
+// loss adds up the share of each resource that a lowered request gives up.
+func (h *search) loss(lowered *placement.Request) (share float64) {
+	total := func(r *placement.Request, resource placement.Resource) float64 {
+		amount := r.PodLevel[resource]
+		for i := range r.Containers {
+			amount += r.Containers[i].Requests[resource]
+		}
+		return float64(amount)
+	}
+	for _, resource := range h.request.AppendResources(nil) {
+		if before := total(&h.request, resource); before > 0 {
+			share += 1 - total(lowered, resource)/before
+		}
+	}
+	return share
+}
+
+func (h *search) describeLess(cuts []Reduction) string {
+	phrases := make([]string, len(cuts))
+	for i, cut := range cuts {
+		amount := cut.Resource.Phrase(cut.To)
+		switch {
+		case cut.To == 0:
+			amount = "no " + string(cut.Resource)
+		case cut.Resource.IsMemory():
+			amount = exactly(cut.Resource, cut.To) + " of " + string(cut.Resource)
+		}
+		phrases[i] = fmt.Sprintf("%s instead of %s", amount, exactly(cut.Resource, cut.From))
+		switch {
+		case cut.Container == "":
+			phrases[i] += " in spec.resources"
+		case len(h.request.Containers) > 1:
+			phrases[i] += " in container " + cut.Container
+		}
+	}
+	return "ask for " + listed(phrases)
+}
+
+// exactly writes an amount that can be typed into a manifest without rounding.
+func exactly(resource placement.Resource, amount int64) string {
+	if resource.IsMemory() && amount%mebibyte == 0 && amount%(1<<30) != 0 {
+		return strconv.FormatInt(amount/mebibyte, 10) + "Mi"
+	}
+	if resource.IsMemory() && amount > 0 && amount%(1<<30) == 0 {
+		return strconv.FormatInt(amount>>30, 10) + "Gi"
+	}
+	return resource.Format(amount)
+}
+
+// listed joins phrases as "a, b and c", and cuts a long list short.
+func listed(phrases []string) string {
+	const most = 8
+	if len(phrases) > most {
+		phrases = append(phrases[:most-1:most-1], fmt.Sprintf("%d more", len(phrases)-most+1))
+	}
+	last := len(phrases) - 1
+	if last == 0 {
+		return phrases[0]
+	}
+	return strings.Join(phrases[:last], ", ") + " and " + phrases[last]
+}
