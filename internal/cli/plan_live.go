@@ -5,8 +5,6 @@ import (
 	"io"
 	"slices"
 
-	"github.com/berth/berth/internal/deviceplugin"
-	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/launch"
 	"github.com/berth/berth/internal/printable"
 	"github.com/berth/berth/internal/render"
@@ -34,24 +32,22 @@ func (p *plan) startFromLedger() error {
 	} else if absent(dir) {
 		p.console.warn(fmt.Sprintf("nothing is held: the state folder %s does not exist", dir))
 	}
-	catalog, _, err := deviceplugin.ReadCatalog(dir)
-	if err != nil {
-		p.console.warn("the devices of plugins are left out: " + err.Error())
-	}
-	p.devices = (&devices.Sources{Plugins: catalog}).Devices(p.state.Machine(), p.devices)
 	books, err := launch.Open(launch.Options{
 		Dir: dir, ReadOnly: true, Warn: p.console.warn, Inform: p.console.warn,
-		Load: func() (*placement.State, error) { return placement.NewState(p.state.Machine(), p.policy, p.devices) },
+		Load: func() (*placement.State, error) { return p.state.Clone(), nil },
 	})
 	if err != nil {
 		return err
 	}
 	defer books.Close()
 	view, err := books.Look()
+	if err == nil {
+		err = books.ShowPlugins(view)
+	}
 	if err != nil {
 		return err
 	}
-	p.state = view.State
+	p.state, p.devices = view.State, view.State.AllDevices()
 	p.live = &liveState{newHeldReport(view, view.State.Grants()).Pods, append([]placement.Conflict{}, view.Conflicts()...), []render.Pod{}}
 	return p.live.previewMend(view.State.Clone())
 }

@@ -70,6 +70,11 @@ cannot be run, 127 if it is not found, and 125 if berth itself fails.`,
 		} else if err != nil {
 			status = exitRunFailure
 		}
+		if refused, ok := errors.AsType[*launch.Refused](err); ok {
+			for _, remedy := range refused.Remedies() {
+				err = fmt.Errorf("%w\n  to fit: %s", err, printable.Line(remedy.Message))
+			}
+		}
 		return &exitError{status, err}
 	}
 	return cmd

@@ -57,10 +57,10 @@ func (d *Comparer) Diagnose(s *placement.State, r placement.Request) *Diagnosis 
 		}
 		return nil
 	}
-	if c.witness = witness.Grant; err == nil && c.asNarrow(change.Grant) {
+	if c.witness, c.granted = witness.Grant, change.Grant; err == nil && c.asNarrow(c.granted) {
 		return nil
 	}
-	for _, suspect := range []func() *Diagnosis{c.coreCounting, c.unequalWidths, c.initReuse, c.containerOrder, c.memoryGroup, c.crowding} {
+	for _, suspect := range []func() *Diagnosis{c.coreCounting, c.unequalWidths, c.splitGroup, c.initReuse, c.containerOrder, c.memoryGroup, c.crowding} {
 		if diagnosis := suspect(); diagnosis != nil {
 			return diagnosis
 		}
@@ -79,8 +79,9 @@ type inquiry struct {
 	*Comparer
 	state   *placement.State
 	request placement.Request
-	// refusal is nil if the kubelet's grant is merely wider than the witness.
+	// The kubelet has either refused it, or granted it more nodes than the witness has.
 	refusal *placement.Refusal
+	granted *placement.Grant
 	witness *placement.Grant
 }
 
@@ -235,6 +236,30 @@ func (c *inquiry) unequalWidths() *Diagnosis {
 		listed(phrases) + "; it would refuse the pod even on the idle machine"}
 }
 
+// splitGroup finds a first container whose merged hint is a part of a memory
+// group, which the later ones then cannot use.
+func (c *inquiry) splitGroup() *Diagnosis {
+	if c.refusal == nil || len(c.request.Containers) < 2 || c.state.Policy().Scope == placement.PodScope {
+		return nil
+	}
+	first := c.request
+	first.Containers = first.Containers[:1]
+	change, err := c.place(c.Kubelet, c.state, first)
+	if err != nil {
+		return nil
+	}
+	nodes := change.Grant.Containers[0].MemoryNodes
+	position, ok := c.state.Machine().NodeIndex(nodes.Min())
+	if !ok {
+		return nil
+	}
+	if group, assignments := c.state.KubeletGroup(position); assignments > 0 && !group.Equal(nodes) {
+		return &Diagnosis{HintMerge, fmt.Sprintf("the kubelet's merged hint puts the memory of container %s on node %s alone, "+
+			"which breaks up the memory group %s that the rest of the pod needs", first.Containers[0].Name, nodes, group)}
+	}
+	return nil
+}
+
 func (c *inquiry) memoryGroup() *Diagnosis {
 	ungrouped, grouped := c.state.Clone(), false
 	for i, node := range c.state.Machine().Nodes {
@@ -250,7 +275,7 @@ func (c *inquiry) memoryGroup() *Diagnosis {
 			return nil
 		}
 	}
-	if !grouped {
+	if !grouped || c.fitsWithinGroups() {
 		return nil
 	}
 	const rule = "once a node has memory pinned, the kubelet uses it only together with the same set of nodes"
@@ -261,4 +286,29 @@ func (c *inquiry) memoryGroup() *Diagnosis {
 		return &Diagnosis{MemoryGroup, rule + "; its init containers stand in the way too"}
 	}
 	return nil
+}
+
+// fitsWithinGroups reports whether some placement that keeps to the groups beats the kubelet's answer.
+func (c *inquiry) fitsWithinGroups() bool {
+	const mostHints = 16
+	hints, _ := kubelet.Hints(c.state, c.request, "") // Without hints, none is known to.
+	allowed := hints[placement.Memory]
+	for _, hint := range allowed[:min(len(allowed), mostHints)] {
+		r := c.request
+		r.Intent.AllowedMemoryNodes = hint.Nodes
+		change, err := c.place(c.Joint, c.state, r)
+		if err != nil {
+			continue
+		}
+		// A group is used whole or not at all.
+		g := *change.Grant
+		g.Containers = slices.Clone(g.Containers)
+		for i := range g.Containers {
+			g.Containers[i].MemoryNodes = hint.Nodes
+		}
+		if c.asNarrow(&g) || c.granted != nil && c.width(&g) < c.width(c.granted) || c.refusal != nil && !c.state.Policy().Topology.Strict() {
+			return true
+		}
+	}
+	return false
 }

@@ -69,9 +69,9 @@ type Remedy struct {
 
 // Remedies returns the smallest change of each kind that it finds to make a
 // refused pod fit. A search that has given up gets none, as every trial might
-// take as long.
+// take as long, and nor does a pod that already has a grant.
 func (p *Planner) Remedies(s *placement.State, r placement.Request, refusal *placement.Refusal) []Remedy {
-	if refusal.Reason == placement.SearchLimit {
+	if refusal.Reason == placement.SearchLimit || s.Grant(r.UID) != nil {
 		return nil
 	}
 	if p.Audience == Kubelet {

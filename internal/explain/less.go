@@ -302,7 +302,7 @@ func (h *search) describeLess(cuts []Reduction) string {
 		switch {
 		case cut.Container == "":
 			phrases[i] += " in spec.resources"
-		case len(h.request.Containers) > 1:
+		case len(h.request.Containers) > 1 && (i+1 == len(cuts) || cuts[i+1].Container != cut.Container):
 			phrases[i] += " in container " + cut.Container
 		}
 	}

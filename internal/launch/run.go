@@ -63,13 +63,14 @@ func (b *Books) decide(view *View, spec *Spec, tag Tag) (*placement.Grant, error
 		return nil, err
 	}
 	change, err := b.placer.Place(view.State, request)
-	if _, refused := errors.AsType[*placement.Refusal](err); refused {
+	if refusal, refused := errors.AsType[*placement.Refusal](err); refused {
 		if !b.fitsIdle(view.State, request) {
 			err = &hopelessError{err}
 		}
 		if allowed := request.Intent.AllowedCPUs; !view.State.Machine().CPUs.Minus(view.State.Machine().Isolated).SubsetOf(allowed) && !allowed.IsZero() {
 			err = fmt.Errorf("%w (the caller may use only CPUs %s)", err, allowed)
 		}
+		err = &Refused{err, view.State, request, refusal}
 	}
 	if err != nil {
 		return nil, err

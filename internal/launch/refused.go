@@ -1,0 +1,26 @@
+package launch
+
+import (
+	"time"
+
+	"github.com/berth/berth/internal/explain"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/placement/joint"
+)
+
+// Refused is the error for a job that does not fit. It keeps the state that the
+// job met, so that remedies can be sought once the ledger's lock is free.
+type Refused struct {
+	error
+	state   *placement.State
+	request placement.Request
+	refusal *placement.Refusal
+}
+
+func (r *Refused) Unwrap() error { return r.error }
+
+// Remedies returns the smallest changes with which the job would have fitted.
+func (r *Refused) Remedies() []explain.Remedy {
+	planner := explain.Planner{Placer: joint.New(), Audience: explain.Jobs, Patience: time.Second}
+	return planner.Remedies(r.state, r.request, r.refusal)
+}
