@@ -38,8 +38,10 @@ func newServeCommand() *cobra.Command {
 		Long: `Pin each container's CPUs and memory as the runtime creates it, keep all others in
 the shared pool, and repair whatever drifts. The kubelet's CPU and memory policies
 must be none; while they are not, berth stands by. Without a config of berth's own
-it only observes. Stopping it leaves every container as it is.`,
-		Example: "  berth serve --runtime containerd --observe\n  berth serve --runtime containerd --kubeconfig /etc/berth/kubeconfig",
+it only observes. Stopping it leaves every container as it is.
+
+With --device-plugins and no runtime, it only hosts device plugins for "berth run".`,
+		Example: "  berth serve --runtime containerd --observe\n  berth serve --runtime containerd --kubeconfig /etc/berth/kubeconfig\n  berth serve --device-plugins",
 		Args:    cobra.NoArgs,
 	}
 	f := &serveFlags{state: addStateFlags(cmd), runtime: addRuntimeFlags(cmd), api: addAPIFlags(cmd), log: addLogFlags(cmd)}
@@ -57,6 +59,9 @@ it only observes. Stopping it leaves every container as it is.`,
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
+		if hosting.root != "" && *f.runtime == (runtimeFlags{}) {
+			return hosting.serveAlone(ctx, cmd, f)
+		}
 		options, err := f.resolve(cmd)
 		if err != nil {
 			return err

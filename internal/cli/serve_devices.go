@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/device/host"
 	"github.com/berth/berth/internal/cdi"
 	"github.com/berth/berth/internal/daemon"
@@ -54,7 +55,9 @@ func (f *hostFlags) addTo(cmd *cobra.Command, o *daemon.Options) error {
 		if err != nil {
 			return err
 		}
-		o.DeviceSource = host.Source(options)
+		if o.DeviceSource = host.Source(options); o.Observe || len(o.Configs) == 0 && o.NRISocket != "" {
+			o.Log.Warn("berth only observes, so it hosts no plugins and grants no devices")
+		}
 	}
 	switch {
 	case f.socket != "":
@@ -62,7 +65,7 @@ func (f *hostFlags) addTo(cmd *cobra.Command, o *daemon.Options) error {
 	case !cmd.Flags().Changed("pod-resources-socket"):
 		path := filepath.Join(o.StateDir, podresources.KubeletSocket)
 		o.Components = append(o.Components, func(ctx context.Context, env daemon.Env) error {
-			// Nobody asked for this socket, so it neither writes nor fails for an observer.
+			// Nobody asked for this socket, so an observer makes none, and a failure ends nothing.
 			if env.Observe {
 				return nil
 			}
@@ -72,6 +75,40 @@ func (f *hostFlags) addTo(cmd *cobra.Command, o *daemon.Options) error {
 			return nil
 		})
 	}
+	return nil
+}
+
+// serveAlone hosts plugins for the jobs of a machine that has no container runtime.
+func (f *hostFlags) serveAlone(ctx context.Context, cmd *cobra.Command, serve *serveFlags) (err error) {
+	if serve.options.Observe {
+		return errors.New("--observe hosts no plugins, and needs a runtime to observe")
+	}
+	o := daemon.Options{Log: serve.log.logger(cmd)}
+	if o.StateDir, err = serve.state.folder(cmd); err != nil {
+		return err
+	}
+	serve.state.withPCI = true
+	state, err := serve.state.load(cmd)
+	if err == nil {
+		err = f.addTo(cmd, &o)
+	}
+	if err != nil {
+		return err
+	}
+	manager, err := berth.Start(berth.Options{
+		Machine: state.Machine(), Policy: *state.Policy(), Devices: state.AllDevices(), DeviceSource: o.DeviceSource, StateDir: o.StateDir, Logger: o.Log,
+	}, berth.Inventory{})
+	if err != nil {
+		return err
+	}
+	defer manager.Stop()
+	o.Log.Info("hosting device plugins for berth run; no runtime is named, so no container is placed", "folder", f.root)
+	for _, servePodResources := range o.Components {
+		if err := servePodResources(ctx, daemon.Env{Manager: manager, Log: o.Log}); err != nil {
+			return err
+		}
+	}
+	<-ctx.Done()
 	return nil
 }
 

@@ -166,8 +166,11 @@ func (k *keeper) reconfigure(config *kube.Config, machine *topology.Machine) err
 func (k *keeper) warnOfConflicts() {
 	conflicts, _ := k.manager.Conflicts() // A failure to read the ledger has been logged.
 	for _, conflict := range conflicts {
-		// The kubelet looks after its devices.
-		if conflict.Kind != placement.MissingDevice {
+		switch conflict.Kind {
+		case placement.MissingDevice: // The kubelet looks after its devices, and the host logs a plugin that is gone.
+		case placement.UnhealthyDevice:
+			k.Log.Warn("a device that is held is not healthy; a container that is created anew gets another", "message", conflict.Message)
+		default:
 			k.Log.Warn("a grant conflicts with the config or the machine, and stays until `berth mend` moves it",
 				"kind", conflict.Kind, "message", conflict.Message)
 		}

@@ -220,6 +220,7 @@ func (h *Host) run() {
 				continue
 			}
 			h.expire()
+			h.restore()
 			watcher.scan()
 		}
 	}
@@ -237,6 +238,13 @@ func (h *Host) withdraw() {
 	}
 	h.mu.Unlock()
 	h.publish()
+}
+
+// restore writes the catalog again if it has been lost, as with its whole folder.
+func (h *Host) restore() {
+	if _, err := os.Lstat(CatalogPath(h.options.StateDir)); h.options.StateDir != "" && errors.Is(err, fs.ErrNotExist) {
+		_ = h.Catalog().store(h.options.StateDir, h.listener.Addr().String(), h.patience) // The next tick tries again.
+	}
 }
 
 func (h *Host) expire() {

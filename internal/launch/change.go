@@ -86,7 +86,7 @@ func (b *Books) Mend(names []string) (grants []*placement.Grant, err error) {
 
 // mend returns nil for a pod that needs no change.
 func (b *Books) mend(tx *ledger.Tx, pod *ledger.Pod) (*placement.Grant, error) {
-	change, err := b.placer.Mend(tx.State(), pod.Grant.Request.UID)
+	change, err := b.mendBesideDevices(tx.State(), pod.Grant)
 	if err != nil || reflect.DeepEqual(change.Grant.Containers, pod.Grant.Containers) {
 		return nil, err
 	}

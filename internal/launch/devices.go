@@ -46,7 +46,7 @@ func (b *Books) findSources(spec *Spec) (devices.Sources, *cdi.Specs, error) {
 	sources := catalog.Over(specs.Sources())
 	for _, resource := range resources {
 		if err := sources.Absent(resource, spec.Request.Effective(resource)); err != nil && !hosted {
-			return nil, nil, fmt.Errorf("%s comes from a device plugin, which needs `berth serve` running on this state folder; if the plugin is gone for good, remove %s",
+			return nil, nil, fmt.Errorf("%s comes from a device plugin, which needs `berth serve --device-plugins` running on this state folder; if the plugin is gone for good, remove %s",
 				resource, deviceplugin.CatalogPath(b.options.Dir))
 		} else if err != nil {
 			return nil, nil, err
@@ -88,6 +88,28 @@ func (b *Books) fitsIdle(s *placement.State, request placement.Request) bool {
 		_, err = b.placer.Place(idle, request)
 	}
 	return err == nil
+}
+
+// mendBesideDevices is Mend that leaves a grant its devices, which running work
+// cannot change.
+func (b *Books) mendBesideDevices(s *placement.State, old *placement.Grant) (placement.Change, error) {
+	if !slices.ContainsFunc(old.Containers, func(c placement.ContainerGrant) bool { return len(c.Devices) > 0 }) {
+		return b.placer.Mend(s, old.Request.UID)
+	}
+	fixed := *old
+	fixed.Request.Containers = slices.Clone(old.Request.Containers)
+	for i := range old.Containers {
+		fixed.Request.Containers[i].FixedDevices = old.Containers[i].Devices
+	}
+	view := &View{State: s.Clone()}
+	if err := errors.Join(view.State.Apply(placement.Change{Pod: old.Request.UID, Grant: &fixed}), b.ShowPlugins(view)); err != nil {
+		return placement.Change{}, err
+	}
+	change, err := b.placer.Mend(view.State, old.Request.UID)
+	if err == nil {
+		change.Grant.Request = old.Request
+	}
+	return change, err
 }
 
 // run takes a job from its request to a held process. One with devices is booked

@@ -1,19 +1,24 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/deviceplugin"
 	"github.com/berth/berth/internal/deviceplugin/plugintest"
+	"github.com/berth/berth/internal/unixsock"
+	"github.com/berth/berth/placement"
 )
 
 const testGPU = "example.com/gpu"
@@ -113,7 +118,7 @@ func TestDevicesOfAPlugin(t *testing.T) {
 		t.Errorf("the plugin was called with %s", got)
 	}
 	host.Stop()
-	u.fails(u.withGPUs(1, "true"), "needs `berth serve`")
+	u.fails(u.withGPUs(1, "true"), "needs `berth serve --device-plugins`")
 }
 
 func TestTroubledPluginLeavesNothingHeld(t *testing.T) {
@@ -146,4 +151,61 @@ func TestTroubledPluginLeavesNothingHeld(t *testing.T) {
 	killed.wait()
 	go func() { <-calls <- nil }()
 	u.must(u.withGPUs(3, "true"))
+}
+
+func TestServeHostsPluginsWithoutARuntime(t *testing.T) {
+	u, root := newUser(t, nil), plugintest.Dir(t)
+	dir := filepath.Join(root, "device-plugins")
+	serve := func() *exec.Cmd { return u.berth("serve", "--device-plugins="+root, "--cdi-dir", root) }
+	daemon := u.start(serve())
+	u.eventually("both sockets", func() bool {
+		return cmp.Or(unixsock.Probe(filepath.Join(dir, deviceplugin.SocketName)), unixsock.Probe(u.path("state/pod-resources/kubelet.sock"))) == nil
+	})
+	if status, _, stderr := u.run(serve()); status != 1 || !strings.Contains(stderr, "already") {
+		t.Errorf("a second host ended with %d: %s", status, stderr)
+	}
+	// The job comes before its plugin, as it may after a boot.
+	early := u.start(u.withGPUs(1, `test $VISIBLE = a`))
+	(&plugintest.Plugin{Resource: testGPU, Devices: []*api.Device{plugintest.Device("a")}}).Start(t, dir, "gpu.sock")
+	if status := early.wait(); status != 0 {
+		t.Errorf("the job ended with %d", status)
+	}
+	if err := os.Remove(deviceplugin.CatalogPath(u.path("state"))); err != nil {
+		t.Fatal(err)
+	}
+	u.eventually("the list of devices to be written again", func() bool {
+		status, _, _ := u.run(u.withGPUs(1, "true"))
+		return status == 0
+	})
+	if daemon.signal(daemon.Process.Pid, syscall.SIGTERM); daemon.wait() != 0 {
+		t.Error("the daemon did not end cleanly")
+	}
+}
+
+func TestMendLeavesAPodItsDevices(t *testing.T) {
+	u := newUser(t, nil)
+	manager, err := berth.Start(berth.Options{StateDir: u.path("state"), Devices: []placement.Device{{Resource: testGPU, ID: "a"}}}, berth.Inventory{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer manager.Stop()
+	pod := placement.Request{UID: "pod", QoS: placement.Guaranteed, Containers: []placement.Container{
+		{Name: "c", Requests: placement.Amounts{placement.CPU: 1000, testGPU: 1}},
+	}}
+	before, err := manager.Allocate(t.Context(), pod, "c")
+	if err != nil {
+		t.Fatal(err)
+	}
+	u.reserve(before.CPUs)
+	u.write("list", `[{resource: example.com/gpu, id: a, healthy: false}, {resource: example.com/gpu, id: b}]`)
+	for _, flags := range [][]string{nil, {"--devices", u.path("list")}} {
+		u.must(u.berth("mend", flags...))
+		after, err := manager.Assignment("pod", "c")
+		if err != nil || after.CPUs.Overlaps(before.CPUs) || fmt.Sprint(after.Devices) != fmt.Sprint(before.Devices) {
+			t.Errorf("mend %q: got %+v and %v after %+v", flags, after, err, before)
+		}
+	}
+	if err := manager.Release("pod"); err != nil {
+		t.Error(err)
+	}
 }
