@@ -1,8 +1,10 @@
 package runtimetest
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"path"
 	"time"
 
@@ -29,14 +31,19 @@ type Creation struct {
 	Pinned Settings
 	// TimesOut loses the plugin's reply. The runtime then drops the plugin and goes on.
 	TimesOut bool
+	// Annotations are the container's own, which a client of CRI other than a kubelet can set.
+	Annotations map[string]string
+	// Limit, if set, is how long the runtime waits for the plugin.
+	Limit time.Duration
 }
 
 // Create returns the plugin's refusal, if there is one.
 func (s *Sandbox) Create(name string, how Creation) (*Container, error) {
 	r := s.r
 	c := s.newContainer(name, how.Pinned)
+	maps.Copy(c.message.Annotations, how.Annotations)
 	defer r.nri.BlockPluginSync().Unblock()
-	if err := c.adjust(how.TimesOut); err != nil {
+	if err := c.adjust(how); err != nil {
 		c.Tell(Stopped, Removed)
 		return nil, err
 	}
@@ -70,11 +77,11 @@ func (s Settings) resources() *api.LinuxResources {
 	return &api.LinuxResources{Cpu: cpu}
 }
 
-func (c *Container) adjust(timesOut bool) error {
-	r, limit := c.sandbox.r, patience
+func (c *Container) adjust(how Creation) error {
+	r, limit := c.sandbox.r, cmp.Or(how.Limit, patience)
 	r.events.Lock()
 	defer r.events.Unlock()
-	if timesOut {
+	if how.TimesOut {
 		r.wire.deafen()
 		limit = 50 * time.Millisecond
 	}
