@@ -60,6 +60,18 @@ func TestMembership(t *testing.T) {
 	}
 }
 
+func TestHostPathsFromAContainer(t *testing.T) {
+	for root, want := range map[string]string{"/": "/cs/kubepods/a", "/../../..": "/cs/kubepods/a", "/kubepods": "/cs/a", "/../other": ""} {
+		hierarchy, err := newHierarchy([]mount{{point: "/cs", root: root, options: "cpuset"}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := hierarchy.At("/kubepods/a").Dirs[Cpuset]; filepath.ToSlash(got) != want {
+			t.Errorf("with the root %s: got %q, want %q", root, got, want)
+		}
+	}
+}
+
 func TestIgnoredCpusetIsAnError(t *testing.T) {
 	group := fakeV2(t, t.TempDir(), map[string]string{"cpuset.cpus": "", "cpuset.cpus.effective": "0-3"})
 	if err := group.Set(Limits{CPUs: idset.Of(6, 7)}); err == nil || !strings.Contains(err.Error(), `reads "0-3", not "6-7"`) {

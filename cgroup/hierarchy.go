@@ -74,8 +74,16 @@ func (h *Hierarchy) Top() Group {
 
 // At returns the group at a path as /proc/PID/cgroup spells it, such as
 // "/kubepods/burstable". It leaves out controllers whose mount does not show it.
+// In a container that mounts the host's cgroups, the path is the host's.
 func (h *Hierarchy) At(path string) Group {
-	return h.locate(func(Controller) string { return "/" + strings.TrimPrefix(path, "/") })
+	return h.locate(func(c Controller) string {
+		// From within a cgroup namespace, the host's root is "/../..".
+		above := h.mounts[c].root
+		if strings.ReplaceAll(above, "/..", "") != "" {
+			above = ""
+		}
+		return above + "/" + strings.TrimPrefix(path, "/")
+	})
 }
 
 // Of returns the group of a process or thread.
