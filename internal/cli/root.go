@@ -58,6 +58,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		// One command a line, in alphabetical order.
 		newAuditCommand(),
+		newDoctorCommand(),
 		newImportCommand(),
 		newMendCommand(),
 		newPlanCommand(),

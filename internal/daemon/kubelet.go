@@ -27,12 +27,24 @@ func kubeletStateFiles(dir string) []string {
 // does. They tell what the running kubelet does, which its config may not.
 func staticPolicyIn(dir string) string {
 	for _, file := range kubeletStateFiles(dir) {
-		var state struct{ PolicyName string }
-		if text, err := os.ReadFile(file); err == nil && json.Unmarshal(text, &state) == nil && strings.EqualFold(state.PolicyName, "static") {
-			return fmt.Sprintf("%s has policy %s", file, state.PolicyName)
+		if policy, _ := PinningPolicy(file); policy != "" { // A file that cannot be read shows no rival.
+			return fmt.Sprintf("%s has policy %s", file, policy)
 		}
 	}
 	return ""
+}
+
+// PinningPolicy returns the policy in a kubelet's state file, or "" unless that pins.
+func PinningPolicy(stateFile string) (string, error) {
+	text, err := os.ReadFile(stateFile)
+	if err != nil {
+		return "", err
+	}
+	var state struct{ PolicyName string }
+	if err := json.Unmarshal(text, &state); err != nil || !strings.EqualFold(state.PolicyName, "static") {
+		return "", err
+	}
+	return state.PolicyName, nil
 }
 
 // noticeRival stands by while the kubelet pins containers itself, and takes over
@@ -90,7 +102,7 @@ func (k *keeper) compareKubelet() {
 		k.warn("cannot compare the kubelet's config with berth's", err)
 		return
 	}
-	for _, difference := range differences(ours, theirs) {
+	for _, difference := range KubeletDifferences(ours, theirs) {
 		k.Log.Warn(difference, "kubeletConfig", k.KubeletConfig)
 	}
 }
@@ -107,8 +119,8 @@ func kubeletState(path string, ours *placement.State) (*placement.State, error) 
 	return placement.NewState(ours.Machine(), policy, nil)
 }
 
-// differences lists what makes the scheduler send more than berth can grant, or less.
-func differences(ours, theirs *placement.State) (found []string) {
+// KubeletDifferences lists what makes the scheduler send more than berth can grant, or less.
+func KubeletDifferences(ours, theirs *placement.State) (found []string) {
 	mine, other := ours.Policy(), theirs.Policy()
 	if !mine.ReservedCPUs.Equal(other.ReservedCPUs) {
 		found = append(found, fmt.Sprintf("berth reserves CPUs %q, but the kubelet's reservations come to CPUs %q", mine.ReservedCPUs, other.ReservedCPUs))

@@ -54,6 +54,14 @@ func (d diskFolder) Prepare(create bool) error {
 	return checkPrivate(string(d), info, create)
 }
 
+// CheckFolder says why this user could not keep a ledger in a folder that exists.
+func CheckFolder(path string) error {
+	if _, err := os.Stat(path); err != nil {
+		return err
+	}
+	return diskFolder(path).Prepare(true)
+}
+
 // makeFolder is a durable os.MkdirAll.
 func makeFolder(path string) error {
 	parent := filepath.Dir(path)

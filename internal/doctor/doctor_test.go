@@ -1,0 +1,250 @@
+//go:build linux
+
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"google.golang.org/grpc"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+const (
+	criSocket     = "/run/containerd/containerd.sock"
+	nriSocket     = "/run/nri/nri.sock"
+	kubeletConfig = "/var/lib/kubelet/config.yaml"
+	cpuState      = "/var/lib/kubelet/cpu_manager_state"
+	berthConfig   = "/etc/berth/config.yaml"
+	kubeletHead   = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nreservedSystemCPUs: '0'\n"
+	berthHead     = "apiVersion: berth/v1\nkind: Config\n"
+)
+
+// fake is a machine's root folder, with a runtime behind sockets of its own.
+type fake struct {
+	*testing.T
+	runtimeapi.UnimplementedRuntimeServiceServer
+	options                 Options
+	name, version, settings string
+	writeFault              error
+}
+
+func (f *fake) Version(context.Context, *runtimeapi.VersionRequest) (*runtimeapi.VersionResponse, error) {
+	if f.name == "" {
+		return f.UnimplementedRuntimeServiceServer.Version(f.Context(), nil)
+	}
+	return &runtimeapi.VersionResponse{RuntimeName: f.name, RuntimeVersion: f.version, RuntimeApiVersion: "v1"}, nil
+}
+
+func (f *fake) Status(context.Context, *runtimeapi.StatusRequest) (*runtimeapi.StatusResponse, error) {
+	return &runtimeapi.StatusResponse{Info: map[string]string{"config": f.settings}}, nil
+}
+
+func (f *fake) check(err error) {
+	if f.Helper(); err != nil {
+		f.Fatal(err)
+	}
+}
+
+func (f *fake) path(name string) string {
+	path := filepath.Join(f.options.Root, name)
+	f.check(os.MkdirAll(filepath.Dir(path), 0o755))
+	return path
+}
+
+func (f *fake) write(name, content string) {
+	f.check(os.WriteFile(f.path(name), []byte(content), 0o755))
+}
+
+func (f *fake) remove(names ...string) {
+	for _, name := range names {
+		f.check(os.RemoveAll(f.path(name)))
+	}
+}
+
+func (f *fake) start(pid int, args ...string) {
+	f.write(fmt.Sprint("/proc/", pid, "/cmdline"), strings.Join(args, "\x00")+"\x00")
+}
+
+func (f *fake) listen(socket string) net.Listener {
+	listener, err := net.Listen("unix", f.path(socket))
+	f.check(err)
+	f.Cleanup(func() { listener.Close() })
+	return listener
+}
+
+func (f *fake) move(from, to string) { f.check(os.Rename(f.path(from), f.path(to))) }
+
+func (f *fake) addHugePages() {
+	f.write("/sys/devices/system/node/node0/hugepages/hugepages-2048kB/nr_hugepages", "8\n")
+}
+
+// newFake returns a Kubernetes node on which all is well.
+func newFake(t *testing.T) *fake {
+	root, err := os.MkdirTemp("", "doctor") //nolint:usetesting // The test's own folder is too long for sockets.
+	f := &fake{T: t, name: "containerd", version: "v2.1.4", options: Options{
+		Root: root, NRISocket: "/var/run/nri/nri.sock", StateDir: "/var/lib/berth",
+		Usual: Usual{[]string{criSocket, "/var/run/crio/crio.sock"}, "/var/lib/kubelet", berthConfig},
+	}}
+	f.check(err)
+	t.Cleanup(func() { os.RemoveAll(root) })
+	f.check(os.Symlink("/run", f.path("/var/run")))
+	f.write("/sys/devices/system/cpu/online", "0-1\n")
+	for cpu := range 2 {
+		folder := fmt.Sprint("/sys/devices/system/cpu/cpu", cpu, "/topology/")
+		f.write(folder+"physical_package_id", "0\n")
+		f.write(folder+"core_id", fmt.Sprintln(cpu))
+		f.write(folder+"thread_siblings_list", fmt.Sprintln(cpu))
+	}
+	f.write("/sys/devices/system/node/node0/cpulist", "0-1\n")
+	f.write("/sys/devices/system/node/node0/meminfo", "Node 0 MemTotal: 8388608 kB\n")
+	f.write("/sys/fs/cgroup/cgroup.controllers", "cpuset cpu io memory pids\n")
+	f.start(1, "/sbin/init")
+	f.start(700, "/usr/bin/kubelet")
+	f.write(kubeletConfig, kubeletHead)
+	f.write(cpuState, `{"policyName":"none"}`)
+	f.write("/var/lib/kubelet/pod-resources/kubelet.sock", "")
+	f.write(berthConfig, berthHead+"reservedSystemCPUs: '0'\nreservedMemory: [{numaNode: 0, limits: {memory: 100Mi}}]\n")
+	f.listen(nriSocket)
+	return f
+}
+
+// run returns each note and finding as one line.
+func (f *fake) run(listener net.Listener) (lines []string) {
+	server := grpc.NewServer()
+	runtimeapi.RegisterRuntimeServiceServer(server, f)
+	go func() { _ = server.Serve(listener) }()
+	defer server.Stop()
+	report := run(f.Context(), f.options, func(string) error { return f.writeFault })
+	findings := 0
+	for _, c := range report.Checks {
+		if c.Result == Finding {
+			findings++
+		}
+		if (c.Remedy == "") != (c.Result == OK || c.Result == Skipped) {
+			f.Errorf("a remedy goes with each note and finding, and nothing else: %+v", c)
+		} else if c.Remedy != "" {
+			lines = append(lines, fmt.Sprintf("%s %s: %s | %s", c.Result, c.Name, c.Message, c.Remedy))
+		}
+	}
+	if findings != report.Findings {
+		f.Errorf("%d findings are counted as %d", findings, report.Findings)
+	}
+	return lines
+}
+
+func TestChecks(t *testing.T) {
+	noKubernetes := func(f *fake) { f.remove("/proc/700", "/var/lib/kubelet", berthConfig) }
+	// Each wanted line is the start of one, and then words that it must have.
+	for name, c := range map[string]struct {
+		spoil func(*fake)
+		want  []string
+	}{
+		"all is well":                            {func(*fake) {}, nil},
+		"no Kubernetes, and Docker's containerd": {func(f *fake) { noKubernetes(f); f.name = ""; f.move(nriSocket, "/var/lib/kubelet/device-plugins/a") }, nil},
+		"no sysfs":                               {func(f *fake) { f.remove("/sys/devices") }, []string{"finding machine:...Mount sysfs"}},
+		"no cgroups":                             {func(f *fake) { f.remove("/sys/fs") }, []string{"finding cgroups: no cgroup controller"}},
+		"no cpuset":                              {func(f *fake) { f.write("/sys/fs/cgroup/cgroup.controllers", "cpu memory") }, []string{"finding cgroups: cgroup v2 has no cpuset...cgroup_disable"}},
+		"only cpuset, for jobs": {func(f *fake) { noKubernetes(f); f.write("/sys/fs/cgroup/cgroup.controllers", "cpuset") },
+			[]string{"note cgroups: cgroup v2 has no cpu ", "note cgroups: cgroup v2 has no memory"}},
+		"v1 without memory": {func(f *fake) {
+			f.remove("/sys/fs")
+			f.write("/sys/fs/cgroup/cpuset/cgroup.procs", "")
+			f.write("/sys/fs/cgroup/cpu,cpuacct/cgroup.procs", "")
+			f.check(os.Symlink("cpu,cpuacct", f.path("/sys/fs/cgroup/cpu")))
+		}, []string{"finding cgroups: cgroup v1 has no memory.../sys/fs/cgroup/memory", "note cgroups: cgroup v1 has no partitions"}},
+		"hidden hugepages": {func(f *fake) { f.addHugePages(); f.settings = `{"disableHugetlbController":true}` },
+			[]string{"note cgroups: cgroup v2 has no hugetlb", "note runtime:...disable_hugetlb_controller = false"}},
+		"no hugepages to hide": {func(f *fake) { f.settings = `{"disableHugetlbController":true}` }, nil},
+
+		"not root": {func(f *fake) { f.writeFault = fs.ErrPermission },
+			[]string{"finding permissions: cannot write to /sys/fs/cgroup...as root", "finding permissions: cannot keep a ledger.../var/lib: permission denied"}},
+		"read-only, for jobs": {func(f *fake) { noKubernetes(f); f.writeFault = syscall.EROFS },
+			[]string{"note permissions:...affinity", "finding permissions:...read-only"}},
+		"a state folder that all can write": {func(f *fake) { f.write("/var/lib/berth/x", ""); f.check(os.Chmod(f.path("/var/lib/berth"), 0o777)) },
+			[]string{"finding permissions:...chmod go-w"}},
+
+		"no config":            {func(f *fake) { f.remove(berthConfig) }, []string{"note config:...only observes"}},
+		"a misspelt config":    {func(f *fake) { f.write(berthConfig, berthHead+"cpuManagerPolicy: statc\n") }, []string{"finding config:...config.yaml:3...static"}},
+		"another machine's":    {func(f *fake) { f.write(berthConfig, berthHead+"reservedSystemCPUs: 0,32\n") }, []string{"finding config:...32 do not exist"}},
+		"the kubelet's as its": {func(f *fake) { f.options.Configs = []string{f.path(kubeletConfig)} }, []string{"finding config:...kind: Config"}},
+		"nothing reserved": {func(f *fake) { f.write(berthConfig, berthHead) }, []string{
+			"note config: no CPUs", "note config: no memory", "note kubelet: berth reserves CPUs", "note kubelet: berth reserves...100Mi"}},
+
+		"no runtime":        {func(f *fake) { f.remove(criSocket) }, []string{"finding runtime: no runtime is at"}},
+		"a dead runtime":    {func(f *fake) { f.remove(criSocket); f.write(criSocket, "") }, []string{"finding runtime: cannot connect...refused...Start"}},
+		"CRI disabled":      {func(f *fake) { f.name = "" }, []string{"finding runtime:...disabled_plugins"}},
+		"an old containerd": {func(f *fake) { f.version = "1.6.20~ds1" }, []string{"finding runtime: containerd 1.6.20~ds1 is too old"}},
+		"an old CRI-O":      {func(f *fake) { f.name, f.version = "cri-o", "1.25.4" }, []string{"finding runtime: cri-o 1.25.4 is too old"}},
+		"another runtime":   {func(f *fake) { f.name = "docker" }, []string{"note runtime: docker"}},
+		"NRI off in containerd": {func(f *fake) { f.version = "v1.7.27"; f.remove(nriSocket) },
+			[]string{"finding nri: there is no socket /var/run/nri/nri.sock | In /etc/containerd/config.toml...disable = false"}},
+		"NRI off in CRI-O": {func(f *fake) {
+			f.name, f.version = "cri-o", "1.29.1"
+			f.move(criSocket, "/run/crio/crio.sock")
+			f.remove(nriSocket)
+		}, []string{"finding nri:...| In a file in /etc/crio...enable_nri = true"}},
+
+		"a kubelet that pins": {func(f *fake) {
+			f.write(kubeletConfig, kubeletHead+"cpuManagerPolicy: static\n")
+			f.write(cpuState, `{"policyName":"static"}`)
+		}, []string{"finding kubelet: the kubelet's cpuManagerPolicy is static...cpuManagerPolicy: none...delete " + cpuState}},
+		"one that will": {func(f *fake) { f.write(kubeletConfig, kubeletHead+"memoryManagerPolicy: Static\n") },
+			[]string{"finding kubelet: the kubelet's memoryManagerPolicy will be Static...memoryManagerPolicy: None...memory_manager_state"}},
+		"a state file left behind": {func(f *fake) { f.write(cpuState, `{"policyName":"static"}`) }, []string{"finding kubelet:...will not start again"}},
+		"a damaged state file":     {func(f *fake) { f.write(cpuState, `{"poli`) }, []string{"finding kubelet: cannot read " + cpuState}},
+		"a kubelet's flags": {func(f *fake) {
+			f.move("/var/lib/kubelet", "/data/kubelet")
+			f.move("/data/kubelet/config.yaml", "/etc/kubelet.yaml")
+			f.move(criSocket, "/data/cri.sock")
+			f.write("/etc/kubelet.d/10.conf", kubeletHead+"memoryManagerPolicy: Static\n")
+			f.start(700, "kubelet", "--root-dir", "/data/kubelet", "--config=/etc/kubelet.yaml", "--config-dir=/etc/kubelet.d",
+				"--cpu-manager-policy=static", "--container-runtime-endpoint=unix:///data/cri.sock")
+		}, []string{"finding kubelet:...remove its flag --cpu-manager-policy.../data/kubelet/cpu_manager_state", "finding kubelet:...memoryManagerPolicy"}},
+		"a misspelt folder":   {func(f *fake) { f.options.KubeletDir = "/var/lib/kublet" }, []string{"finding kubelet:...kublet does not exist"}},
+		"no kubelet, as said": {func(f *fake) { f.options.NoKubelet, f.options.CRISocket = true, criSocket; f.write(cpuState, "{") }, nil},
+		"no PodResources":     {func(f *fake) { f.remove("/var/lib/kubelet/pod-resources") }, []string{"note kubelet:...which devices"}},
+
+		"rivals": {func(f *fake) {
+			f.write("/opt/nri/plugins/90-balloons", "")
+			f.write("/opt/nri/plugins/10-logger", "")
+			f.start(31, "/usr/bin/numad", "-i", "15")
+			f.start(32, "less", "koordlet")
+			f.start(33, "nfd-topology-updater")
+			f.start(34, "/usr/sbin/irqbalance")
+		}, []string{"finding rivals: /opt/nri/plugins/90-balloons", "finding rivals: numad (process 31)", "finding rivals: nfd-topology-updater", "note rivals: irqbalance"}},
+		"a plugin in a pod": {func(f *fake) { f.start(40, "/bin/nri-resource-policy-topology-aware") }, []string{"finding rivals: nri-resource-policy-topology-aware"}},
+		"hidden processes":  {func(f *fake) { f.remove("/proc/1") }, []string{"note rivals: cannot look"}},
+		"ignored":           {func(f *fake) { f.remove(nriSocket); f.options.Ignore = []Name{NRI} }, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFake(t)
+			listener := f.listen(criSocket)
+			c.spoil(f)
+			got := f.run(listener)
+			if !slices.EqualFunc(got, c.want, matches) {
+				t.Error(cmp.Diff(c.want, got))
+			}
+		})
+	}
+}
+
+func matches(line, pattern string) bool {
+	for i, part := range strings.Split(pattern, "...") {
+		before, after, found := strings.Cut(line, part)
+		if !found || i == 0 && before != "" {
+			return false
+		}
+		line = after
+	}
+	return true
+}
