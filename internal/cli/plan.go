@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -19,6 +20,7 @@ type planFlags struct {
 	output *outputFlag
 	files  []string
 	node   string
+	retry  bool
 	noMap  bool
 
 	kubeletDir string
@@ -58,7 +60,7 @@ bad input.`,
     --node worker-1 -f pods.yaml -f new.yaml
 
   # Why the kubelet refuses a pod that would fit
-  berth plan --compare --machine worker-1.json --config configz.json -f pods.yaml
+  berth plan --compare --machine worker-1.json --config configz.json -f pods.yaml --retry
 
   # How many more of a pod fit on this machine now
   berth plan --live --capacity -f pod.yaml
@@ -78,6 +80,7 @@ bad input.`,
 	cmd.Flags().StringVar(&flags.node, "node", "", "leave out the pods that a cluster has not put on the Kubernetes node of this `name`")
 	cmd.Flags().StringVar(&flags.kubeletDir, "kubelet-dir", "", "start from what the kubelet's state files in this `folder` say is held")
 	cmd.Flags().BoolVar(&flags.noMap, "no-map", false, "leave the map of the machine out of the text")
+	cmd.Flags().BoolVar(&flags.retry, "retry", false, "plan the pods that a kubelet has refused again, after all others")
 	cmd.Flags().BoolVar(&flags.live, "live", false, "start from what the ledger in --state-dir says is held, under "+systemConfig+" unless there is a --config")
 	cmd.Flags().BoolVar(&flags.compare, "compare", false, "show both placements side by side, and why the kubelet does worse")
 	cmd.Flags().StringVar(&flags.capacity, "capacity", "", "count how many more copies fit of the last pod, or with --capacity=`NAME` of that one")
@@ -130,7 +133,7 @@ func (f *planFlags) run(cmd *cobra.Command) error {
 	console := newConsole(cmd)
 	defer console.close()
 	input := workload.Options{
-		Paths: f.files, Stdin: cmd.InOrStdin(), Node: f.node,
+		Paths: f.files, Stdin: cmd.InOrStdin(), Node: f.node, Retry: f.retry,
 		IgnoreIntent: f.policy.placement == placementKubelet, Warn: console.warn, Summary: console.warnAlways,
 	}
 	if f.fleet.isFleet() {
@@ -142,11 +145,18 @@ func (f *planFlags) run(cmd *cobra.Command) error {
 	if f.live {
 		f.policy.fallback = systemConfig
 	}
-	machine, err := f.fleet.only().load(cmd)
+	machine, warnings, err := f.fleet.only().read(cmd)
 	if err != nil {
 		return err
 	}
 	p := &plan{flags: f, console: console, subject: capacitySubject{name: f.capacity}}
+	for _, warning := range warnings {
+		if f.kubeletDir != "" && strings.Contains(warning, "--machine-memory") {
+			p.memoryWarnings = append(p.memoryWarnings, warning)
+		} else {
+			console.warnAlways(warning)
+		}
+	}
 	if p.setup, err = f.policy.load(cmd, machine); err != nil {
 		return err
 	}
@@ -178,6 +188,8 @@ type plan struct {
 	adviser *adviser
 	report  planReport
 	subject capacitySubject
+	// memoryWarnings wait for the kubelet's files, which may give what the machine lacks.
+	memoryWarnings []string
 	// Each of these is nil without its flag: --kubelet-dir, --live, --compare, --capacity.
 	kubelet  *kubeletState
 	live     *liveState

@@ -122,8 +122,8 @@ func (p *plan) restore(pods []*corev1.Pod, events []*workload.Event) error {
 	return nil
 }
 
-// completeFrom takes from the files what the flags leave out: the reserved memory
-// and, for the kubelet placement, which would ignore requests for them, the devices.
+// completeFrom takes from the files what the flags leave out: the memory, what is
+// reserved of it and, for the kubelet placement, which would ignore requests for them, the devices.
 func (p *plan) completeFrom(files *checkpoint.Files) (err error) {
 	if reserved := files.ReservedMemory(); len(p.flags.policy.configs) == 0 && len(reserved) > 0 {
 		p.policy.ReservedMemory, p.policy.ReservedBytes = reserved, 0
@@ -140,7 +140,11 @@ func (p *plan) completeFrom(files *checkpoint.Files) (err error) {
 			p.console.warn(fmt.Sprintf("%s is not aligned, as the kubelet's files lack the nodes of free devices; list them with --devices", device.Resource))
 		}
 	}
-	p.state, err = placement.NewState(p.state.Machine(), p.policy, p.devices)
+	machine := files.Complete(p.state.Machine())
+	if machine == p.state.Machine() {
+		warn(p.console.cmd, p.memoryWarnings...)
+	}
+	p.state, err = placement.NewState(machine, p.policy, p.devices)
 	return err
 }
 

@@ -1,15 +1,20 @@
 package cli
 
 import (
+	"bytes"
+	"cmp"
+	"encoding/json"
 	"fmt"
-	"io"
+	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/explain"
 	"github.com/berth/berth/internal/sharedtest"
 )
 
@@ -50,23 +55,75 @@ func TestConsoleClearsProgressAndBoundsWarnings(t *testing.T) {
 	}
 }
 
-// BenchmarkPlan replays a watch stream in which 16 pods exist at a time.
-func BenchmarkPlan(b *testing.B) {
-	const event = `{"type":%q,"object":{"kind":"Pod","metadata":{"name":"p%d","uid":"u%[2]d"},"spec":{"containers":` +
-		`[{"name":"app","image":"app","resources":{"limits":{"cpu":"%d","memory":"2Gi"}}}]}}}` + "\n"
-	for _, events := range []int{100_000, 1_000_000} {
-		b.Run(fmt.Sprint(events, "-events"), func(b *testing.B) {
-			var stream strings.Builder
-			for i := range events / 2 {
-				fmt.Fprintf(&stream, event, "DELETED", i-16, 1)
-				fmt.Fprintf(&stream, event, "ADDED", i, 1+i%5)
-			}
-			args := []string{"plan", "--machine", "sockets=2,cores=32,threads=2,memory=256Gi", "-f", "-", "-o", "json"}
-			for b.Loop() {
-				if status := Main(args, strings.NewReader(stream.String()), io.Discard, io.Discard); status != exitOK {
-					b.Fatalf("exit status %d", status)
+// TestCompareNamesRecordedCauses replays cases in which the real kubelet missed a placement.
+func TestCompareNamesRecordedCauses(t *testing.T) {
+	text, err := os.ReadFile(sharedtest.Path(t, "kubelet", "misses.jsonl"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for line := range bytes.Lines(text) {
+		var miss struct {
+			Name, Machine, Cause    string
+			Config                  map[string]json.RawMessage
+			Devices, Events, Expect json.RawMessage
+		}
+		if err := json.Unmarshal(line, &miss); err != nil {
+			t.Fatal(err)
+		}
+		t.Run(miss.Name, func(t *testing.T) {
+			last := func() (pod struct {
+				Cause   string
+				Kubelet struct {
+					Admitted bool
+					Remedies []explain.Remedy
 				}
+			}) {
+				var output, problems bytes.Buffer
+				Main([]string{
+					"plan", "--compare", "--machine", sharedtest.Path(t, "kubelet", "machines", miss.Machine+".json"),
+					"--config", saved(t, miss.Config), "--devices", saved(t, miss.Devices), "-f", saved(t, miss.Events), "-o", "json",
+				}, nil, &output, &problems)
+				var plan struct{ Pods []json.RawMessage }
+				if json.Unmarshal(output.Bytes(), &plan) != nil || json.Unmarshal(plan.Pods[len(plan.Pods)-1], &pod) != nil {
+					t.Fatalf("%s%s", &output, &problems)
+				}
+				return pod
+			}
+			pod := last()
+			// There the kubelet's grant is as narrow as any.
+			if strings.Contains(miss.Name, "cpu-memory-split") {
+				miss.Cause = ""
+			}
+			if pod.Cause != miss.Cause {
+				t.Errorf("the cause is %q, want %q", pod.Cause, miss.Cause)
+			}
+			if pod.Kubelet.Admitted {
+				return
+			}
+			for _, setting := range pod.Kubelet.Remedies[len(pod.Kubelet.Remedies)-1].Settings {
+				miss.Config[setting.Name] = json.RawMessage(strconv.Quote(setting.Value))
+			}
+			if !last().Kubelet.Admitted {
+				t.Errorf("the pod is still refused after %+v", pod.Kubelet.Remedies)
 			}
 		})
+	}
+}
+
+func saved[T any](t *testing.T, value T) string {
+	path := filepath.Join(t.TempDir(), "saved.json")
+	text, err := json.Marshal(value)
+	if err = cmp.Or(err, os.WriteFile(path, text, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestRemediesStopInALongReplay(t *testing.T) {
+	var output, warnings strings.Builder
+	Main([]string{"plan", "--machine", benchMachine, "-f", "-"}, strings.NewReader(watchStream(12_000, 64)), &output, &warnings)
+	advised, refused := strings.Count(output.String(), "to fit: remove"), strings.Count(output.String(), "refused: ")
+	if advised < 100 || advised >= refused || !strings.Contains(warnings.String(), "--remedies all") {
+		t.Errorf("%d of %d refusals have remedies: %s", advised, refused, &warnings)
 	}
 }

@@ -31,7 +31,7 @@ var shape = func() document.Shape {
 	status := shape{"name": nil, "containerID": nil, "state": ended, "lastState": ended}
 	object := shape{
 		"apiVersion": nil, "kind": nil, "metadata": metadata, "spec": spec, "message": nil,
-		"status": {"phase": nil, "conditions": {"type": nil, "status": nil}, "initContainerStatuses": status, "containerStatuses": status},
+		"status": {"phase": nil, "reason": nil, "conditions": {"type": nil, "status": nil}, "initContainerStatuses": status, "containerStatuses": status},
 	}
 	top := maps.Clone(object)
 	top["type"], top["object"] = nil, object

@@ -159,7 +159,7 @@ func (r *reader) readPod(o object) error {
 		pod.Name = fmt.Sprint(pod.GenerateName, r.tally.generated)
 	}
 	if o.action == replay.Remove || finished {
-		return r.removePod(o, pod)
+		return cmp.Or(r.noteRefused(o, pod), r.removePod(o, pod))
 	}
 	fromCluster := o.watched || pod.UID != "" || phase != ""
 	if !r.keeps(o.Get("spec", "nodeName").Hint(), fromCluster, o) {

@@ -43,6 +43,8 @@ type Options struct {
 	Fleet bool
 	// IgnoreIntent drops berth/ annotations with a warning, as the kubelet has no use for them.
 	IgnoreIntent bool
+	// Retry offers the pods that a kubelet has refused again, after all others.
+	Retry bool
 	// Statuses keeps the container IDs in each pod's status.
 	Statuses bool
 	// Warn hears of single objects, and Summary, at the end, of all that was left out.
@@ -60,11 +62,14 @@ type reader struct {
 	replicas int
 	scale    map[controllerKey]int
 	lineage  lineage
+	// retries has one refused pod for each key of retried: its owner, or else itself.
+	retries []*Event
+	retried map[controllerKey]bool
 }
 
 // Read calls visit for each event, and stops at the first error.
 func Read(options Options, visit func(*Event) error) error {
-	r := &reader{Options: options, visit: visit, tally: newTally(), scale: map[controllerKey]int{}, lineage: lineage{}}
+	r := &reader{Options: options, visit: visit, tally: newTally(), scale: map[controllerKey]int{}, lineage: lineage{}, retried: map[controllerKey]bool{}}
 	if first := slices.Index(r.Paths, "-"); first >= 0 && slices.Contains(r.Paths[first+1:], "-") {
 		return errors.New("standard input can be read only once")
 	}
@@ -72,6 +77,9 @@ func Read(options Options, visit func(*Event) error) error {
 		if err := r.readPath(path); err != nil {
 			return err
 		}
+	}
+	if err := r.retry(); err != nil {
+		return err
 	}
 	return r.tally.report(r.Node, r.Fleet, r.Summary)
 }

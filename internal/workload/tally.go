@@ -20,6 +20,8 @@ type tally struct {
 	nodes                                 map[string]bool
 	// ignoredIntent is the position of the first pod that lost its annotations.
 	ignoredIntent string
+	// refused tells of the first pod that a kubelet has refused.
+	refused string
 }
 
 func newTally() tally { return tally{skipped: map[string]int{}, nodes: map[string]bool{}} }
@@ -52,6 +54,9 @@ func (t *tally) report(node string, fleet bool, warn func(string)) error {
 	}
 	if left := t.leftOut(); len(left) > 0 {
 		warn("skipped " + strings.Join(left, "; "))
+	}
+	if t.refused != "" {
+		warn(t.refused + "; --retry plans such pods again")
 	}
 	if t.pods == 0 {
 		warn("the input has no pod to place")

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -33,6 +34,35 @@ func (f *Files) CheckMachine(m *topology.Machine) error {
 		}
 	}
 	return nil
+}
+
+// Complete returns a copy of a machine whose memory is unknown, with the memory
+// and hugepages that the files give its nodes. It returns any other as it is.
+func (f *Files) Complete(m *topology.Machine) *topology.Machine {
+	known := slices.ContainsFunc(m.Nodes, func(n topology.Node) bool { return n.MemoryBytes != nil && *n.MemoryBytes > 0 })
+	if known || f.memory == nil || len(f.memory.MachineState) == 0 {
+		return m
+	}
+	complete := *m
+	complete.Nodes = slices.Clone(m.Nodes)
+	for i := range complete.Nodes {
+		node := &complete.Nodes[i]
+		stored := f.memory.MachineState[node.ID]
+		if stored == nil || stored.MemoryMap[placement.Memory] == nil {
+			return m
+		}
+		node.MemoryBytes, node.HugePages = new(int64(stored.MemoryMap[placement.Memory].TotalMemSize)), nil
+		for kind, amounts := range stored.MemoryMap {
+			if page := kind.PageBytes(); page > 0 {
+				node.HugePages = append(node.HugePages, topology.HugePages{PageBytes: page, Count: int64(amounts.TotalMemSize) / page})
+			}
+		}
+		slices.SortFunc(node.HugePages, func(a, b topology.HugePages) int { return cmp.Compare(a.PageBytes, b.PageBytes) })
+	}
+	if complete.Validate() != nil {
+		return m
+	}
+	return &complete
 }
 
 // Disagreements lists where the files contradict the state's policy. A kubelet
@@ -121,7 +151,7 @@ func (f *Files) warnings(s *placement.State) []string {
 		position, _ := s.Machine().NodeIndex(id)
 		amounts := f.memory.MachineState[id].MemoryMap
 		for _, kind := range slices.Sorted(maps.Keys(amounts)) {
-			if theirs, ours := int64(amounts[kind].TotalMemSize), total(&s.Machine().Nodes[position], kind); theirs != ours {
+			if theirs, ours := int64(amounts[kind].TotalMemSize), total(&s.Machine().Nodes[position], kind); theirs != ours && s.Machine().Nodes[position].MemoryBytes != nil {
 				found = append(found, fmt.Sprintf("%s gives node %d %d bytes of %s, and the machine %d; the machine's figure is used", MemoryFile, id, theirs, kind, ours))
 			}
 		}
