@@ -48,7 +48,7 @@ func NewPodTable(w io.Writer, m *topology.Machine) *PodTable { return &PodTable{
 // Add adds one pod, with any further lines to go below it.
 func (t *PodTable) Add(pod *Pod, below ...string) error {
 	t.start(podRow{[]string{"POD", "CONTAINER", "CPUS", "NODES", "MEMORY"}, "DEVICES"})
-	name := pod.String()
+	name, below := pod.String(), slices.Concat(pod.Notes, below)
 	if pod.Refusal != nil {
 		t.rows = append(t.rows, podRow{[]string{name}, "refused: " + string(pod.Reason)})
 		below = append(strings.Split(pod.Message, "\n"), below...)
@@ -62,7 +62,7 @@ func (t *PodTable) Add(pod *Pod, below ...string) error {
 	if pod.Proven != nil {
 		t.rows = append(t.rows, podRow{rest: "  not proven: the search gave up, and a narrower grant may exist"})
 	}
-	return t.endPod(slices.Concat(pod.Notes, below))
+	return t.endPod(below)
 }
 
 func (t *table) start(heading podRow) {
