@@ -50,7 +50,7 @@ func (m *Manager) Allocate(ctx context.Context, request placement.Request, conta
 	if _, err := m.Admit(ctx, request); err != nil {
 		return Assignment{}, err
 	}
-	return m.Assignment(request.UID, container)
+	return m.assignmentToCreate(ctx, request.UID, container)
 }
 
 // Finish says that an init container has completed, and gives back what the

@@ -148,6 +148,7 @@ func (m *Manager) adopt(tx *ledger.Tx, orphans []sighting) (adopted []placement.
 		// A running container has its run options already.
 		for _, allocation := range deviceAllocations(change.Grant) {
 			if a.seen.running(allocation.Container) != nil && !hasAllocation(entry.Pod, allocation) {
+				allocation.Adopted = true
 				entry.Pod.Allocations = append(entry.Pod.Allocations, allocation)
 			}
 		}

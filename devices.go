@@ -77,6 +77,27 @@ func (m *Manager) allocateDevices(ctx context.Context, pod *ledger.Pod) error {
 	return m.ledger.Update(func(tx *ledger.Tx) error { return m.storeAllocations(tx, pod.Grant, allocations) })
 }
 
+// assignmentToCreate is Assignment with the run options of a container that was
+// adopted, which it needs only now that it is created again.
+func (m *Manager) assignmentToCreate(ctx context.Context, uid placement.PodUID, container string) (Assignment, error) {
+	if m.allocator == nil {
+		return m.Assignment(uid, container)
+	}
+	isUnknown := func(a ledger.Allocation) bool { return a.Adopted && a.Container == container }
+	pod, err := view(m, func(b *ledger.Books) (*ledger.Pod, error) { return b.Pod(uid), nil })
+	if err != nil || pod == nil || !slices.ContainsFunc(pod.Allocations, isUnknown) {
+		return m.Assignment(uid, container)
+	}
+	answers := slices.DeleteFunc(deviceAllocations(pod.Grant), func(a ledger.Allocation) bool { return a.Container != container })
+	if err = m.askAllocator(ctx, pod.Grant, answers); err == nil {
+		err = m.ledger.Update(func(tx *ledger.Tx) error { return m.storeAllocations(tx, pod.Grant, answers) })
+	}
+	if err != nil {
+		return Assignment{}, err
+	}
+	return m.Assignment(uid, container)
+}
+
 func (m *Manager) askAllocator(ctx context.Context, g *placement.Grant, allocations []ledger.Allocation) error {
 	for i := range allocations {
 		a := &allocations[i]
@@ -96,7 +117,10 @@ func (m *Manager) storeAllocations(tx *ledger.Tx, g *placement.Grant, allocation
 	if now := tx.Pod(uid); now != nil {
 		next := now.With(now.Grant)
 		for _, a := range allocations {
-			if !hasAllocation(now, a) {
+			next.Allocations = slices.DeleteFunc(next.Allocations, func(stored ledger.Allocation) bool {
+				return stored.Adopted && stored.Container == a.Container && stored.Resource == a.Resource
+			})
+			if !hasAllocation(next, a) {
 				next.Allocations = append(next.Allocations, a)
 			}
 		}

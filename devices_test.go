@@ -100,3 +100,21 @@ func TestFixedDevicesNeedNoPlugin(t *testing.T) {
 		t.Errorf("got %+v", a)
 	}
 }
+
+func TestAdoptedContainerGetsRunOptionsWhenItIsCreatedAgain(t *testing.T) {
+	options, request, calls := testOptions(Joint), pod("a", app("c", 2, 1)), 0
+	options.DeviceAllocator = plugin(func(context.Context) error {
+		calls++
+		return nil
+	})
+	m := started(t, options)
+	must(m.Adopt(request, []Container{{ID: "1", Pod: "a", Name: "c", CPUs: cpus("8-9"), Devices: map[placement.Resource][]placement.DeviceID{gpu: {"gpu3"}}}}))
+	if must(m.Admit(t.Context(), request)); calls > 0 {
+		t.Error("the devices of a running container were prepared again")
+	}
+	for range 2 {
+		if a := must(m.Allocate(t.Context(), request, "c")); a.RunOptions.Env["GPUS"] != "[gpu3]" || calls != 1 {
+			t.Errorf("got %+v after %d calls", a, calls)
+		}
+	}
+}

@@ -55,7 +55,7 @@ func (m *Manager) Bind(ctx context.Context, pod placement.PodUID, container plac
 	if err != nil {
 		return Assignment{}, err
 	}
-	return m.Assignment(pod, container.Name)
+	return m.assignmentToCreate(ctx, pod, container.Name)
 }
 
 // Unbind takes a container that will not run again out of a pod's grant. What it

@@ -97,7 +97,7 @@ func (b *Books) mendBesideDevices(s *placement.State, old *placement.Grant) (pla
 		return b.placer.Mend(s, old.Request.UID)
 	}
 	fixed := *old
-	fixed.Request.Containers = slices.Clone(old.Request.Containers)
+	fixed.Request.Containers, fixed.Request.Intent.PCIe = slices.Clone(old.Request.Containers), ""
 	for i := range old.Containers {
 		fixed.Request.Containers[i].FixedDevices = old.Containers[i].Devices
 	}
@@ -187,7 +187,8 @@ func (s *start) prepareDevices(sources devices.Sources, specs *cdi.Specs, state 
 
 // fixDevices settles on the preferred devices if they are still free. It also
 // writes the devices and their nodes into the request: a running process cannot
-// be given others, and later commands may have no list that says where they are.
+// be given others, and later commands may have no list that says where they are,
+// or lets them check the PCIe level again.
 func (s *start) fixDevices(tx *ledger.Tx, sources devices.Sources, preferred *placement.Grant) error {
 	state, err := withSources(tx.State(), sources)
 	if err != nil {
@@ -202,7 +203,7 @@ func (s *start) fixDevices(tx *ledger.Tx, sources devices.Sources, preferred *pl
 	if devices.Available(state, stored, preferred) {
 		grant.Containers[0].Devices = preferred.Containers[0].Devices
 	}
-	grant.Request.Containers[0].FixedDevices = grant.Containers[0].Devices
+	grant.Request.Containers[0].FixedDevices, grant.Request.Intent.PCIe = grant.Containers[0].Devices, ""
 	for resource, ids := range grant.Containers[0].Devices {
 		for _, id := range ids {
 			if stock, _ := state.Device(resource, id); stock.Nodes.Len() == 1 {

@@ -49,6 +49,8 @@ type Allocation struct {
 	Resource  placement.Resource   `json:"resource"`
 	IDs       []placement.DeviceID `json:"ids"`
 	Options   device.RunOptions    `json:"options,omitzero"`
+	// Adopted means that the container was found running, and no plugin has been asked yet.
+	Adopted bool `json:"adopted,omitempty"`
 }
 
 // Loss names the kinds of holder that may be missing from the books.
