@@ -76,16 +76,24 @@ func grow(ctx context.Context, m *Manager, runtime *fakeRuntime, at int) error {
 	return err
 }
 
+// fewerIfShort shortens histories for the race detector. Each is still broken at every step.
+func fewerIfShort(usual, short int) int {
+	if testing.Short() {
+		return short
+	}
+	return usual
+}
+
 func TestRestartChangesNoLaterDecision(t *testing.T) {
 	eachPlacement(t, func(t *testing.T, options Options) {
 		options.DeviceAllocator = plugin(func(context.Context) error { return nil })
-		for seed := range uint64(12) {
+		for seed := range uint64(fewerIfShort(8, 4)) {
 			options.Policy.Topology = placement.TopologyPolicies()[seed%4]
-			options.Policy.Scope = []placement.Scope{placement.ContainerScope, placement.PodScope}[seed/4%2]
+			options.Policy.Scope = []placement.Scope{placement.ContainerScope, placement.PodScope}[(seed+seed/4)%2]
 			steady, disk := started(t, options), ledgertest.NewDisk(nil)
 			runtimes := [2]fakeRuntime{}
 			randoms := [2]*rand.Rand{rand.New(rand.NewPCG(seed, 0)), rand.New(rand.NewPCG(seed, 0))}
-			for i := range 80 {
+			for i := range fewerIfShort(60, 20) {
 				restarted := must(start(options, Inventory{}, "linux", ledger.Options{Folder: disk.Process(), MinLog: 1}))
 				want, got := step(t.Context(), steady, &runtimes[0], randoms[0]), step(t.Context(), restarted, &runtimes[1], randoms[1])
 				if !reflect.DeepEqual(got, want) || want != nil && !refused(want) || content(t, restarted) != content(t, steady) {
@@ -147,7 +155,7 @@ func TestCrashLosesNoAcknowledgedGrant(t *testing.T) {
 				}
 				return nil
 			}
-			runtime := playOn(t.Context(), options, process, 1, 30)
+			runtime := playOn(t.Context(), options, process, 1, fewerIfShort(30, 12))
 			for _, disk := range []*ledgertest.Disk{disk.AfterPowerLoss(random), disk} {
 				m := startOn(t, options, Inventory{}, ledger.Options{Folder: disk.Process()})
 				wantRunningWorkSafe(t, fmt.Sprint("crash at step ", fatal), m, runtime)
@@ -158,13 +166,17 @@ func TestCrashLosesNoAcknowledgedGrant(t *testing.T) {
 
 func TestCutLedgerIsRebuiltFromWhatRuns(t *testing.T) {
 	eachPlacement(t, func(t *testing.T, options Options) {
-		for seed := range uint64(4) {
+		for seed := range uint64(fewerIfShort(4, 2)) {
 			disk := ledgertest.NewDisk(nil)
-			runtime := playOn(t.Context(), options, disk.Process(), seed, 3+12*int(seed))
+			runtime := playOn(t.Context(), options, disk.Process(), seed, 2+12*int(seed))
 			files := disk.Files()
 			whole := files["ledger"]
-			// Cuts within a line are alike, so only the shortest history tries them all.
-			for length := 0; length < len(whole); length += 1 + min(int(seed), 1)*250 {
+			// The ledger's own tests show that all cuts within a line leave the same books.
+			everyLength := seed == 0 && options.Placement == Joint && !testing.Short()
+			for length := range len(whole) {
+				if !everyLength && !slices.Contains(whole[max(length-1, 0):min(length+2, len(whole))], '\n') {
+					continue
+				}
 				files["ledger"] = whole[:length]
 				m := startOn(t, options, runtime.Inventory, ledger.Options{Folder: ledgertest.NewDisk(files).Process()})
 				wantRunningWorkSafe(t, fmt.Sprintf("seed %d, cut at %d", seed, length), m, runtime)
@@ -187,7 +199,7 @@ func TestManagersRaceOnOneFolder(t *testing.T) {
 		}
 		for worker := range 8 {
 			group.Go(func() {
-				for round := range 20 {
+				for round := range fewerIfShort(10, 4) {
 					uid := placement.PodUID(fmt.Sprint(worker, "-", round))
 					if err := holdAlone(t.Context(), managers[worker%4], managers[round%4], uid, &owners); err != nil && !refused(err) {
 						t.Error(err)

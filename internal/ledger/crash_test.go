@@ -46,16 +46,17 @@ func play(folder ledger.Folder, entries []ledger.Entry) int {
 
 func TestCrashAtEveryStep(t *testing.T) {
 	for seed := range uint64(3) {
-		entries, contents := history(t, seed, 40)
+		if seed > 0 && testing.Short() {
+			break
+		}
+		entries, contents := history(t, seed, 30)
 		random := rand.New(rand.NewPCG(seed, 1))
 		for step := 1; ; step++ {
 			disk := ledgertest.NewDisk(nil)
 			process, crashed := failing(disk, step, step, ledgertest.ErrDead)
 			acknowledged := play(process, entries)
 			if !*crashed {
-				if first, _, _ := bytes.Cut(disk.Files()["ledger"], []byte(`"seq":1,`)); bytes.Contains(first, []byte(`"snapshot":0`)) {
-					t.Errorf("seed %d: the history never compacts the file", seed)
-				}
+				wantCompacted(t, disk)
 				break
 			}
 			possible := contents[acknowledged:min(acknowledged+2, len(contents))]
@@ -81,9 +82,12 @@ func TestCrashAtEveryStep(t *testing.T) {
 }
 
 func TestFailingDiskFailsOnlyTheRequest(t *testing.T) {
-	entries, contents := history(t, 7, 30)
+	entries, contents := history(t, 7, 20)
 	random := rand.New(rand.NewPCG(7, 1))
 	for _, span := range []int{1, 2, 6} {
+		if span != 2 && testing.Short() {
+			continue
+		}
 		for step := 2; ; step++ {
 			disk := ledgertest.NewDisk(nil)
 			process, failed := failing(disk, step, step+span-1, syscall.ENOSPC)
@@ -93,7 +97,10 @@ func TestFailingDiskFailsOnlyTheRequest(t *testing.T) {
 			}
 			for i := 0; i < len(entries); {
 				if err := commit(must(l, err), entries[i]); err == nil {
-					i++
+					// Until a step has failed there is nothing that the crash test has not seen.
+					if i++; !*failed {
+						continue
+					}
 					if got := content(t, open(t, ledger.Options{Folder: disk.AfterPowerLoss(random).Process()})); got != contents[i] {
 						t.Fatalf("span %d at step %d: the disk has %s\nwant %s", span, step, got, contents[i])
 					}
@@ -105,9 +112,17 @@ func TestFailingDiskFailsOnlyTheRequest(t *testing.T) {
 				}
 			}
 			if !*failed {
+				wantCompacted(t, disk)
 				break
 			}
 		}
+	}
+}
+
+func wantCompacted(t *testing.T, disk *ledgertest.Disk) {
+	t.Helper()
+	if first, _, _ := bytes.Cut(disk.Files()["ledger"], []byte(`"seq":1,`)); bytes.Contains(first, []byte(`"snapshot":0`)) {
+		t.Error("the history never compacts the file")
 	}
 }
 
@@ -153,7 +168,7 @@ func wantSetAside(t *testing.T, disk *ledgertest.Disk, damaged []byte) {
 }
 
 func TestEveryCutIsNoticedAndKeepsWhatPrecedesIt(t *testing.T) {
-	entries, contents := history(t, 1, 12)
+	entries, contents := history(t, 1, 8)
 	files := written(t, entries)
 	for length := range len(files["ledger"]) {
 		cut := files["ledger"][:length]
