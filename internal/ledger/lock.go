@@ -21,8 +21,9 @@ func (s *store) lock(exclusive bool) error {
 		}
 	}
 	// Polling instead of blocking lets berth report a holder that has been stopped.
+	// A long wait means a crowd, whose polling must not starve the holder of CPU.
 	var waited time.Duration
-	for pause := 20 * time.Microsecond; ; pause = min(2*pause, 4*time.Millisecond) {
+	for pause := 20 * time.Microsecond; ; pause = min(2*pause, 4*time.Millisecond+waited/8, 100*time.Millisecond) {
 		if taken, err := s.lockFile.TryLock(exclusive); taken || err != nil {
 			return err
 		}
