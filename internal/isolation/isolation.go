@@ -66,8 +66,9 @@ type host interface {
 	online() (idset.Set, error)
 	tasks() ([]task, error)
 	affinity(tid int) (idset.Set, error)
-	// setAffinity is told whether the CPUs are what the task had at first.
-	setAffinity(tid int, cpus idset.Set, original bool) error
+	setAffinity(tid int, cpus idset.Set) error
+	// unpin gives a task its whole cpuset.
+	unpin(tid int) error
 	steeringFiles() []string
 	readSteering(file string) (idset.Set, error)
 	writeSteering(file string, cpus idset.Set) error
@@ -94,6 +95,9 @@ func apply(claim Claim, h host) (Report, error) {
 	}
 	if r.Usual.IsZero() {
 		r.Usual, _ = h.affinity(1) // narrowed copes without it.
+	}
+	if r.Steady = r.Steady.Intersect(c.cpus); r.Steady.IsZero() {
+		r.Steady = c.cpus
 	}
 	r.Steering.begin(claim)
 	if !claim.SteeringOnly {
@@ -139,8 +143,13 @@ func (c *change) narrowed(original, isolated idset.Set) idset.Set {
 // explains reports whether a setting is what we made of an original.
 func (c *change) explains(applied []idset.Set, original, setting idset.Set) bool {
 	return slices.ContainsFunc(applied, func(isolated idset.Set) bool {
-		return c.same(c.narrowed(original, isolated), setting)
+		return c.alike(c.narrowed(original, isolated), setting)
 	})
+}
+
+// alike overlooks CPUs that have been offline, which the kernel may have dropped from a mask.
+func (c *change) alike(a, b idset.Set) bool {
+	return c.same(a, b) || a.Overlaps(c.Steady) && a.Intersect(c.Steady).Equal(b.Intersect(c.Steady))
 }
 
 func (c *change) same(a, b idset.Set) bool { return a.Intersect(c.cpus).Equal(b.Intersect(c.cpus)) }

@@ -22,6 +22,7 @@ type fakeHost struct {
 	threads    []task
 	masks      map[int]idset.Set
 	files      map[string]idset.Set
+	offline    idset.Set
 	writesLeft int
 }
 
@@ -73,18 +74,21 @@ func (h *fakeHost) store(r *record) (err error) {
 	return err
 }
 
-func (h *fakeHost) online() (idset.Set, error)                  { return allCPUs, nil }
+func (h *fakeHost) online() (idset.Set, error)                  { return allCPUs.Minus(h.offline), nil }
 func (h *fakeHost) tasks() ([]task, error)                      { return slices.Clone(h.threads), nil }
-func (h *fakeHost) affinity(tid int) (idset.Set, error)         { return h.masks[tid], nil }
+func (h *fakeHost) affinity(tid int) (idset.Set, error)         { return h.masks[tid].Minus(h.offline), nil }
 func (h *fakeHost) steeringFiles() []string                     { return slices.Sorted(maps.Keys(h.files)) }
 func (h *fakeHost) readSteering(file string) (idset.Set, error) { return h.files[file], nil }
 
-func (h *fakeHost) setAffinity(tid int, cpus idset.Set, _ bool) error {
+func (h *fakeHost) unpin(tid int) error { return h.setAffinity(tid, allCPUs) }
+
+// setAffinity drops offline CPUs, as Linux 6.1 does.
+func (h *fakeHost) setAffinity(tid int, cpus idset.Set) error {
 	if tid == boundThread {
 		return errors.ErrUnsupported
 	}
 	h.write()
-	h.masks[tid] = cpus
+	h.masks[tid] = cpus.Minus(h.offline)
 	return nil
 }
 
@@ -142,6 +146,32 @@ func TestKeepsChangesOfOthers(t *testing.T) {
 	h.killedAfter(neverKilled, Claim{Owner: "a"})
 	if task, irq := h.masks[ordinaryTask], h.files["/proc/irq/1/smp_affinity"]; task.String() != "7" || irq.String() != "6" {
 		t.Errorf("the task is on %s and the interrupt on %s", task, irq)
+	}
+}
+
+func TestPartitionEndsBeforeItsClaim(t *testing.T) {
+	h := newFakeHost()
+	h.killedAfter(neverKilled, Claim{Owner: "a", CPUs: idset.Of(4, 5)})
+	h.killedAfter(neverKilled, Claim{Owner: "b", CPUs: idset.Of(6, 7)})
+	h.masks[ordinaryTask] = idset.Range(0, 5)
+	born := h.spawn(ordinaryTask, idset.Range(0, 5))
+	h.killedAfter(neverKilled, Claim{Owner: "a"})
+	if h.killedAfter(neverKilled, Claim{Owner: "b"}); !h.masks[ordinaryTask].Equal(allCPUs) || !h.masks[born].Equal(allCPUs) {
+		t.Errorf("tasks are left on %v", h.masks)
+	}
+}
+
+func TestHotplugMeanwhileIsUndoneToo(t *testing.T) {
+	for name, offlineAtFirst := range map[string]idset.Set{"from before": idset.Of(5), "from later": {}} {
+		h := newFakeHost()
+		h.offline = offlineAtFirst
+		h.killedAfter(neverKilled, Claim{Owner: "a", CPUs: idset.Of(4, 5).Minus(h.offline)})
+		h.offline = idset.Of(5)
+		h.killedAfter(neverKilled, Claim{Owner: "a", CPUs: idset.Of(4, 6)})
+		h.offline = idset.Set{}
+		if h.killedAfter(neverKilled, Claim{Owner: "a"}); !h.masks[ordinaryTask].Equal(allCPUs) {
+			t.Errorf("with a CPU offline %s, a task is left on %s", name, h.masks[ordinaryTask])
+		}
 	}
 }
 

@@ -31,15 +31,9 @@ func (kernel) tasks() ([]task, error) {
 
 func (kernel) affinity(tid int) (idset.Set, error) { return proc.Affinity(tid) }
 
-func (kernel) setAffinity(tid int, cpus idset.Set, original bool) error {
-	// A task that had its whole cpuset should follow that cpuset again.
-	if original && proc.Unpin(tid) == nil {
-		if now, err := proc.Affinity(tid); err != nil || now.Equal(cpus) {
-			return err
-		}
-	}
-	return proc.SetAffinity(tid, cpus)
-}
+func (kernel) setAffinity(tid int, cpus idset.Set) error { return proc.SetAffinity(tid, cpus) }
+
+func (kernel) unpin(tid int) error { return proc.Unpin(tid) }
 
 func (kernel) steeringFiles() []string {
 	interrupts, _ := filepath.Glob("/proc/irq/*/smp_affinity") // The pattern is well formed.

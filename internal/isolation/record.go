@@ -21,6 +21,8 @@ type record struct {
 	Boot string `json:"boot"`
 	// Usual is the original affinity of a task that nobody has pinned.
 	Usual idset.Set `json:"usual"`
+	// Steady is the CPUs that were online at every change.
+	Steady idset.Set `json:"steady"`
 	// Tasks go by thread id, and Steering by file. Every claim is in Steering.
 	Tasks    layer[int, taskRecord]   `json:"tasks"`
 	Steering layer[string, idset.Set] `json:"steering"`

@@ -52,10 +52,12 @@ func (c *change) recordTasks() ([]task, error) {
 // originalOf returns the affinity that a task would have without isolation, or
 // false for one that has come onto isolated CPUs since: that is their owner's.
 func (c *change) originalOf(t task, now idset.Set, known taskRecord) (idset.Set, bool) {
-	explains := func(original, setting idset.Set) bool { return c.explains(c.Tasks.Applied, original, setting) }
+	explains := func(original, setting idset.Set) bool {
+		return c.explains(c.Tasks.Applied, original, setting) || c.partlyReturned(original, setting)
+	}
 	if !known.CPUs.IsZero() && known.Start == t.Start {
 		// The kernel may have reset the affinity as a partition came or went.
-		if explains(known.CPUs, now) || c.same(known.CPUs, now) || explains(c.cpus, now) || c.same(c.cpus, now) {
+		if explains(known.CPUs, now) || c.alike(known.CPUs, now) || explains(c.cpus, now) || c.alike(c.cpus, now) {
 			return known.CPUs, true
 		}
 		return now, true
@@ -71,6 +73,15 @@ func (c *change) originalOf(t task, now idset.Set, known taskRecord) (idset.Set,
 		}
 	}
 	return now, true
+}
+
+// partlyReturned reports whether an affinity lacks only some of the isolated CPUs.
+// The kernel gives those of a partition back once systemd has removed its scope.
+func (c *change) partlyReturned(original, now idset.Set) bool {
+	return now.Intersect(c.Steady).SubsetOf(original) && slices.ContainsFunc(c.Tasks.Applied, func(isolated idset.Set) bool {
+		rest := original.Intersect(c.Steady).Minus(isolated)
+		return !rest.IsZero() && rest.SubsetOf(now)
+	})
 }
 
 func (c *change) moveTasks(tasks []task) error {
@@ -102,7 +113,7 @@ func (c *change) moveTask(t task) {
 	want := c.narrowed(original, c.Tasks.isolated())
 	now, err := c.affinity(t.PID)
 	if err == nil && !c.same(now, want) {
-		if err = c.setAffinity(t.PID, want, want.Equal(original)); err == nil {
+		if err = c.place(t.PID, want, want.Equal(original)); err == nil {
 			c.report.MovedTasks++
 		}
 	}
@@ -113,4 +124,14 @@ func (c *change) moveTask(t task) {
 	default:
 		c.report.StuckTasks = append(c.report.StuckTasks, fmt.Sprintf("%s (%d)", t.name, t.PID))
 	}
+}
+
+// place sets an affinity. A task that first had its whole cpuset follows that again.
+func (c *change) place(tid int, cpus idset.Set, original bool) error {
+	if original && c.unpin(tid) == nil {
+		if now, err := c.affinity(tid); err != nil || c.alike(now, cpus) {
+			return err
+		}
+	}
+	return c.setAffinity(tid, cpus)
 }
