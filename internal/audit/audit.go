@@ -202,10 +202,25 @@ func (a *auditor) find(h *holder, f Finding, format string, args ...any) {
 
 func (a *auditor) checkConflicts() {
 	for _, conflict := range a.State.Conflicts() {
-		if conflict.Kind == placement.MissingDevice && len(a.State.AllDevices()) == 0 {
-			a.gaps.require("devices", errors.New("no list of them was given with --devices"))
+		h := a.holder(conflict.Pod, conflict.Container)
+		if conflict.Kind != placement.MissingDevice || h != nil && a.lacksListedDevice(h) {
+			a.find(h, Finding{Kind: Kind(conflict.Kind)}, "%s", conflict.Message)
+		}
+	}
+}
+
+// lacksListedDevice reports whether a holder has a device that the list of its
+// resource lacks. Without a list, nothing can be said.
+func (a *auditor) lacksListedDevice(h *holder) (lacks bool) {
+	for resource, ids := range h.Devices {
+		if len(a.State.Devices(resource)) == 0 {
+			a.gaps.require("devices of "+string(resource), errors.New("no list of them was given with --devices"))
 			continue
 		}
-		a.find(a.holder(conflict.Pod, conflict.Container), Finding{Kind: Kind(conflict.Kind)}, "%s", conflict.Message)
+		for _, id := range ids {
+			_, listed := a.State.Device(resource, id)
+			lacks = lacks || !listed
+		}
 	}
+	return lacks
 }

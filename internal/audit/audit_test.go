@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/placement"
 )
@@ -205,6 +206,23 @@ func TestContainersUnderEveryDriver(t *testing.T) {
 				"UnusedGrant: container setup of prod/upf holds CPU 3, but has no process")
 		})
 	}
+}
+
+func TestReservationOfTheDaemonIsNoHolder(t *testing.T) {
+	w := newWorld(t)
+	w.grant("upf", "upf", []placement.Container{{Name: berth.Reservation, Role: placement.Init}}, placement.ContainerGrant{CPUs: set("1-3")})
+	w.expect(w.audit(nil))
+}
+
+func TestDevicesWithoutAListAreAGap(t *testing.T) {
+	w := newWorld(t)
+	state, err := w.books.State.With(w.books.State.Machine(), placement.DefaultPolicy(), []placement.Device{{Resource: "example.com/nic", ID: "nic-0"}})
+	w.check(err)
+	w.books.State = state
+	w.grant("train", "train", []placement.Container{{Name: "app"}}, placement.ContainerGrant{
+		Devices: map[placement.Resource][]placement.DeviceID{"example.com/nic": {"nic-0"}, "example.com/gpu": {"gpu-0"}},
+	})
+	w.expect(w.audit(nil), "unchecked: devices of example.com/gpu: no list of them was given with --devices")
 }
 
 func TestText(t *testing.T) {

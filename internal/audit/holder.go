@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/idset"
@@ -64,7 +65,8 @@ func (a *auditor) assign(processes []*process) {
 			names[uid] = grant.Request.String()
 		}
 		for i, held := range grant.Containers {
-			if held.Returned {
+			// The daemon's reservation for a pod's later containers never has a process.
+			if held.Returned || grant.Request.Containers[i].Name == berth.Reservation {
 				continue
 			}
 			h := &holder{uid: uid, pod: names[uid], container: grant.Request.Containers[i].Name, role: grant.Request.Containers[i].Role, ContainerGrant: held}

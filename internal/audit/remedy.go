@@ -59,12 +59,14 @@ var remedies = []struct {
 		kubelets: "The kubelet keeps the CPUs of an ended init container until the pod is deleted: ask for no more CPUs there than the app containers reuse. A container that is about to start needs nothing.",
 	},
 	{
-		kind:  Kind(placement.OfflineCPUs),
-		usual: "Bring the CPUs back online, or start the workload again so that it gets others.",
+		kind:     Kind(placement.OfflineCPUs),
+		usual:    "Bring the CPUs back online, or give it others with berth mend.",
+		kubelets: "Bring the CPUs back online, or create the pod again so that it gets others.",
 	},
 	{
-		kind:  Kind(placement.ReservedCPUs),
-		usual: "Start the workload again so that it gets other CPUs, or take these out of reservedSystemCPUs.",
+		kind:     Kind(placement.ReservedCPUs),
+		usual:    "Move it with berth mend, or take these CPUs out of reservedSystemCPUs.",
+		kubelets: "Create the pod again so that it gets other CPUs, or take these out of reservedSystemCPUs.",
 	},
 	{
 		kind:  Kind(placement.MissingMemory),

@@ -166,6 +166,9 @@ func stateOfKubelet(dir string, empty *placement.State) (*placement.State, error
 	if err != nil {
 		return nil, err
 	}
+	if err := files.CheckMachine(empty.Machine()); err != nil {
+		return nil, err
+	}
 	policy := *empty.Policy()
 	policy.Memory, policy.ReservedMemory = placement.MemoryStatic, files.ReservedMemory()
 	if len(policy.ReservedMemory) == 0 {
