@@ -38,7 +38,7 @@ type Options struct {
 
 	// Folder replaces the disk, and Dir is then only a name for messages.
 	Folder Folder
-	// Patience is how long to wait for the lock. The default is a minute.
+	// Patience is how long to wait for the lock while the ledger stands still. The default is a minute.
 	Patience time.Duration
 	// MinLog is how many lines the file may gain before it is compacted, beyond
 	// the allowance for what is held. Each process that starts reads them all.

@@ -177,6 +177,7 @@ func TestLockDiesWithItsProcess(t *testing.T) {
 	if _, err := ledger.Open(ledger.Options{Dir: dir, Patience: time.Millisecond}, emptyState); err == nil || !strings.Contains(err.Error(), "held its lock") {
 		t.Errorf("Open beside a holder = %v", err)
 	}
+	// The request that was given up must not keep the lock either, once its turn comes.
 	must(0, child.Process.Kill())
 	wantHolders(t, open(t, ledger.Options{Dir: dir}), "child=1 ")
 	if child.Wait() == nil {

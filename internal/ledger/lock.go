@@ -20,17 +20,44 @@ func (s *store) lock(exclusive bool) error {
 			return err
 		}
 	}
-	// Polling instead of blocking lets berth report a holder that has been stopped.
-	// A long wait means a crowd, whose polling must not starve the holder of CPU.
-	var waited time.Duration
-	for pause := 20 * time.Microsecond; ; pause = min(2*pause, 4*time.Millisecond+waited/8, 100*time.Millisecond) {
-		if taken, err := s.lockFile.TryLock(exclusive); taken || err != nil {
+	if taken, err := s.lockFile.TryLock(exclusive); taken || err != nil {
+		return err
+	}
+	return s.awaitLock(exclusive)
+}
+
+// queueable is a File on which the kernel can queue a process. The others are
+// polled, which in a crowd would take the CPU from the lock's holder.
+type queueable interface {
+	// queueForLock reports once the lock is taken. Closing the file withdraws the request.
+	queueForLock(exclusive bool) <-chan error
+}
+
+// awaitLock waits for as long as the ledger moves on, and gives up on a holder that does not.
+func (s *store) awaitLock(exclusive bool) error {
+	var taken <-chan error
+	var poll <-chan time.Time
+	if file, ok := s.lockFile.(queueable); ok {
+		taken = file.queueForLock(exclusive)
+	} else {
+		poll = time.Tick(time.Millisecond)
+	}
+	for seen, review := s.readMark(), time.Tick(s.patience); ; {
+		select {
+		case err := <-taken:
 			return err
+		case <-poll:
+			if taken, err := s.lockFile.TryLock(exclusive); taken || err != nil {
+				return err
+			}
+		case <-review:
+			now := s.readMark()
+			if now == seen {
+				closeFile(&s.lockFile)
+				return fmt.Errorf("another process has held its lock for %s; it may be stopped or hung", s.patience)
+			}
+			seen = now
 		}
-		if waited += pause; waited > s.patience {
-			return fmt.Errorf("another process has held its lock for %s; it may be stopped or hung", s.patience)
-		}
-		time.Sleep(pause)
 	}
 }
 
