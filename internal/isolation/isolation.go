@@ -67,8 +67,6 @@ type host interface {
 	tasks() ([]task, error)
 	affinity(tid int) (idset.Set, error)
 	setAffinity(tid int, cpus idset.Set) error
-	// unpin gives a task its whole cpuset.
-	unpin(tid int) error
 	steeringFiles() []string
 	readSteering(file string) (idset.Set, error)
 	writeSteering(file string, cpus idset.Set) error
@@ -80,7 +78,9 @@ type change struct {
 	*record
 	claim Claim
 	// cpus are those that are online.
-	cpus   idset.Set
+	cpus idset.Set
+	// moving is set once tasks are being moved.
+	moving bool
 	report Report
 }
 

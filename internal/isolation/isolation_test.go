@@ -47,7 +47,7 @@ func newFakeHost() *fakeHost {
 
 func (h *fakeHost) spawn(creator int, cpus idset.Set) int {
 	pid := len(h.threads) + 1
-	h.threads = append(h.threads, task{proc.ID{PID: pid, Start: uint64(pid)}, "task", pid, creator, pid == boundThread})
+	h.threads = append(h.threads, task{proc.ID{PID: pid, Start: uint64(pid)}, "task", pid, creator, pid == boundThread, allCPUs})
 	h.masks[pid] = cpus
 	return pid
 }
@@ -74,13 +74,14 @@ func (h *fakeHost) store(r *record) (err error) {
 	return err
 }
 
-func (h *fakeHost) online() (idset.Set, error)                  { return allCPUs.Minus(h.offline), nil }
-func (h *fakeHost) tasks() ([]task, error)                      { return slices.Clone(h.threads), nil }
-func (h *fakeHost) affinity(tid int) (idset.Set, error)         { return h.masks[tid].Minus(h.offline), nil }
+func (h *fakeHost) online() (idset.Set, error) { return allCPUs.Minus(h.offline), nil }
+func (h *fakeHost) tasks() ([]task, error)     { return slices.Clone(h.threads), nil }
+func (h *fakeHost) affinity(tid int) (idset.Set, error) {
+	return h.masks[tid].Intersect(h.threads[tid-1].cpuset).Minus(h.offline), nil
+}
+
 func (h *fakeHost) steeringFiles() []string                     { return slices.Sorted(maps.Keys(h.files)) }
 func (h *fakeHost) readSteering(file string) (idset.Set, error) { return h.files[file], nil }
-
-func (h *fakeHost) unpin(tid int) error { return h.setAffinity(tid, allCPUs) }
 
 // setAffinity drops offline CPUs, as Linux 6.1 does.
 func (h *fakeHost) setAffinity(tid int, cpus idset.Set) error {
@@ -88,7 +89,7 @@ func (h *fakeHost) setAffinity(tid int, cpus idset.Set) error {
 		return errors.ErrUnsupported
 	}
 	h.write()
-	h.masks[tid] = cpus.Minus(h.offline)
+	h.masks[tid] = cpus.Intersect(allCPUs).Minus(h.offline)
 	return nil
 }
 
@@ -158,6 +159,32 @@ func TestPartitionEndsBeforeItsClaim(t *testing.T) {
 	h.killedAfter(neverKilled, Claim{Owner: "a"})
 	if h.killedAfter(neverKilled, Claim{Owner: "b"}); !h.masks[ordinaryTask].Equal(allCPUs) || !h.masks[born].Equal(allCPUs) {
 		t.Errorf("tasks are left on %v", h.masks)
+	}
+}
+
+func TestTaskBornAsTheKernelResetsAffinities(t *testing.T) {
+	h, usual, born := newFakeHost(), idset.Range(0, 5), 0
+	h.masks[1] = usual // As under isolcpus=6-7.
+	h.killedAfter(neverKilled, Claim{Owner: "a", CPUs: idset.Of(2, 3), Meanwhile: func() error {
+		h.masks[1] = allCPUs.Minus(idset.Of(2, 3))
+		born = h.spawn(1, h.masks[1])
+		return nil
+	}})
+	if h.killedAfter(neverKilled, Claim{Owner: "a"}); !h.masks[1].Equal(usual) || !h.masks[born].Equal(usual) {
+		t.Errorf("tasks are left on %v", h.masks)
+	}
+}
+
+func TestTaskFollowsItsCpusetAfterwards(t *testing.T) {
+	h := newFakeHost()
+	cpuset := &h.threads[ordinaryTask-1].cpuset
+	*cpuset = idset.Range(0, 4)
+	h.killedAfter(neverKilled, Claim{Owner: "a", CPUs: idset.Of(4, 5)})
+	*cpuset = idset.Range(0, 2)
+	h.killedAfter(neverKilled, Claim{Owner: "a"})
+	*cpuset = allCPUs
+	if cpus, _ := h.affinity(ordinaryTask); !cpus.Equal(allCPUs) {
+		t.Errorf("the task is left on %s", cpus)
 	}
 }
 

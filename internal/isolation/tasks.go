@@ -16,7 +16,13 @@ type task struct {
 	// process is its own, and creator the thread that it most likely came from.
 	process, creator int
 	kernel           bool
+	// cpuset is the CPUs that its cgroup allows.
+	cpuset idset.Set
 }
+
+// unpinned is the original affinity of a task that has its whole cpuset, and
+// should go on having it when that changes.
+var unpinned = idset.Range(0, idset.Limit-1)
 
 // maxSweeps bounds the chase after tasks that were born during a sweep.
 const maxSweeps = 4
@@ -52,20 +58,22 @@ func (c *change) recordTasks() ([]task, error) {
 // originalOf returns the affinity that a task would have without isolation, or
 // false for one that has come onto isolated CPUs since: that is their owner's.
 func (c *change) originalOf(t task, now idset.Set, known taskRecord) (idset.Set, bool) {
-	explains := func(original, setting idset.Set) bool {
-		return c.explains(c.Tasks.Applied, original, setting) || c.partlyReturned(original, setting)
-	}
+	// The kernel may also have reset the affinity, as a partition came or went.
+	free := c.same(t.cpuset, now) || c.couldHaveLeft(t, unpinned, now)
 	if !known.CPUs.IsZero() && known.Start == t.Start {
-		// The kernel may have reset the affinity as a partition came or went.
-		if explains(known.CPUs, now) || c.alike(known.CPUs, now) || explains(c.cpus, now) || c.alike(c.cpus, now) {
+		if free || c.couldHaveLeft(t, known.CPUs, now) || c.alike(known.CPUs.Intersect(t.cpuset), now) {
 			return known.CPUs, true
 		}
 		return now, true
 	}
-	for _, inherited := range []idset.Set{c.Tasks.Originals[t.creator].CPUs, c.Usual} {
-		if !inherited.IsZero() && explains(inherited, now) {
-			return inherited, true
-		}
+	inherited := c.Tasks.Originals[t.creator].CPUs
+	switch {
+	case !inherited.IsZero() && (c.couldHaveLeft(t, inherited, now) || free && c.moving):
+		return inherited, true
+	case !c.Steady.SubsetOf(c.Usual) && c.couldHaveLeft(t, c.Usual, now):
+		return c.Usual, true
+	case free:
+		return unpinned, true
 	}
 	for owner, cpus := range c.Tasks.Claims {
 		if owner != c.claim.Owner && now.SubsetOf(cpus) {
@@ -75,16 +83,19 @@ func (c *change) originalOf(t task, now idset.Set, known taskRecord) (idset.Set,
 	return now, true
 }
 
-// partlyReturned reports whether an affinity lacks only some of the isolated CPUs.
-// The kernel gives those of a partition back once systemd has removed its scope.
-func (c *change) partlyReturned(original, now idset.Set) bool {
-	return now.Intersect(c.Steady).SubsetOf(original) && slices.ContainsFunc(c.Tasks.Applied, func(isolated idset.Set) bool {
-		rest := original.Intersect(c.Steady).Minus(isolated)
-		return !rest.IsZero() && rest.SubsetOf(now)
+// couldHaveLeft reports whether isolation accounts for a task's going from one
+// affinity to another. It may lack only some of the isolated CPUs: the kernel gives
+// those of a partition back as soon as systemd has removed its scope.
+func (c *change) couldHaveLeft(t task, original, now idset.Set) bool {
+	return slices.ContainsFunc(c.Tasks.Applied, func(isolated idset.Set) bool {
+		left := c.narrowed(original, isolated).Intersect(t.cpuset)
+		steady := left.Intersect(c.Steady)
+		return c.same(left, now) || !steady.IsZero() && steady.SubsetOf(now) && now.Intersect(c.Steady).SubsetOf(original.Union(left))
 	})
 }
 
 func (c *change) moveTasks(tasks []task) error {
+	c.moving = true
 	done := map[proc.ID]bool{}
 	for range maxSweeps {
 		moved := c.report.MovedTasks
@@ -109,11 +120,13 @@ func (c *change) moveTasks(tasks []task) error {
 }
 
 func (c *change) moveTask(t task) {
-	original := c.Tasks.Originals[t.PID].CPUs
-	want := c.narrowed(original, c.Tasks.isolated())
+	original, isolated := c.Tasks.Originals[t.PID].CPUs, c.Tasks.isolated()
+	want := c.narrowed(original, isolated)
+	// A mask that we narrowed may hide behind a cpuset, and show when that grows.
+	regains := slices.ContainsFunc(c.Tasks.Applied, func(before idset.Set) bool { return before.Minus(isolated).Overlaps(original) })
 	now, err := c.affinity(t.PID)
-	if err == nil && !c.same(now, want) {
-		if err = c.place(t.PID, want, want.Equal(original)); err == nil {
+	if misplaced := !c.same(now, want.Intersect(t.cpuset)); err == nil && (misplaced || regains) {
+		if err = c.setAffinity(t.PID, want); err == nil && misplaced {
 			c.report.MovedTasks++
 		}
 	}
@@ -124,14 +137,4 @@ func (c *change) moveTask(t task) {
 	default:
 		c.report.StuckTasks = append(c.report.StuckTasks, fmt.Sprintf("%s (%d)", t.name, t.PID))
 	}
-}
-
-// place sets an affinity. A task that first had its whole cpuset follows that again.
-func (c *change) place(tid int, cpus idset.Set, original bool) error {
-	if original && c.unpin(tid) == nil {
-		if now, err := c.affinity(tid); err != nil || c.alike(now, cpus) {
-			return err
-		}
-	}
-	return c.setAffinity(tid, cpus)
 }
