@@ -60,13 +60,17 @@ func (p *Process) collect(control *jobControl, status *int) bool {
 // relay passes on a signal and any that have queued up behind it.
 func (p *Process) relay(first unix.Signal, control *jobControl) {
 	// Two quick Ctrl-Cs may reach us as two signals and the witness as one, so
-	// its answer covers all of a kind that arrive together. Real-time signals
+	// its answer covers all of a kind that are queued by then. Real-time signals
 	// are never merged.
-	sentToGroup := map[unix.Signal]bool{}
-	for sig := first; ; sig = (<-p.signals).(unix.Signal) {
+	lastCovered := map[unix.Signal]int{}
+	for number, sig := 1, first; ; number, sig = number+1, (<-p.signals).(unix.Signal) {
 		control.note(sig)
-		sentToGroup[sig] = p.witness.saw(sig) || sentToGroup[sig] && sig < firstRealtime
-		if group, _ := unix.Getpgid(p.PID); !sentToGroup[sig] || group != unix.Getpgrp() {
+		if p.witness.saw(sig) {
+			if lastCovered[sig] = number; sig < firstRealtime {
+				lastCovered[sig] += len(p.signals)
+			}
+		}
+		if group, _ := unix.Getpgid(p.PID); number > lastCovered[sig] || group != unix.Getpgrp() {
 			_ = unix.Kill(p.PID, sig) // It fails only if the command has made itself another user's.
 		}
 		if len(p.signals) == 0 {
