@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -116,6 +117,9 @@ func (f *runFlags) spec(cmd *cobra.Command, command []string) (*launch.Spec, err
 	if err != nil {
 		return nil, err
 	}
+	if cmd.Flags().Changed("output") && !f.dryRun {
+		return nil, errors.New("--output is the format of --dry-run; a running job is shown by `berth status`")
+	}
 	if err := f.check(amounts, command); err != nil {
 		return nil, err
 	}
@@ -128,20 +132,29 @@ func (f *runFlags) spec(cmd *cobra.Command, command []string) (*launch.Spec, err
 func (f *runFlags) check(amounts placement.Amounts, command []string) error {
 	pinning, fraction := f.intent.pinning, amounts[placement.CPU]%1000 != 0
 	switch {
+	case amounts[placement.CPU] == 0 && slices.ContainsFunc(command, func(arg string) bool { return strings.HasPrefix(arg, "--cpus") }):
+		return fmt.Errorf("--cpus is missing: berth's flags go before the command, which here starts at %.40q", command[0])
+	case f.wait == "forever" && len(command) > 1 && isDuration(command[0]):
+		return fmt.Errorf("write --wait=%s: after a space it would be the command", command[0])
 	case amounts[placement.CPU] == 0:
 		return errors.New("--cpus is missing: say how many CPUs the command needs")
 	case len(command) == 0 && !f.dryRun:
 		return errors.New("the command is missing: berth run --cpus N -- COMMAND")
 	case fraction && pinning != placement.PinMixed && pinning != placement.PinNone:
 		return fmt.Errorf("--cpus: exclusive CPUs come whole, and %s is not; with --pinning mixed the rest comes from the shared pool", f.amounts.cpus)
-	case f.isolate && (fraction || pinning == placement.PinNone):
+	case f.isolate && (pinning == placement.PinMixed || pinning == placement.PinNone):
 		return errors.New("--isolate is for a job that has only exclusive CPUs")
 	case f.intent.intent.MemoryKind != "" && len(amounts) == 1:
 		return errors.New("--memory-kind needs --memory or --hugepages")
-	case len(f.name) > maxJobName || f.name != printable.Line(f.name) || strings.Contains(f.name, "/"):
-		return fmt.Errorf("--name: %.80q is not a name: it must be up to %d bytes of printable text, without a slash", f.name, maxJobName)
+	case len(f.name) > maxJobName || f.name != strings.TrimSpace(printable.Line(f.name)) || strings.Contains(f.name, "/"):
+		return fmt.Errorf("--name: %.80q is not a name: it must be up to %d bytes of printable text, without a slash, or a space at either end", f.name, maxJobName)
 	}
 	return nil
+}
+
+func isDuration(text string) bool {
+	_, err := time.ParseDuration(text)
+	return err == nil
 }
 
 func parseWait(text string) (time.Duration, error) {
