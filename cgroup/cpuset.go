@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"strings"
 	"syscall"
 
 	"github.com/berth/berth/idset"
@@ -69,6 +70,9 @@ const (
 	Isolated Partition = "isolated"
 )
 
+// Invalid reports whether the kernel has stopped honouring the partition.
+func (p Partition) Invalid() bool { return strings.Contains(string(p), " invalid") }
+
 const partitionFile = "cpuset.cpus.partition"
 
 // Partition returns the group's present state, which can turn invalid at any time.
@@ -88,6 +92,12 @@ func (g Group) SetPartition(kind Partition) error {
 			return nil
 		}
 		return &MissingError{"cpuset partitions, which belong to cgroup v2", "5.0", g.Dirs[Cpuset]}
+	}
+	// An invalid partition is judged anew only if it starts again as a member.
+	if now, err := g.Partition(); err == nil && now.Invalid() {
+		if err := g.write(Cpuset, partitionFile, string(Member)); err != nil {
+			return err
+		}
 	}
 	err := g.write(Cpuset, partitionFile, string(kind))
 	switch {

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/berth/berth/idset"
 )
@@ -121,9 +122,15 @@ func memoryAndSwap(memory, swap Limit) (Limit, error) {
 
 func (g Group) setHugePages(l *Limits) error {
 	for _, pageBytes := range slices.Sorted(maps.Keys(l.HugePages)) {
-		err := g.setLimit(HugeTLB, g.hugePageFile(pageBytes), l.HugePages[pageBytes], max(pageBytes, 1))
+		file, limit := g.hugePageFile(pageBytes), l.HugePages[pageBytes]
+		err := g.setLimit(HugeTLB, file, limit, max(pageBytes, 1))
 		if errors.Is(err, fs.ErrNotExist) && g.Exists() {
 			return fmt.Errorf("the kernel has no hugepages of %d bytes", pageBytes)
+		}
+		// The limit on use kills with SIGBUS. That on reservations, from Linux 5.7, fails the mmap instead.
+		size, kind, _ := strings.Cut(strings.TrimPrefix(file, "hugetlb."), ".")
+		if reserved := "hugetlb." + size + ".rsvd." + kind; err == nil && exists(g.Dirs[HugeTLB], reserved) {
+			err = g.setLimit(HugeTLB, reserved, limit, max(pageBytes, 1))
 		}
 		if err != nil {
 			return err

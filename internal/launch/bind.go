@@ -11,9 +11,17 @@ import (
 	"github.com/berth/berth/placement"
 )
 
+// periodMicros is that of a quota, and the default of both the kernel and systemd.
+const periodMicros = 100000
+
+// usesPool reports whether a job runs in the shared pool, only or as well.
+func usesPool(g *placement.Grant) bool {
+	return g.Containers[0].CPUs.IsZero() || g.Containers[0].AlsoShared
+}
+
 // sharedCPUs returns the part of the shared pool that a job may use.
 func sharedCPUs(s *placement.State, g *placement.Grant) idset.Set {
-	if c := &g.Containers[0]; !c.CPUs.IsZero() && !c.AlsoShared {
+	if !usesPool(g) {
 		return idset.Set{}
 	}
 	pool := s.SharedCPUs().Minus(s.Machine().Isolated)
@@ -35,17 +43,30 @@ func (j *Job) limits(s *placement.State, g *placement.Grant) cgroup.Limits {
 		limits.MemoryNodes = g.Request.Intent.AllowedMemoryNodes
 	}
 	limits.HugePages = map[int64]cgroup.Limit{}
-	for resource, bytes := range g.Request.Containers[0].Requests {
+	for resource, amount := range g.Request.Containers[0].Requests {
 		switch {
+		case resource == placement.CPU && j.Cgroup.Has(cgroup.CPU):
+			limitInPool(&limits, amount, &g.Containers[0])
 		case resource == placement.Memory && j.Cgroup.Has(cgroup.Memory):
-			if limits.Memory = cgroup.AtMost(bytes); j.Cgroup.LimitsSwap() {
+			if limits.Memory = cgroup.AtMost(amount); j.Cgroup.LimitsSwap() {
 				limits.Swap = cgroup.AtMost(0)
 			}
 		case resource.PageBytes() > 0 && j.Cgroup.Has(cgroup.HugeTLB):
-			limits.HugePages[resource.PageBytes()] = cgroup.AtMost(bytes)
+			limits.HugePages[resource.PageBytes()] = cgroup.AtMost(amount)
 		}
 	}
 	return limits
+}
+
+// limitInPool weighs a job by the CPU that it asks of the shared pool. Only one
+// without exclusive CPUs also gets a quota, which would stall those too.
+func limitInPool(limits *cgroup.Limits, milliCPU int64, c *placement.ContainerGrant) {
+	limits.Shares = uint64(max((milliCPU-1000*int64(c.CPUs.Len()))*1024/1000, cgroup.MinShares))
+	limits.Weight = cgroup.CurveWeight(limits.Shares)
+	if limits.Quota, limits.PeriodMicros = cgroup.Unlimited(), periodMicros; c.CPUs.IsZero() {
+		// In whole percent of a CPU: the kernel takes no less, and systemd stores no finer.
+		limits.Quota = cgroup.AtMost((milliCPU + 9) / 10 * periodMicros / 100)
+	}
 }
 
 // limit writes limits to the job's cgroup, and reads them back.
@@ -112,21 +133,33 @@ func (j *Job) drifted(want idset.Set) bool {
 	if j.Stale || !j.Bound.Equal(want) {
 		return true
 	}
+	if j.Isolate {
+		if partition, err := j.Cgroup.Partition(); err == nil && partition.Invalid() {
+			return true
+		}
+	}
 	// On v1 a CPU that was offline for a moment is out of the cpuset for good.
 	cpus, _, err := j.Cgroup.Cpuset()
 	return err == nil && !want.IsZero() && !cpus.Equal(want)
 }
 
-// rebind brings a running job into line with its grant.
-func (j *Job) rebind(s *placement.State, g *placement.Grant) error {
-	limits := j.limits(s, g)
+// rebind holds a running job to other limits.
+func (j *Job) rebind(limits cgroup.Limits) error {
 	if limits.CPUs.IsZero() {
 		return nil // The kernel has put the job wherever it could.
 	}
 	if j.Mode == ByAffinity {
 		return j.moveThreads(limits.CPUs)
 	}
-	if err := j.limit(limits); err != nil || j.Cgroup.Version == cgroup.V2 {
+	// Linux before 6.2 forgets each thread's own affinity when its cpuset changes.
+	pinned := j.pinnedThreads()
+	err := j.limit(limits)
+	for tid, cpus := range pinned {
+		if cpus.SubsetOf(limits.CPUs) {
+			err = errors.Join(err, unlessGone(proc.SetAffinity(tid, cpus)))
+		}
+	}
+	if err != nil || j.Cgroup.Version == cgroup.V2 {
 		return err
 	}
 	// Fetch back the processes that v1 evicted from a cpuset without CPUs.
@@ -139,6 +172,22 @@ func (j *Job) rebind(s *placement.State, g *placement.Grant) error {
 		err = errors.Join(err, unlessGone(cpuset.Add(pid)))
 	}
 	return err
+}
+
+// pinnedThreads returns the threads that keep to a part of the job's cpuset. One
+// that cannot be read is left to the kernel.
+func (j *Job) pinnedThreads() map[int]idset.Set {
+	whole, _, _ := j.Cgroup.Cpuset()
+	pids, _ := j.Cgroup.Processes()
+	pinned := map[int]idset.Set{}
+	for _, pid := range pids {
+		for _, tid := range proc.Threads(pid) {
+			if cpus, err := proc.Affinity(tid); err == nil && !cpus.IsZero() && cpus.SubsetOf(whole) && !cpus.Equal(whole) {
+				pinned[tid] = cpus
+			}
+		}
+	}
+	return pinned
 }
 
 // moveThreads sets the affinity of the job's threads. One that has pinned itself
@@ -169,20 +218,21 @@ func (j *Job) moveThreads(cpus idset.Set) error {
 
 // unbind lets the processes of a job run on like any others, on the given CPUs.
 func (j *Job) unbind(cpus idset.Set) error {
-	switch j.Mode {
-	case ByAffinity:
+	if j.Mode == ByAffinity {
 		err := j.moveThreads(cpus)
 		pids, _ := j.Processes() // moveThreads has reported any failure to list them.
 		for _, pid := range pids {
 			err = errors.Join(err, unlessGone(stamp(pid, 0)))
 		}
 		return err
-	case ByScope:
-		return limitScope(j.Tag, &cgroup.Limits{})
 	}
+	// They leave a scope too, as the kernel does not lift a cpuset that has processes.
 	origin := j.Origin
 	if !origin.Exists() {
-		origin = j.Cgroup.Parent()
+		// On v2 only the root can both hand controllers down and have processes.
+		for origin = j.Cgroup.Parent(); origin.Version == cgroup.V2 && origin.Parent().Exists(); {
+			origin = origin.Parent()
+		}
 	}
 	// Processes that fork meanwhile leave children behind for the next round.
 	const maxRounds = 16

@@ -110,7 +110,8 @@ func (b *Books) shift(tx *ledger.Tx, job *Job, old, next *placement.Grant) error
 		return err
 	}
 	defer b.settleAll(tx)
-	if err := settle(tx, job, next); err != nil {
+	b.makeWay(tx)
+	if err := b.settle(tx, job, next, runnableCPUs(tx.State(), next)); err != nil {
 		return errors.Join(err, regrant(tx, job, old))
 	}
 	return nil

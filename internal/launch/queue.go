@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/berth/berth/internal/proc"
@@ -39,7 +40,9 @@ func (b *Books) queue(patience time.Duration, try func() error) error {
 	defer os.Remove(ticket)
 	for told := false; ; told = true {
 		obstacle := errors.New("others have waited longer")
-		if firstInLine(ticket) {
+		// Those far back, and a first whose tries are slow, leave the CPU and the lock to others.
+		ahead, tried := countAhead(ticket), time.Now()
+		if ahead == 0 {
 			obstacle = try()
 			_, refused := errors.AsType[*placement.Refusal](obstacle)
 			if _, hopeless := errors.AsType[*hopelessError](obstacle); hopeless {
@@ -54,7 +57,8 @@ func (b *Books) queue(patience time.Duration, try func() error) error {
 		if !told {
 			b.informf("waiting: %v", obstacle)
 		}
-		time.Sleep(queueInterval)
+		pause := max(queueInterval, time.Since(tried), time.Duration(ahead)*queueInterval/2)
+		time.Sleep(min(pause, 20*queueInterval, patience-time.Since(began)))
 	}
 }
 
@@ -71,21 +75,23 @@ func (b *Books) takeTicket(now time.Time) (string, error) {
 	return ticket, os.WriteFile(ticket, nil, 0o600)
 }
 
-// firstInLine passes over those who are stopped, and strikes off those who are gone.
-func firstInLine(ticket string) bool {
+// countAhead returns the length of the queue from its first live member up to the
+// ticket. It passes over those who are stopped, and strikes off those who are gone.
+func countAhead(ticket string) int {
 	dir, own := filepath.Split(ticket)
 	entries, _ := os.ReadDir(dir) // Without a queue, nobody is ahead.
-	for _, entry := range entries {
+	entries = slices.DeleteFunc(entries, func(entry os.DirEntry) bool { return entry.Name() >= own })
+	for i, entry := range entries {
 		var arrival int64
 		var waiter proc.ID
-		if _, err := fmt.Sscanf(entry.Name(), "%d-%d-%d", &arrival, &waiter.PID, &waiter.Start); err != nil || entry.Name() >= own {
+		if _, err := fmt.Sscanf(entry.Name(), "%d-%d-%d", &arrival, &waiter.PID, &waiter.Start); err != nil {
 			continue
 		}
 		if !waiter.Alive() {
 			os.Remove(filepath.Join(dir, entry.Name()))
 		} else if stat, err := proc.ReadStat(waiter.PID); err == nil && !stat.Stopped {
-			return false
+			return len(entries) - i
 		}
 	}
-	return true
+	return 0
 }

@@ -117,7 +117,7 @@ func (b *Books) jobOfCgroup(pid int) *Job {
 	}
 	group, _ := hierarchy.Of(pid) // The zero group is no job's.
 	job := &Job{Realm: proc.Here(), Mode: ByCgroup, Cgroup: cgroup.Group{Version: group.Version, Dirs: map[cgroup.Controller]string{}}}
-	for c, dir := range group.Only(cgroup.Cpuset, cgroup.Memory, cgroup.HugeTLB).Dirs {
+	for c, dir := range group.Dirs {
 		for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 			if tag := parseTag(filepath.Base(dir)); tag.folder() == b.folder {
 				job.Tag, job.Cgroup.Dirs[c] = tag, dir

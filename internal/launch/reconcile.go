@@ -110,33 +110,3 @@ func regrant(tx *ledger.Tx, job *Job, grant *placement.Grant) error {
 	job.Stale, job.Nodes = true, tx.State().Machine().NodesOf(grant.CPUs())
 	return tx.Commit(job.entry(tx.Books, grant))
 }
-
-// settleAll tells the kernel of every grant that it does not match.
-func (b *Books) settleAll(tx *ledger.Tx) {
-	for _, pod := range tx.Pods() {
-		job := JobOf(pod)
-		if job == nil || job.Foreign() || !job.drifted(runnableCPUs(tx.State(), pod.Grant)) {
-			continue
-		}
-		if err := settle(tx, job, pod.Grant); err != nil {
-			b.warnf("%s cannot be bound to its grant: %v", &pod.Grant.Request, err)
-		}
-	}
-}
-
-func settle(tx *ledger.Tx, job *Job, grant *placement.Grant) error {
-	rebind := func() error { return job.rebind(tx.State(), grant) }
-	var err error
-	if !job.Isolate {
-		err = rebind()
-	} else if own, listErr := job.Processes(); listErr != nil {
-		err = listErr
-	} else {
-		_, err = job.isolate(grant, own, rebind)
-	}
-	if err != nil {
-		return err
-	}
-	job.Bound, job.Stale = runnableCPUs(tx.State(), grant), false
-	return tx.Commit(job.entry(tx.Books, grant))
-}

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -63,11 +64,16 @@ func startScope(tag Tag, pid int, atTop bool) error {
 }
 
 // limitScope tells systemd the limits, or it would overwrite them at its next
-// reload. Empty sets lift the cpuset.
+// reload.
 func limitScope(tag Tag, limits *cgroup.Limits) error {
+	var perSecond cgroup.Limit
+	if micros, bounded := limits.Quota.Bound(); bounded {
+		perSecond = cgroup.AtMost(micros * (time.Second.Microseconds() / periodMicros))
+	}
 	properties := []systemd.Property{
 		property("AllowedCPUs", byteMask(limits.CPUs)), property("AllowedMemoryNodes", byteMask(limits.MemoryNodes)),
 		property("MemoryMax", boundOrInfinity(limits.Memory)), property("MemorySwapMax", boundOrInfinity(limits.Swap)),
+		property("CPUWeight", cmp.Or(limits.Weight, math.MaxUint64)), property("CPUQuotaPerSecUSec", boundOrInfinity(perSecond)),
 	}
 	return withSystemd(func(ctx context.Context, conn *systemd.Conn) error {
 		return conn.SetUnitPropertiesContext(ctx, tag.scope(), true, properties...)

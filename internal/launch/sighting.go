@@ -88,7 +88,7 @@ func (s *sighting) adopt(state *placement.State) (placement.Change, error) {
 	}
 	s.job.Nodes = state.Machine().NodesOf(holding.CPUs)
 	if s.job.Cgroup.Version == cgroup.V2 {
-		s.job.Cgroup = s.job.Cgroup.Only(controllersFor(amounts)...)
+		s.job.Cgroup = s.job.Cgroup.Only(controllersFor(&request.Containers[0])...)
 	}
 	return ledger.Adopt(state, request, []ledger.Holding{holding})
 }

@@ -58,8 +58,11 @@ func underSystemd() bool {
 }
 
 // controllersFor returns those that hold a job to what it asks for.
-func controllersFor(requests placement.Amounts) []cgroup.Controller {
-	wanted := []cgroup.Controller{cgroup.Cpuset}
+func controllersFor(c *placement.Container) []cgroup.Controller {
+	wanted, requests := []cgroup.Controller{cgroup.Cpuset}, c.Requests
+	if c.Pinning == placement.PinNone || c.Pinning == placement.PinMixed {
+		wanted = append(wanted, cgroup.CPU)
+	}
 	if requests[placement.Memory] > 0 {
 		wanted = append(wanted, cgroup.Memory)
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/internal/devices"
@@ -69,18 +70,17 @@ func (s *start) plan(tx *ledger.Tx, view *View) (err error) {
 
 // launch stores the job, and starts its process held.
 func (s *start) launch(tx *ledger.Tx) error {
-	s.cgroupErr = s.job.site(controllersFor(s.grant.Request.Containers[0].Requests))
+	s.cgroupErr = s.job.site(controllersFor(&s.grant.Request.Containers[0]))
 	if err := tx.Commit(s.job.entry(tx.Books, s.grant)); err != nil {
 		return err
 	}
+	s.makeWay(tx)
 	if err := s.hold(tx); err != nil {
 		if s.process != nil {
 			s.process.Close()
 		}
 		return errors.Join(err, s.retire(tx, s.job))
 	}
-	// Jobs in the shared pool leave the CPUs before this one starts.
-	s.settleAll(tx)
 	return nil
 }
 
@@ -138,7 +138,9 @@ func (s *start) tryHold(state *placement.State) (err error) {
 		if err := job.Cgroup.Create(); err != nil {
 			return unavailable(err)
 		}
-		if err := job.limit(job.limits(state, s.grant)); err != nil {
+		if err := job.limit(job.limits(state, s.grant)); errors.Is(err, syscall.EINVAL) && job.Cgroup.Has(cgroup.CPU) {
+			return unavailable(err) // v1 refuses a quota above the caller's own.
+		} else if err != nil {
 			return err
 		}
 		command.Cgroup = job.Cgroup
@@ -232,7 +234,7 @@ func (s *start) announce() {
 	if job.Mode == ByAffinity && s.policy.Bind && s.policyErr != nil {
 		s.warnf("memory is booked but not bound: %v", s.policyErr)
 	}
-	for _, controller := range controllersFor(s.grant.Request.Containers[0].Requests) {
+	for _, controller := range controllersFor(&s.grant.Request.Containers[0]) {
 		if err := job.Cgroup.Require(controller); err != nil && job.Mode != ByAffinity {
 			if s.cgroupErr != nil {
 				err = s.cgroupErr
@@ -240,7 +242,7 @@ func (s *start) announce() {
 			s.warnf("the job has no %s limit: %v", controller, err)
 		}
 	}
-	for _, warning := range slices.Concat(s.warnings, s.grant.Notes, s.rivals(job)) {
+	for _, warning := range slices.Concat(s.warnings, s.grant.Notes, takenHugePages(c), s.rivals(job)) {
 		s.options.Warn(warning)
 	}
 }
