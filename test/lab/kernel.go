@@ -4,7 +4,9 @@ package lab
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -83,4 +85,10 @@ func SetOnline(t testing.TB, cpu int, online bool) {
 	}
 	Write(t, path, "0")
 	t.Cleanup(func() { Write(t, path, "1") })
+}
+
+// HoldsLock reports whether a process has an exclusive file lock, and does not merely wait for one.
+func HoldsLock(pid int) bool {
+	locks, _ := os.ReadFile("/proc/locks") // Every guest has it.
+	return regexp.MustCompile(fmt.Sprintf(`(?m)^\d+: FLOCK .* WRITE %d `, pid)).Match(locks)
 }

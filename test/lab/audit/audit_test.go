@@ -4,7 +4,7 @@
 package audit_test
 
 import (
-	"fmt"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -48,9 +48,9 @@ func (j *job) another(flags string, workload ...string) *job {
 	// The supervisor would repair some faults before the audit saw them.
 	lab.Eventually(j.t, "the supervisor to be stopped outside the ledger's lock", func() error {
 		next.supervisor.Signal(syscall.SIGSTOP)
-		if locks := lab.Read(j.t, "/proc/locks"); strings.Contains(locks, fmt.Sprintf("WRITE %d ", next.supervisor.PID)) {
+		if lab.HoldsLock(next.supervisor.PID) {
 			next.supervisor.Signal(syscall.SIGCONT)
-			return fmt.Errorf("it holds one of %s", locks)
+			return errors.New("it holds the lock")
 		}
 		return nil
 	})

@@ -5,6 +5,7 @@ package jobs
 import (
 	"fmt"
 	"path/filepath"
+	"strconv"
 	"testing"
 
 	"github.com/berth/berth/idset"
@@ -97,4 +98,15 @@ func TestDegradedJobGetsItsCPUBack(t *testing.T) {
 	})
 	j.kill(t)
 	b.awaitEmpty()
+}
+
+func TestResizeKeepsAThreadsOwnPin(t *testing.T) {
+	skipShort(t)
+	b := newBooks(t)
+	j := b.start("--name db --cpus 2")
+	own := idset.Of(lab.CPUs(t, j.pid).Max())
+	lab.Must(t, "taskset", "-pc", own.String(), strconv.Itoa(j.pid))
+	b.must("resize db --cpus 3")
+	wantCPUs(t, "the thread that pinned itself", j.pid, own)
+	j.end(t)
 }

@@ -80,9 +80,7 @@ func TestIsolationIsUndone(t *testing.T) {
 	cpus := idset.Of(4, 5)
 	wantCPUs(t, "the job", j.pid, cpus)
 	wantText(t, j.messages(), "per-CPU kernel threads")
-	if !lab.Guest.CgroupV1 {
-		wantFile(t, j.pid, "cpuset", "", "cpuset.cpus.partition", "root")
-	}
+	wantPartition(t, j.pid)
 	// One that is born meanwhile must get the CPUs afterwards too.
 	h.tasks[lab.Start(t, exec.Command("workload")).Ready()] = h.tasks[os.Getpid()]
 	h.wantOff(cpus, j.messages())
@@ -137,4 +135,35 @@ func TestResetEndsIsolationOfRunningJob(t *testing.T) {
 	}
 	j.end(t)
 	b.awaitEmpty()
+}
+
+func wantPartition(t *testing.T, pid int) {
+	t.Helper()
+	if !lab.Guest.CgroupV1 {
+		wantFile(t, pid, "cpuset", "", "cpuset.cpus.partition", "root")
+	}
+}
+
+func TestIsolationFollowsHotplug(t *testing.T) {
+	skipShort(t)
+	h, b := newHost(t), newBooks(t)
+	// Linux 6.12 does not let the only CPU of a partition go.
+	j := b.start("--name db --isolate --cpus 3")
+	b.must("resize db --cpus 2") // Its node has a spare CPU, even beside isolcpus.
+	lost := idset.Of(lab.CPUs(t, j.pid).Max())
+	lab.SetOnline(t, lost.Min(), false)
+	cpus := b.held()["db"].cpus()
+	if cpus.Len() != 2 || cpus.Overlaps(lost) {
+		t.Fatalf("in place of CPU %s the job has %s", lost, cpus)
+	}
+	awaitCPUs(t, j.pid, cpus.Equal)
+	wantPartition(t, j.pid)
+	for pid := range h.tasks {
+		if on := lab.CPUs(t, pid); on.Overlaps(cpus) {
+			t.Errorf("process %d is on %s while %s is isolated", pid, on, cpus)
+		}
+	}
+	lab.SetOnline(t, lost.Min(), true)
+	j.end(t)
+	h.wantRestored()
 }

@@ -211,12 +211,20 @@ func TestRacingJobsWithRandomKills(t *testing.T) {
 }
 
 func isBusy(pid int) bool {
-	locks, _ := os.ReadFile("/proc/locks")
 	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
 	for _, list := range lists {
 		if children, _ := os.ReadFile(list); len(children) > 0 {
 			return true
 		}
 	}
-	return strings.Contains(string(locks), fmt.Sprintf("WRITE %d ", pid))
+	return lab.HoldsLock(pid)
+}
+
+func TestHugePagesBeyondTheGrant(t *testing.T) {
+	skipShort(t)
+	b := newBooks(t)
+	// The mapping fails; without a limit on reservations the job would die at its touch.
+	wantText(t, b.exits(1, "run --cpus 1 --hugepages 2 -- workload -hugepages=3").Stderr, "cannot allocate memory")
+	lab.Start(t, exec.Command("numactl", "--membind=1", "workload", "-hugepages="+strconv.Itoa(lab.HugePagesPerNode-1))).Ready()
+	wantText(t, b.must("run --cpus 1 --hugepages 2 "+nearNode1+" true").Stderr, "only 2Mi is free there")
 }

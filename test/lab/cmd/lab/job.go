@@ -115,6 +115,9 @@ func (j jobDisks) get(ctx context.Context, guest guests.Guest, packages []testPa
 	if err := execute(ctx, "", "go", "build", "-ldflags=-s -w", "-o", tree+"/bin/", "./cmd/berth", "./test/lab/cmd/agent", "./test/lab/cmd/workload"); err != nil {
 		return "", err
 	}
+	if err := os.CopyFS(filepath.Join(tree, guests.GuideDir), os.DirFS("docs/guides")); err != nil {
+		return "", err
+	}
 	// The tests time out first, as their stack traces say more than a killed guest does.
 	job := guests.Job{Flags: []string{"-test.v", "-test.run=" + j.run, fmt.Sprint("-test.short=", j.short), fmt.Sprint("-test.timeout=", j.limit*4/5)}}
 	for _, p := range packages {

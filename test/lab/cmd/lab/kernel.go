@@ -16,7 +16,7 @@ import (
 	"strings"
 )
 
-var kernelModules = []string{"virtio_pci", "virtio_blk", "virtio_rng", "overlay"}
+var kernelModules = []string{"virtio_pci", "virtio_blk", "virtio_rng", "virtio_net", "overlay"}
 
 // kernel returns a folder with vmlinux and initrd.
 func kernel(ctx context.Context, series, busybox string) (string, error) {

@@ -107,6 +107,10 @@ func (vm *virtualMachine) arguments(console, results string) []string {
 		-device pxb-pcie,id=far,bus=pcie.0,bus_nr=128,numa_node=1
 		-device pcie-root-port,id=farport,bus=far,chassis=1 -device virtio-rng-pci,bus=farport`,
 		nodeMiB, 2*nodeMiB, guests.Product))
+	if !vm.Kubernetes {
+		// eth0 is plugged into nothing, of which QEMU warns.
+		args = append(args, "-device", "pcie-root-port,id=nicport,bus=far,chassis=2", "-device", "virtio-net-pci,bus=nicport,romfile=")
+	}
 	// The guest knows the disks by their order, as vda to vdd.
 	disks := [][2]string{{vm.root, "snapshot=on"}, {vm.job, "readonly=on"}, {results, "cache=unsafe"}}
 	if vm.Kubernetes {

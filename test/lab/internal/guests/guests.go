@@ -89,9 +89,10 @@ const HugePagesPerNode = 32
 
 // Places in a guest.
 const (
-	// JobDir holds JobFile, bin/ and tests/, all made afresh for each boot.
-	JobDir  = "/lab"
-	JobFile = "job.json"
+	// JobDir holds JobFile, GuideDir, bin/ and tests/, all made afresh for each boot.
+	JobDir   = "/lab"
+	GuideDir = "guides"
+	JobFile  = "job.json"
 	// KubernetesDir holds bin/ and the images in a Kubernetes guest.
 	KubernetesDir = "/opt/kubernetes"
 	// LogDir is copied to the host after the tests.
