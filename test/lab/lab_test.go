@@ -23,6 +23,7 @@ func TestGuestHardware(t *testing.T) {
 		nodes + "node0/hugepages/hugepages-2048kB/nr_hugepages":      pool,
 		nodes + "node1/hugepages/hugepages-2048kB/nr_hugepages":      pool,
 		"/sys/devices/system/cpu/cpu4/topology/thread_siblings_list": "4-5",
+		"/sys/class/net/eth0/device/../numa_node":                    "1",
 		"/sys/devices/system/cpu/isolated":                           lab.Guest.Isolated.String(),
 		"/sys/bus/pci/devices/" + lab.FarDevice + "/numa_node":       "1",
 	} {
@@ -30,8 +31,8 @@ func TestGuestHardware(t *testing.T) {
 			t.Errorf("%s is %q, want %q", path, got, want)
 		}
 	}
-	if interfaces := lab.Must(t, "ls", "/sys/class/net"); interfaces != "lo" {
-		t.Errorf("network interfaces: %q, want only lo", interfaces)
+	if interfaces := lab.Must(t, "ls", "/sys/class/net"); interfaces != "eth0\nlo" {
+		t.Errorf("network interfaces: %q, want only eth0 and lo", interfaces)
 	}
 }
 
