@@ -94,6 +94,20 @@ func (c *Client) List(ctx context.Context) (Listing, error) {
 	return listing, nil
 }
 
+// Ended returns a sandbox's containers that have exited.
+func (c *Client) Ended(ctx context.Context, sandbox string) (ids []containermap.ID, err error) {
+	reply, err := c.runtime.ListContainers(ctx, &runtimeapi.ListContainersRequest{Filter: &runtimeapi.ContainerFilter{
+		PodSandboxId: sandbox, State: &runtimeapi.ContainerStateValue{State: runtimeapi.ContainerState_CONTAINER_EXITED},
+	}})
+	if err != nil {
+		return nil, fmt.Errorf("list a sandbox's containers at %s: %w", c.socket, err)
+	}
+	for _, container := range reply.Containers {
+		ids = append(ids, containermap.ID(container.Id))
+	}
+	return ids, nil
+}
+
 // Update changes a container's settings and nothing else. The runtime shows the
 // update to its NRI plugins first, so hold no lock that they need.
 func (c *Client) Update(ctx context.Context, update nri.Update) error {

@@ -21,6 +21,7 @@ const foreignAnnotation = "berth/pinned-by-another"
 // These bound the waits within one creation, for which the runtime allows 2 s by default.
 const (
 	manifestPatience = 250 * time.Millisecond
+	runtimePatience  = 250 * time.Millisecond
 	kubeletPatience  = time.Second
 )
 
@@ -43,6 +44,7 @@ func (k *keeper) create(ctx context.Context, sandbox *nri.Pod, seen *nri.Contain
 		return nri.Adjustment{}, nil, fmt.Errorf("berth: %w", err)
 	}
 	k.inquire(ctx, sandbox)
+	k.hearOfEnds(ctx, sandbox)
 	c, err := k.admit(ctx, sandbox, seen, deviceRequests)
 	if c == nil {
 		return nri.Adjustment{}, nil, err
@@ -71,10 +73,10 @@ func (k *keeper) create(ctx context.Context, sandbox *nri.Pod, seen *nri.Contain
 func (k *keeper) inquire(ctx context.Context, sandbox *nri.Pod) {
 	k.mu.Lock()
 	p := k.addPod(sandbox)
-	first := p.lastCreated.IsZero() && p.grant == nil
+	first, mayBePinned := p.lastCreated.IsZero() && p.grant == nil, p.mayBePinned()
 	k.mu.Unlock()
 	// A pod that is not pinned gains nothing by the wait.
-	if first && sandbox.Annotations[nri.SourceAnnotation] == "api" && (sandbox.QoS == placement.Guaranteed || hasWishes(sandbox)) {
+	if first && sandbox.Annotations[nri.SourceAnnotation] == "api" && mayBePinned {
 		patience, cancel := context.WithTimeout(ctx, manifestPatience)
 		defer cancel()
 		k.manifests.Await(patience, sandbox.UID)
@@ -87,11 +89,7 @@ func (k *keeper) inquire(ctx context.Context, sandbox *nri.Pod) {
 	if !wanted || !k.hasKubelet() {
 		return
 	}
-	limit := kubeletPatience
-	if deadline, ok := ctx.Deadline(); ok {
-		limit = time.Until(deadline) / 2
-	}
-	patience, cancel := context.WithTimeout(ctx, limit)
+	patience, cancel := shareOf(ctx, 2, kubeletPatience)
 	defer cancel()
 	chosen, err := k.kubelet.Chosen(patience, sandbox.Namespace, sandbox.Name)
 	if k.warn("cannot learn of devices", err); err == nil {
@@ -102,6 +100,36 @@ func (k *keeper) inquire(ctx context.Context, sandbox *nri.Pod) {
 			k.freeFormerHolders(p)
 		}
 	}
+}
+
+// hearOfEnds asks the runtime whether a pod's earlier containers still run. An end
+// can be told after the next creation, and without a manifest nothing else shows
+// that the two do not run together.
+func (k *keeper) hearOfEnds(ctx context.Context, sandbox *nri.Pod) {
+	k.mu.Lock()
+	p := k.pods[sandbox.UID]
+	inDoubt := p != nil && p.manifest == nil && len(p.containers) > 0 && p.mayBePinned()
+	k.mu.Unlock()
+	if !inDoubt {
+		return
+	}
+	patience, cancel := shareOf(ctx, 8, runtimePatience)
+	defer cancel()
+	ended, err := k.runtime.Ended(patience, sandbox.Sandbox)
+	k.warn("cannot check on a pod's earlier containers", err)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, id := range ended {
+		k.stopped(id, false)
+	}
+}
+
+// shareOf bounds a wait to one part in so many of what the runtime still allows.
+func shareOf(ctx context.Context, parts time.Duration, otherwise time.Duration) (context.Context, context.CancelFunc) {
+	if deadline, ok := ctx.Deadline(); ok {
+		return context.WithTimeout(ctx, time.Until(deadline)/parts)
+	}
+	return context.WithTimeout(ctx, otherwise)
 }
 
 // admit enters a container in the roster and in its pod's grant. It returns nil

@@ -20,8 +20,8 @@ type Host interface {
 	MemoryStamp() string
 	// Cgroup returns the group at a path as /proc/PID/cgroup spells it.
 	Cgroup(path string) cgroup.Group
-	// LiftSliceQuota tells systemd, which would put the quota back when it reloads.
-	LiftSliceQuota(ctx context.Context, slice string) error
+	// SetSliceQuota tells systemd, which writes the quota that it knows when it reloads.
+	SetSliceQuota(ctx context.Context, slice string, microsPerSecond cgroup.Limit) error
 }
 
 // LocalHost returns this machine.

@@ -5,6 +5,10 @@ package daemon
 import (
 	"context"
 	"errors"
+
+	"github.com/berth/berth/cgroup"
 )
 
-func (localHost) LiftSliceQuota(context.Context, string) error { return errors.ErrUnsupported }
+func (localHost) SetSliceQuota(context.Context, string, cgroup.Limit) error {
+	return errors.ErrUnsupported
+}

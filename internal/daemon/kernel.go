@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"path"
 	"strings"
 	"time"
 
@@ -27,14 +26,12 @@ func (k *keeper) verify(ctx context.Context) {
 	for _, p := range k.probes() {
 		found, err := p.read()
 		k.mu.Lock()
-		c, slice := p.c, ""
+		c, slice := p.c, sliceQuota{}
 		if c.changes == p.changes && k.containers[c.ID] == c && k.enforcing() {
 			if c.unverified = false; err == nil {
 				c.seen = c.seen.With(found)
 			}
-			if p.withQuota {
-				slice = k.verifyPodQuota(c.pod)
-			}
+			slice = k.verifyPodQuota(c.pod)
 		}
 		k.mu.Unlock()
 		// A container that has just ended has no cgroup. If its pod has none either, berth cannot see them.
@@ -42,9 +39,9 @@ func (k *keeper) verify(ctx context.Context) {
 			k.Log.Warn("cannot read containers' cgroups, so berth trusts the runtime's word; it needs the host's cgroup mounts and namespace")
 			k.Log.Debug("cannot read a cgroup", "error", err)
 		}
-		if slice != "" {
+		if slice.name != "" {
 			patience, cancel := context.WithTimeout(ctx, 30*time.Second)
-			k.warn("cannot tell systemd of a lifted quota, so its reload brings that back until the next check", k.Host.LiftSliceQuota(patience, slice))
+			k.warn("cannot tell systemd of a pod's quota, so its reload undoes the change", k.Host.SetSliceQuota(patience, slice.name, slice.perSecond))
 			cancel()
 		}
 	}
@@ -74,45 +71,6 @@ func (p *probe) read() (found nri.Settings, err error) {
 	}
 	found.QuotaMicros, err = quotaOf(p.group)
 	return found, err
-}
-
-func quotaOf(group cgroup.Group) (int64, error) {
-	quota, _, err := group.Quota()
-	if micros, bounded := quota.Bound(); bounded {
-		return micros, err
-	}
-	return nri.NoQuota, err
-}
-
-// liftPodQuota takes the quota off a pod's cgroup, where it would throttle
-// exclusive CPUs as well. The containers in the shared pool still have their own.
-func (k *keeper) liftPodQuota(p *pod) (found bool) {
-	if p.Cgroup == "" {
-		return false
-	}
-	group := k.Host.Cgroup(p.Cgroup)
-	quota, err := quotaOf(group)
-	if found = err == nil && quota != nri.NoQuota; found {
-		p.quotaMicros, p.undoStale, p.sliceLifted = quota, true, false
-		err = group.Set(cgroup.Limits{Quota: cgroup.Unlimited()})
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		k.Log.Warn("cannot lift the quota of a pod's cgroup, so its exclusive CPUs may be throttled", "pod", p.String(), "error", err)
-	}
-	return found && err == nil
-}
-
-// verifyPodQuota lifts a quota that has come back, as it does at a resize. It
-// returns the slice, if there is one that systemd is yet to be told of.
-func (k *keeper) verifyPodQuota(p *pod) (slice string) {
-	if k.liftPodQuota(p) {
-		k.metrics.DriftRepaired.Inc()
-	}
-	if p.sliceLifted || !strings.HasSuffix(p.Cgroup, ".slice") {
-		return ""
-	}
-	p.sliceLifted = true
-	return path.Base(p.Cgroup)
 }
 
 // readmit gives CPUs that are back online to the cgroups above the containers.

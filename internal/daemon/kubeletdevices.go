@@ -86,8 +86,7 @@ func (p *pod) namesDevices() bool {
 
 // wantsDevices reports whether the kubelet is yet to be asked about the pod.
 func (p *pod) wantsDevices() bool {
-	mayBePinned := p.QoS == placement.Guaranteed || hasWishes(p.Pod)
-	return p.devices == nil && (p.namesDevices() || p.manifest == nil && mayBePinned)
+	return p.devices == nil && (p.namesDevices() || p.manifest == nil && p.mayBePinned())
 }
 
 func (k *keeper) hasKubelet() bool {

@@ -27,6 +27,7 @@ func (p *pod) piecemealRequest(old *placement.Grant, starting *container) placem
 	newcomer := starting != nil && specOf(old, starting.Name).Name == "" && !p.isEphemeral(starting)
 	for _, c := range p.containers {
 		if i := slices.IndexFunc(r.Containers, func(spec placement.Container) bool { return spec.Name == c.Name }); i >= 0 {
+			c.complete(&r, &r.Containers[i])
 			c.overlay(&r, &r.Containers[i])
 		} else if !p.isEphemeral(c) {
 			r.Containers = append(r.Containers, c.inferred())
@@ -71,6 +72,15 @@ func (c *container) inferred() placement.Container {
 		requests[placement.CPU] = milli
 	}
 	return placement.Container{Name: c.Name, Requests: requests}
+}
+
+// complete adds what an imported request lacks: a kubelet records only what it pinned.
+func (c *container) complete(r *placement.Request, spec *placement.Container) {
+	for resource, amount := range c.inferred().Requests {
+		if _, known := spec.Requests[resource]; !known && len(r.PodLevel) == 0 {
+			spec.Requests[resource] = amount
+		}
+	}
 }
 
 // hasPodLevelResources recognises a pod with spec.resources by its second

@@ -56,7 +56,7 @@ func (k *keeper) undoWrites(p *pod, stored []ledger.Write) (writes []ledger.Writ
 			writes = append(writes, stored[i])
 		}
 	}
-	if p.Cgroup != "" {
+	if p.Cgroup != "" && !p.grant.CPUs().IsZero() {
 		addQuota(k.Host.Cgroup(p.Cgroup), p.quotaMicros)
 	}
 	for _, c := range p.containers {

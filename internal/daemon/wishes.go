@@ -66,6 +66,8 @@ func (k *keeper) readWishes(p *pod, old *placement.Grant) *wishes {
 	return w
 }
 
+func (p *pod) mayBePinned() bool { return p.QoS == placement.Guaranteed || hasWishes(p.Pod) }
+
 func hasWishes(p *nri.Pod) bool {
 	for key := range p.Annotations {
 		if kube.IsAnnotation(key) {

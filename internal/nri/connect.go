@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"sync"
 
+	containerdlog "github.com/containerd/log"
 	"github.com/containerd/nri/pkg/stub"
 
 	"github.com/berth/berth/internal/backoff"
@@ -28,8 +30,12 @@ type Link struct {
 	restart chan struct{}
 }
 
+// silenceTransport keeps ttrpc from writing lines of its own, in another format, when a connection ends.
+var silenceTransport = sync.OnceFunc(func() { containerdlog.L.Logger.SetOutput(io.Discard) })
+
 // NewLink returns a link that Run brings up.
 func NewLink(socket string, handler Handler, log *slog.Logger) *Link {
+	silenceTransport()
 	return &Link{socket, handler, log, make(chan struct{}, 1)}
 }
 

@@ -45,13 +45,19 @@ var criStates = map[api.ContainerState]runtimeapi.ContainerState{
 	api.ContainerState_CONTAINER_STOPPED: runtimeapi.ContainerState_CONTAINER_EXITED,
 }
 
-func (s *criServer) ListContainers(context.Context, *runtimeapi.ListContainersRequest) (*runtimeapi.ListContainersResponse, error) {
+func (s *criServer) ListContainers(_ context.Context, request *runtimeapi.ListContainersRequest) (*runtimeapi.ListContainersResponse, error) {
 	s.r.mu.Lock()
 	defer s.r.mu.Unlock()
-	s.r.counts.Listings++
+	filter := request.GetFilter()
+	if filter == nil {
+		s.r.counts.Listings++
+	}
 	reply := &runtimeapi.ListContainersResponse{}
 	for id, c := range s.r.containers {
 		m := c.message
+		if filter != nil && (filter.PodSandboxId != m.PodSandboxId || filter.GetState().GetState() != criStates[m.State]) {
+			continue
+		}
 		reply.Containers = append(reply.Containers, &runtimeapi.Container{
 			Id: id, PodSandboxId: m.PodSandboxId, State: criStates[m.State], Labels: m.Labels,
 			Metadata: &runtimeapi.ContainerMetadata{Name: m.Name},

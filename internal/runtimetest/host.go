@@ -19,9 +19,9 @@ type Host struct {
 	// Dir stands for the root cgroup.
 	Dir string
 
-	mu      sync.Mutex
-	machine *topology.Machine
-	lifted  []string
+	sliceQuotas sync.Map
+	mu          sync.Mutex
+	machine     *topology.Machine
 }
 
 // NewHost takes a machine as --machine does, such as "sockets=2,cores=4,threads=2,memory=16Gi".
@@ -58,19 +58,17 @@ func (h *Host) Cgroup(path string) cgroup.Group {
 	return cgroup.Group{Version: cgroup.V1, Dirs: map[cgroup.Controller]string{cgroup.Cpuset: dir, cgroup.CPU: dir}}
 }
 
-// LiftSliceQuota implements daemon.Host.
-func (h *Host) LiftSliceQuota(_ context.Context, slice string) error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.lifted = append(h.lifted, slice)
+// SetSliceQuota implements daemon.Host.
+func (h *Host) SetSliceQuota(_ context.Context, slice string, microsPerSecond cgroup.Limit) error {
+	h.sliceQuotas.Store(slice, microsPerSecond.String())
 	return nil
 }
 
-// LiftedSlices returns those that systemd was told of.
-func (h *Host) LiftedSlices() []string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.lifted
+// SliceQuota returns what systemd was last told of a cgroup, if anything.
+func (h *Host) SliceQuota(path string) string {
+	quota, _ := h.sliceQuotas.Load(filepath.Base(path))
+	text, _ := quota.(string)
+	return text
 }
 
 // Settings is what a cgroup holds. A Quota of -1 is none.
