@@ -59,7 +59,7 @@ With --device-plugins and no runtime, it only hosts device plugins for "berth ru
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
-		if hosting.root != "" && *f.runtime == (runtimeFlags{}) {
+		if hosting.root != "" && f.runtime.name+f.runtime.criSocket+f.runtime.nriSocket == "" {
 			return hosting.serveAlone(ctx, cmd, f)
 		}
 		options, err := f.resolve(cmd)
