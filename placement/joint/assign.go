@@ -77,7 +77,7 @@ func (p *problem) assignPod(pod *item) *placement.Refusal {
 	}
 	if len(p.items) > 1 && !p.separates(pod) {
 		budget, unproven := p.budget, p.unproven
-		p.budget, p.within = preferenceSteps, p.flagsOf(cells)
+		p.budget, p.within = preferenceSteps/2, p.flagsOf(cells)
 		for i := range p.items {
 			it := &p.items[i]
 			it.limit, it.widest = len(cells), len(cells)

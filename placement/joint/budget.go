@@ -6,7 +6,7 @@ type budget int
 
 const (
 	// searchSteps bounds the part of a decision that is exact.
-	searchSteps budget = 16_000_000
+	searchSteps budget = 12_000_000
 	// preferenceSteps bounds each search among equally narrow grants.
 	preferenceSteps budget = 100_000
 )

@@ -26,7 +26,9 @@ func (p *problem) improve(q *query, c *cover) {
 		return
 	}
 	defer p.release(p.mark())
-	s := closest{problem: p, query: q, cover: c, steps: preferenceSteps, forced: len(c.chosen), room: p.amounts.take(len(p.cells))}
+	// A pod of several containers comes here several times.
+	allowance := min(preferenceSteps/budget(min(max(len(p.items), 1), 4)), max(p.budget, 0))
+	s := closest{problem: p, query: q, cover: c, steps: allowance, forced: len(c.chosen), room: p.amounts.take(len(p.cells))}
 	for _, cell := range c.open {
 		s.room[cell] = p.worth(q.stock, cell, nil)<<idBits + int64(cell)
 	}
@@ -43,7 +45,7 @@ func (p *problem) improve(q *query, c *cover) {
 		}
 	}
 	s.extend(0, s.partialCost(c.chosen))
-	p.budget.spend(int(preferenceSteps - s.steps))
+	p.budget.spend(int(allowance - s.steps))
 }
 
 // partialCost returns the parts of the cost that add up cell by cell.

@@ -1,6 +1,10 @@
 package joint
 
-import "github.com/berth/berth/placement"
+import (
+	"slices"
+
+	"github.com/berth/berth/placement"
+)
 
 // move is one step of a draw, logged so that it can be undone.
 type move struct {
@@ -38,8 +42,24 @@ func (p *problem) leftFor(it *item, hopeful bool) stock {
 		for bin := 0; bin < len(st[dim]) && it.lastPhase > it.firstPhase; bin++ {
 			st[dim][bin] = p.left(it, dim, bin)
 		}
-		for i := 0; hopeful && i < len(p.items); i++ {
-			if other := &p.items[i]; p.movable(other, dim) && other.sharesPhase(it) {
+	}
+	if hopeful {
+		p.addMovable(st, it)
+	}
+	return st
+}
+
+func (p *problem) addMovable(st stock, it *item) {
+	pooled := slices.ContainsFunc(p.supplies, func(s supply) bool { return len(s.pools) > 0 })
+	p.budget.spend(len(p.items))
+	for i := range p.items {
+		other := &p.items[i]
+		if len(other.cells)+oneIf(pooled) < 2 || !other.sharesPhase(it) {
+			continue
+		}
+		p.budget.spend(len(st))
+		for dim := range st {
+			if p.movable(other, dim) {
 				p.budget.spend(len(p.cells))
 				for bin, count := range other.drawn[dim] {
 					st[dim][bin] += count
@@ -47,7 +67,6 @@ func (p *problem) leftFor(it *item, hopeful bool) stock {
 			}
 		}
 	}
-	return st
 }
 
 func (p *problem) movable(it *item, dim int) bool {

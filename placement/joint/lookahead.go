@@ -59,7 +59,7 @@ func (s *search) leastNow(it *item, useful []bool) int {
 			least, useful[cell] = 1, useful[cell] || it.role != placement.Init
 		}
 	}
-	s.budget.spend(4 * len(s.cells))
+	s.budget.spend(6 * len(s.cells))
 	return least
 }
 

@@ -58,7 +58,7 @@ func (p *problem) findSmallest(c *cover, limit int) bool {
 		return false
 	}
 	slots := max(2-forced, 0)
-	if open >= relaxFromCells && !c.met() {
+	if open >= relaxFromCells && !c.met() && !p.budget.exhausted() {
 		slots = max(slots, int(math.Ceil(c.relax(open)-tolerance)))
 	}
 	for ; forced+slots <= limit; slots++ {
