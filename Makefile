@@ -34,3 +34,11 @@ lab-prepare:
 .PHONY: conformance
 conformance:
 	cd test/conformance && CGO_ENABLED=0 go test -count 1 -timeout 0 -v . -histories $(or $(HISTORIES),300)
+
+# The tables of docs/performance.md, all or those in TABLES. They need a quiet machine.
+.PHONY: bench quality
+bench:
+	go -C test/conformance run ./bench $(TABLES)
+
+quality:
+	go run ./test/quality

@@ -1,12 +1,8 @@
 package conformance
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -19,7 +15,6 @@ import (
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/kubelet"
 	"github.com/berth/berth/test/conformance/managers"
-	"github.com/berth/berth/topology"
 )
 
 // notIsolated says why the real managers cannot run here.
@@ -68,33 +63,16 @@ func startPair(config managers.Config) (*pair, error) {
 	return &pair{config, node, kubelet.New(), state}, nil
 }
 
-// newState gives berth the node through the readers that a user's files go through.
 func newState(config managers.Config) (*placement.State, error) {
-	machine, _, err := topology.Read(bytes.NewReader(must(json.Marshal(config.Machine))))
+	mirror, err := config.Mirror()
 	if err != nil {
 		return nil, err
 	}
-	path := filepath.Join(filepath.Dir(managers.Dir), "kubelet.json")
-	if err := os.WriteFile(path, must(json.Marshal(config.Kubelet)), 0o600); err != nil {
-		return nil, err
-	}
-	loaded, err := kube.LoadConfig(path)
+	policy, err := kubelet.Resolve(mirror.Machine, mirror.Policy)
 	if err != nil {
 		return nil, err
 	}
-	policy, _, err := loaded.KubeletPolicy(machine)
-	if err != nil {
-		return nil, err
-	}
-	if policy, err = kubelet.Resolve(machine, policy); err != nil {
-		return nil, err
-	}
-	var devices []placement.Device
-	for _, d := range config.Devices {
-		devices = append(devices, placement.Device{
-			Resource: placement.Resource(d.Resource), ID: placement.DeviceID(d.ID), Nodes: idset.Of(d.Nodes...), Unhealthy: d.Unhealthy})
-	}
-	return placement.NewState(machine, policy, devices)
+	return placement.NewState(mirror.Machine, policy, mirror.Devices)
 }
 
 // decision is berth's answer for a pod, not yet applied.

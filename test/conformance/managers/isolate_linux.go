@@ -20,12 +20,15 @@ var notIsolated = errors.New("managers.Isolate has not run")
 // cannot be configured. Call it first in main or TestMain.
 //
 // It returns nil in that second run, and an error where it cannot be had.
-func Isolate() error {
-	notIsolated = isolate()
+func Isolate() error { return IsolateOn("") }
+
+// IsolateOn is Isolate with a folder in place of the tmpfs, if one is named.
+func IsolateOn(folder string) error {
+	notIsolated = isolate(folder)
 	return notIsolated
 }
 
-func isolate() error {
+func isolate(folder string) error {
 	namespace, err := os.Readlink("/proc/self/ns/mnt")
 	if err != nil {
 		return err
@@ -39,8 +42,12 @@ func isolate() error {
 	if err := syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("making mounts private: %w", err)
 	}
-	if err := syscall.Mount("tmpfs", "/var/lib", "tmpfs", 0, ""); err != nil {
-		return fmt.Errorf("mounting a tmpfs on /var/lib: %w", err)
+	source, flags := "tmpfs", uintptr(0)
+	if folder != "" {
+		source, flags = folder, syscall.MS_BIND
+	}
+	if err := syscall.Mount(source, "/var/lib", "tmpfs", flags, ""); err != nil {
+		return fmt.Errorf("mounting %s on /var/lib: %w", source, err)
 	}
 	return nil
 }

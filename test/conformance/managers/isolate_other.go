@@ -8,3 +8,6 @@ var notIsolated = errors.New("the kubelet's managers need Linux's mount namespac
 
 // Isolate fails: only Linux has mount namespaces.
 func Isolate() error { return notIsolated }
+
+// IsolateOn fails as Isolate does.
+func IsolateOn(string) error { return Isolate() }
