@@ -23,7 +23,7 @@ func (m *Manager) Admit(ctx context.Context, request placement.Request) (*placem
 	if err := request.Validate(); err != nil {
 		return nil, err
 	}
-	if m.allocator != nil && !m.holds(request.UID) {
+	if m.sources.feed != nil && !m.holds(request.UID) {
 		if err := m.awaitSources(ctx, request.UID, request.Containers...); err != nil {
 			return nil, err
 		}

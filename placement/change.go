@@ -38,7 +38,7 @@ func (c Change) IsZero() bool { return c.Pod == "" && c.Grant == nil && len(c.Me
 // before it takes effect.
 func (s *State) Check(change Change) error {
 	g := change.Grant
-	if g == nil {
+	if g == nil || g == s.grants[change.Pod] {
 		return nil
 	}
 	if err := s.checkGrant(change.Pod, g); err != nil {
@@ -86,14 +86,15 @@ func (s *State) Apply(change Change) error {
 	if err := s.Check(change); err != nil {
 		return err
 	}
-	if old := s.grants[change.Pod]; old != nil {
+	old := s.grants[change.Pod]
+	if old != nil && old != change.Grant {
 		delete(s.grants, change.Pod)
 		s.held = s.held.Minus(old.CPUs())
 		old.eachDevice(func(key deviceKey) { s.devices.setHolder(key, "") })
 		s.bookMemory(old, -1)
 		s.bookRequests(&old.Request, -1)
 	}
-	if g := change.Grant; g != nil {
+	if g := change.Grant; g != nil && g != old {
 		s.grants[change.Pod] = g
 		s.held = s.held.Union(g.CPUs())
 		g.eachDevice(func(key deviceKey) { s.devices.setHolder(key, change.Pod) })
