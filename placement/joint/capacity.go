@@ -55,7 +55,7 @@ func (j *Placer) Largest(s *placement.State) []Room {
 func (p *problem) largest(dim, cell int) int64 {
 	s := &p.supplies[dim]
 	count := p.inReach(p.free, dim, cell)
-	unclaimed := max(p.state.Allocatable(s.resource)-p.state.Requested(s.resource), 0)
+	unclaimed := unclaimed(p.state, s.resource, count*s.unit)
 	if dim != cpuDim {
 		return min(count, unclaimed/s.unit) * s.unit
 	}

@@ -48,7 +48,7 @@ func (p *problem) decide(current *placement.State, grant *placement.Grant, kept 
 	if outcome.refusal == nil {
 		var buffer [8]placement.Resource
 		resources := append(grant.Request.AppendResources(buffer[:0]), placement.Pods)
-		outcome.refusal = current.Fit(&grant.Request, resources...)
+		outcome.refusal = fit(current, &grant.Request, resources)
 	}
 	if outcome.refusal != nil {
 		return placement.Change{}, outcome.refusal
