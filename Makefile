@@ -42,3 +42,8 @@ bench:
 
 quality:
 	go run ./test/quality
+
+# The daemon with 250 pods; see docs/serve.md. Its folder is in memory, which leaves out the disk's sync.
+.PHONY: bench-serve
+bench-serve:
+	TMPDIR=/dev/shm go test ./test/servebench -run '^$$' -bench . -benchtime 1x -timeout 0 $(ARGS)

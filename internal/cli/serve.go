@@ -20,6 +20,9 @@ import (
 	"github.com/berth/berth/kube"
 )
 
+// ServeHost returns the machine that `berth serve` manages. The benchmark has a larger one.
+var ServeHost = daemon.LocalHost
+
 // serveFlags is the flags of `berth serve` beyond those that are options as they stand.
 type serveFlags struct {
 	options  daemon.Options
@@ -100,7 +103,7 @@ func (f *serveFlags) resolve(cmd *cobra.Command) (o daemon.Options, err error) {
 	if o.StateDir, err = f.state.folder(cmd); err != nil {
 		return o, err
 	}
-	if o.Host, err = daemon.LocalHost(); err != nil {
+	if o.Host, err = ServeHost(); err != nil {
 		return o, fmt.Errorf("berth serve needs Linux with cpusets: %w", err)
 	}
 	if f.steer {

@@ -30,16 +30,25 @@ func LocalHost() (Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	return localHost{hierarchy}, hierarchy.Top().Require(cgroup.Cpuset)
+	return localHost{cgroups: hierarchy}, hierarchy.Top().Require(cgroup.Cpuset)
 }
 
-type localHost struct{ cgroups *cgroup.Hierarchy }
+type localHost struct {
+	Sysfs
+	cgroups *cgroup.Hierarchy
+}
 
 func (localHost) Machine() (*topology.Machine, []string, error) { return topology.Local() }
 func (h localHost) Cgroup(path string) cgroup.Group             { return h.cgroups.At(path) }
-func (localHost) CPUStamp() string                              { return contentOf("/sys/devices/system/cpu/online") }
 
-func (localHost) MemoryStamp() string {
+// Sysfs gives the stamps of this machine.
+type Sysfs struct{}
+
+// CPUStamp is as for Host.
+func (Sysfs) CPUStamp() string { return contentOf("/sys/devices/system/cpu/online") }
+
+// MemoryStamp is as for Host.
+func (Sysfs) MemoryStamp() string {
 	files, _ := filepath.Glob("/sys/devices/system/node/node*/hugepages/*/nr_hugepages") // The pattern is sound.
 	return contentOf(append(files, "/sys/devices/system/node/has_memory")...)
 }
