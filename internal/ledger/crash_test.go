@@ -82,39 +82,44 @@ func TestCrashAtEveryStep(t *testing.T) {
 }
 
 func TestFailingDiskFailsOnlyTheRequest(t *testing.T) {
+	spans := []int{2, 1, 6}
+	if testing.Short() {
+		spans = spans[:1]
+	}
+	for _, span := range spans {
+		t.Run(fmt.Sprint(span, " steps"), func(t *testing.T) { failAtEveryStep(t, span) })
+	}
+}
+
+func failAtEveryStep(t *testing.T, span int) {
 	entries, contents := history(t, 7, 20)
 	random := rand.New(rand.NewPCG(7, 1))
-	for _, span := range []int{1, 2, 6} {
-		if span != 2 && testing.Short() {
+	for step := 2; ; step++ {
+		disk := ledgertest.NewDisk(nil)
+		process, failed := failing(disk, step, step+span-1, syscall.ENOSPC)
+		l, err := ledger.Open(ledger.Options{Folder: process, MinLog: 1}, emptyState)
+		if errors.Is(err, syscall.ENOSPC) {
 			continue
 		}
-		for step := 2; ; step++ {
-			disk := ledgertest.NewDisk(nil)
-			process, failed := failing(disk, step, step+span-1, syscall.ENOSPC)
-			l, err := ledger.Open(ledger.Options{Folder: process, MinLog: 1}, emptyState)
-			if errors.Is(err, syscall.ENOSPC) {
-				continue
-			}
-			for i := 0; i < len(entries); {
-				if err := commit(must(l, err), entries[i]); err == nil {
-					// Until a step has failed there is nothing that the crash test has not seen.
-					if i++; !*failed {
-						continue
-					}
-					if got := content(t, open(t, ledger.Options{Folder: disk.AfterPowerLoss(random).Process()})); got != contents[i] {
-						t.Fatalf("span %d at step %d: the disk has %s\nwant %s", span, step, got, contents[i])
-					}
-				} else if !errors.Is(err, syscall.ENOSPC) {
-					t.Fatal(err)
+		for i := 0; i < len(entries); {
+			if err := commit(must(l, err), entries[i]); err == nil {
+				// Until a step has failed there is nothing that the crash test has not seen.
+				if i++; !*failed {
+					continue
 				}
-				if got := content(t, l); got != contents[i] {
-					t.Fatalf("span %d at step %d: got %s\nwant %s", span, step, got, contents[i])
+				if got := content(t, open(t, ledger.Options{Folder: disk.AfterPowerLoss(random).Process()})); got != contents[i] {
+					t.Fatalf("step %d: the disk has %s\nwant %s", step, got, contents[i])
 				}
+			} else if !errors.Is(err, syscall.ENOSPC) {
+				t.Fatal(err)
 			}
-			if !*failed {
-				wantCompacted(t, disk)
-				break
+			if got := content(t, l); got != contents[i] {
+				t.Fatalf("step %d: got %s\nwant %s", step, got, contents[i])
 			}
+		}
+		if !*failed {
+			wantCompacted(t, disk)
+			return
 		}
 	}
 }

@@ -68,7 +68,7 @@ func Cgroup(t testing.TB, pid int, controller string) string {
 	}
 	for line := range strings.SplitSeq(Read(t, fmt.Sprintf("/proc/%d/cgroup", pid)), "\n") {
 		if fields := strings.SplitN(line, ":", 3); slices.Contains(strings.Split(fields[1], ","), controller) {
-			return filepath.Join("/sys/fs/cgroup", controller, fields[2])
+			return filepath.Join("/sys/fs/cgroup", fields[1], fields[2])
 		}
 	}
 	t.Fatalf("process %d has no %s cgroup", pid, controller)

@@ -1,7 +1,7 @@
 //go:build lab
 
-// Package kubelet_test audits a real kubelet.
-package kubelet_test
+// Package pods_test audits pods that a real kubelet, or berth serve, has placed.
+package pods_test
 
 import (
 	"strings"
