@@ -29,7 +29,7 @@ func (e *exitError) Error() string { return fmt.Sprintf("exit status %d", e.stat
 
 // Main runs one command and returns the exit status.
 func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	root := newRootCommand()
+	root := NewRootCommand()
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
@@ -48,7 +48,8 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	return status
 }
 
-func newRootCommand() *cobra.Command {
+// NewRootCommand returns berth with all its commands.
+func NewRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "berth",
 		Short:         "Give workloads exclusive CPUs, memory and devices that lie close together",

@@ -1,0 +1,101 @@
+{{- define "berth.name" -}}
+{{ ternary .Release.Name (printf "%s-berth" .Release.Name) (contains "berth" .Release.Name) | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{/* Objects outside a namespace name it, so that releases in two do not collide. */}}
+{{- define "berth.clusterName" -}}
+{{ .Release.Namespace }}.{{ include "berth.name" . }}
+{{- end }}
+
+{{- define "berth.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default (include "berth.name" .) }}
+{{- end }}
+
+{{- define "berth.selector" -}}
+app.kubernetes.io/name: berth
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "berth.labels" -}}
+{{ include "berth.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | replace "+" "_" | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* "true" if the daemon changes anything, and otherwise empty. */}}
+{{- define "berth.enforcing" -}}
+{{ if and .Values.config (not .Values.observe) (not .Values.reset) }}true{{ end }}
+{{- end }}
+
+{{- define "berth.criSocket" -}}
+{{ .Values.host.criSocket | default (get (dict "containerd" "/run/containerd/containerd.sock" "crio" "/var/run/crio/crio.sock") .Values.runtime) }}
+{{- end }}
+
+{{- define "berth.image" -}}
+{{- $image := .Values.image -}}
+image: "{{ $image.repository }}{{ if $image.digest }}@{{ $image.digest }}{{ else }}:{{ $image.tag | default .Chart.AppVersion }}{{ end }}"
+imagePullPolicy: {{ $image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
+{{/* Root owns the sockets and the cgroups, so being root is enough, with no capability. */}}
+{{- define "berth.securityContext" -}}
+securityContext:
+  runAsUser: 0
+  readOnlyRootFilesystem: true
+  {{- if .Values.steerInterrupts }}
+  privileged: true
+  {{- else }}
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
+  seLinuxOptions: {type: spc_t}
+  {{- end }}
+{{- end }}
+
+{{/*
+The machine's folders that the pod mounts, by name. A socket is reached through its
+folder, because a restarted runtime makes a new one.
+*/}}
+{{- define "berth.hostFolders" -}}
+{{- $host := .Values.host }}
+{{- $writes := or (include "berth.enforcing" .) .Values.reset }}
+{{- $cri := dir (include "berth.criSocket" .) }}
+cri: {path: {{ quote $cri }}, type: Directory, follow: true}
+{{- if ne $cri (dir $host.nriSocket) }}
+nri: {path: {{ dir $host.nriSocket | quote }}, type: DirectoryOrCreate}
+{{- end }}
+kubelet: {path: {{ quote $host.kubeletDir }}, type: Directory, follow: true}
+cgroups: {path: /sys/fs/cgroup, type: Directory, write: {{ not (not $writes) }}}
+{{- if $writes }}
+state: {path: {{ quote $host.stateDir }}, type: DirectoryOrCreate, write: true}
+{{- if $host.systemd }}
+systemd: {path: /run/systemd, type: DirectoryOrCreate}
+{{- end }}
+{{- if .Values.steerInterrupts }}
+isolation: {path: /run/berth, type: DirectoryOrCreate, write: true}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "berth.mounts" -}}
+volumeMounts:
+  {{- range $name, $folder := include "berth.hostFolders" . | fromYaml }}
+  - name: {{ $name }}
+    mountPath: {{ quote $folder.path }}
+    readOnly: {{ not $folder.write }}
+    {{- if $folder.follow }}
+    mountPropagation: {{ $.Values.host.mountPropagation }}
+    {{- end }}
+  {{- end }}
+  - {name: hide-pods, mountPath: {{ printf "%s/pods" .Values.host.kubeletDir | quote }}, readOnly: true}
+  {{- if .Values.config }}
+  - {name: config, mountPath: /etc/berth, readOnly: true}
+  {{- end }}
+  {{- if .Values.metrics.tlsSecret }}
+  - {name: tls, mountPath: /etc/berth-tls, readOnly: true}
+  {{- end }}
+  {{- if .Values.metrics.tokenSecret }}
+  - {name: token, mountPath: /etc/berth-token, readOnly: true}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,33 @@
+{{- if .Values.metrics.alerts.enabled }}
+{{- $own := printf "{namespace=%q, pod=~\"%s-[a-z0-9]+\"}" .Release.Namespace (include "berth.name" .) }}
+{{- $alerts := list
+  (list "BerthDisconnected" "2m" "critical" (printf "berth_runtime_connected%s == 0" $own) "New containers start unpinned.")
+  (list "BerthContested" "10m" "critical" (printf "berth_contested_containers%s > 0" $own) "Something else sets containers' cpusets.")
+  (list "BerthMisaligned" "15m" "warning" (printf "berth_misaligned_containers%s > 0" $own) "Containers run with less than they are due.")
+  (list "BerthRefusing" "15m" "warning" (printf "rate(berth_refusals_total%s[10m]) > 0" $own) "A pod is refused again and again.")
+}}
+{{- if include "berth.enforcing" . }}
+{{- $alerts = append $alerts (list "BerthStandingBy" "1h" "warning" (printf "berth_enforcing%s == 0" $own) "The kubelet pins containers itself.") }}
+{{- if .Values.publishTopology }}
+{{- $alerts = append $alerts (list "BerthTopologyStale" "10m" "warning" (printf "berth_topology_current%s == 0 and berth_enforcing == 1" $own) "The scheduler is not told what is free.") }}
+{{- end }}
+{{- end }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "berth.name" . }}
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- merge (include "berth.labels" . | fromYaml) .Values.metrics.alerts.labels | toYaml | nindent 4 }}
+spec:
+  groups:
+    - name: berth
+      rules:
+        {{- range $alerts }}
+        - alert: {{ index . 0 }}
+          for: {{ index . 1 }}
+          labels: {severity: {{ index . 2 }}}
+          expr: {{ index . 3 | quote }}
+          annotations: {summary: {{ printf "berth on {{ $labels.node }}: %s" (index . 4) | quote }}}
+        {{- end }}
+{{- end }}

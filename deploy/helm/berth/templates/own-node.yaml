@@ -1,0 +1,35 @@
+{{- /* RBAC cannot say "its own Kubernetes node", but a pod's token names that. */}}
+{{- if and .Values.rbac.create .Values.rbac.ownNodeOnly (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ include "berth.clusterName" . }}
+  labels:
+    {{- include "berth.labels" . | nindent 4 }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [topology.node.k8s.io], apiVersions: ["*"], resources: [noderesourcetopologies], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
+  matchConditions:
+    - name: from-a-pod-of-berth
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ include "berth.serviceAccount" . }}" &&
+        has(request.userInfo.extra) && "authentication.kubernetes.io/node-name" in request.userInfo.extra
+  validations:
+    - expression: >-
+        (request.resource.resource == "pods" ? object.spec.?nodeName.orValue("") : object.metadata.name)
+        in request.userInfo.extra["authentication.kubernetes.io/node-name"]
+      message: berth may write only what belongs to its own Kubernetes node
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ include "berth.clusterName" . }}
+  labels:
+    {{- include "berth.labels" . | nindent 4 }}
+spec:
+  policyName: {{ include "berth.clusterName" . }}
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,41 @@
+{{- if .Values.serviceAccount.create }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "berth.serviceAccount" . }}
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "berth.labels" . | nindent 4 }}
+{{- end }}
+{{- if .Values.rbac.create }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "berth.clusterName" . }}
+  labels:
+    {{- include "berth.labels" . | nindent 4 }}
+rules:
+  # To place a pod whole: the runtime shows one container at a time.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  {{- if include "berth.enforcing" . }}
+  # To say why a pod was refused.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- if .Values.publishTopology }}
+  - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [get, watch, create, update]}
+  # To have that object deleted with its Kubernetes node.
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  {{- end }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "berth.clusterName" . }}
+  labels:
+    {{- include "berth.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "berth.clusterName" . }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "berth.serviceAccount" . }}, namespace: {{ quote .Release.Namespace }}}
+{{- end }}

@@ -1,0 +1,86 @@
+image:
+  # Where you pushed the image that the Dockerfile builds.
+  repository: berth
+  # The default is the chart's appVersion. A digest replaces the tag.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The fields of berth's config (docs/config.md). A change reaches running daemons.
+# While this is empty, berth only observes.
+config: {}
+#  topologyManagerPolicy: single-numa-node
+#  reservedSystemCPUs: "0,1"
+#  reservedMemory:
+#    - {numaNode: 0, limits: {memory: 2Gi}}
+
+# Change nothing, and log what berth would do.
+observe: false
+# Undo all that berth has changed on each machine, and then observe. Use it before uninstalling.
+reset: false
+# Keep interrupts off exclusive CPUs. This makes the container privileged.
+steerInterrupts: false
+# More flags of berth serve, such as --log-level=debug or --move-memory.
+extraArgs: []
+
+# containerd or crio.
+runtime: containerd
+# Paths on the machine. Each is mounted at the same path.
+host:
+  # The default is the runtime's usual one.
+  criSocket: ""
+  nriSocket: /var/run/nri/nri.sock
+  kubeletDir: /var/lib/kubelet
+  stateDir: /var/lib/berth
+  # Set to false unless the kubelet's cgroupDriver is systemd.
+  systemd: true
+  # Set to None on a machine whose / is not a shared mount.
+  mountPropagation: HostToContainer
+
+# Keep a NodeResourceTopology object for the scheduler (docs/scheduler.md).
+publishTopology: true
+
+serviceAccount:
+  create: true
+  # The default is the release's name.
+  name: ""
+rbac:
+  create: true
+  # Let each daemon write only what belongs to its own Kubernetes node. Needs Kubernetes 1.30.
+  ownNodeOnly: true
+
+# The pod is on the machine's network, so that it starts before the network plugin.
+# Metrics and probes are served on this port of loopback.
+port: 9477
+metrics:
+  # Serve them on the machine's address instead.
+  expose: false
+  # A Secret with tls.crt and tls.key, and one with the key "token".
+  tlsSecret: ""
+  tokenSecret: ""
+  # Objects for the Prometheus Operator. The PodMonitor implies expose.
+  podMonitor:
+    enabled: false
+    labels: {}
+    interval: 60s
+    tlsConfig: {}
+  alerts:
+    enabled: false
+    labels: {}
+
+priorityClassName: system-node-critical
+# Without a CPU limit the pod is never throttled while a container waits for it.
+resources:
+  requests: {cpu: 50m, memory: 64Mi}
+  limits: {memory: 256Mi}
+nodeSelector: {}
+affinity: {}
+tolerations:
+  - operator: Exists
+maxUnavailable: 10%
+podLabels: {}
+podAnnotations:
+  # Lets berth's own pod start where the runtime requires berth. The key is the
+  # runtime's tolerate_missing_plugins_annotation.
+  tolerate-missing-nri-plugins: "true"
