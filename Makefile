@@ -47,3 +47,23 @@ quality:
 .PHONY: bench-serve
 bench-serve:
 	TMPDIR=/dev/shm go test ./test/servebench -run '^$$' -bench . -benchtime 1x -timeout 0 $(ARGS)
+
+# Archives and packages in dist/; see docs/install.md for VERSION and PLATFORMS.
+.PHONY: dist test-cluster test-install api api-record
+dist:
+	VERSION='$(VERSION)' deploy/dist.sh $(PLATFORMS)
+
+# The chart and the binary against a real etcd and kube-apiserver.
+test-cluster:
+	go test -tags release -count 1 -v -run TestCluster ./test/release
+
+# berth outside the checkout: from the deb, from a git URL, and as a library.
+test-install:
+	go test -tags release -count 1 -v -run TestInstall ./test/release
+
+# The exported Go API against test/api/baseline.txt, which each release records anew.
+api:
+	go run ./test/api
+
+api-record:
+	go run ./test/api -record

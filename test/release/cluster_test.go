@@ -1,0 +1,312 @@
+//go:build release && linux
+
+package release
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
+	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2/helper/attribute"
+	"github.com/k8stopologyawareschedwg/podfingerprint"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth/berth/internal/proc"
+	"github.com/berth/berth/internal/runtimetest"
+	"github.com/berth/berth/topology"
+)
+
+const (
+	namespace  = "berth-system"
+	node       = "worker"
+	chart      = "deploy/helm/berth"
+	crds       = "apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+	topologies = "apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies"
+	pods       = "api/v1/namespaces/default/pods"
+	daemonSet  = "apis/apps/v1/namespaces/" + namespace + "/daemonsets/berth"
+)
+
+// cluster is the real binary between a real API server and a runtime that runs nothing.
+type cluster struct {
+	*controlPlane
+	berth, values, metrics string
+	runtime                *runtimetest.Runtime
+	daemon                 *server
+	account                user
+	running                []*runtimetest.Sandbox
+}
+
+func TestCluster(t *testing.T) {
+	c := &cluster{berth: filepath.Join(t.TempDir(), "berth"), metrics: freeAddress()}
+	shell{t: t, dir: source}.run("go", "build", "-ldflags=-s -w", "-o", c.berth, "./cmd/berth")
+	c.controlPlane = startControlPlane(t)
+	c.install()
+	c.startDaemon()
+
+	t.Log("Without the CRD, berth places pods and says what is missing.")
+	if first := c.run("exclusive", "app:cpu=1,memory=16Mi"); first.Container("app").Adjustment.GetLinux().GetResources().GetCpu().GetQuota().GetValue() != -1 {
+		t.Fatal("the pod got no exclusive CPU")
+	}
+	c.awaitLog("install its CRD")
+	c.createCRD()
+	c.awaitCurrent("published once there is a CRD")
+
+	t.Log("Under churn it stays current, at a bounded rate, and then writes nothing.")
+	began, before := time.Now(), c.object().Generation
+	c.churn(200)
+	c.awaitCurrent("current after churn")
+	settled, took := c.object(), time.Since(began)
+	if writes := settled.Generation - before; writes < 1 || writes > int64(took/time.Second)+1 {
+		t.Errorf("%d writes in %v", writes, took)
+	}
+	t.Logf("200 changes in %v took %d writes; the object has %d bytes, and berth %s resident",
+		took.Round(time.Millisecond), settled.Generation-before, len(toJSON(settled)), proc.Field(c.daemon.cmd.Process.Pid, "status", "VmRSS:"))
+	c.runtime.Run(c.submit(runtimetest.Pod("shared", "app:cpu=10m")))
+	c.checkRefusalIsReported()
+	c.checkPrivileges()
+	if now := c.object(); now.ResourceVersion != settled.ResourceVersion {
+		t.Errorf("the object was written for nothing:\n%s\n%s", toJSON(settled), toJSON(now))
+	}
+
+	t.Log("While the API server is away, pods come and go.")
+	early := c.submit(runtimetest.Pod("during-outage", "app:cpu=10m,memory=48Mi"))
+	c.server.kill()
+	c.running[0].Remove()
+	c.running = append(c.running[1:], c.runtime.Run(early))
+	c.startServer()
+	c.awaitServer()
+	c.awaitCurrent("current after the API server's restart")
+
+	t.Log("The object and its CRD come back from deletion.")
+	check(t, c.admin.call(http.MethodDelete, topologies+"/"+node, "", nil))
+	c.awaitCurrent("back after its deletion")
+	check(t, c.admin.call(http.MethodDelete, crds+"/noderesourcetopologies.topology.node.k8s.io", "", nil))
+	c.createCRD()
+	c.awaitCurrent("back after the CRD's deletion")
+
+	c.checkOptions()
+	c.helm("uninstall", "berth")
+}
+
+// install gives the chart a machine whose paths are all the test's own.
+func (c *cluster) install() {
+	machine, _, err := topology.Local()
+	check(c.t, err)
+	c.runtime = runtimetest.New(c.t, write(c.t, filepath.Join(c.dir, "machine.json"), toJSON(machine)))
+	c.values = write(c.t, filepath.Join(c.dir, "values.yaml"), fmt.Sprintf(`
+config: {topologyManagerPolicy: single-numa-node, reservedSystemCPUs: "%d"}
+port: %s
+host: {criSocket: %q, nriSocket: %q, kubeletDir: %q, stateDir: %q}`,
+		machine.CPUs.Min(), strings.TrimPrefix(c.metrics, "127.0.0.1:"), c.runtime.CRISocket, c.runtime.NRISocket, c.dir+"/kubelet", c.dir+"/state"))
+	c.admin.create("api/v1/nodes", "metadata: {name: "+node+"}")
+	// No controller is here to make this.
+	c.admin.create("api/v1/namespaces/default/serviceaccounts", "metadata: {name: default}")
+	c.helm("lint", "--strict", chart)
+	c.helm("install", "berth", chart, "--create-namespace", "--values", c.values)
+}
+
+// submitDaemonPod does the controller's job, so that the API server judges the pod too.
+func (c *cluster) submitDaemonPod(name string) (pod corev1.Pod) {
+	var set appsv1.DaemonSet
+	check(c.t, c.admin.call(http.MethodGet, daemonSet, "", &set))
+	pod.ObjectMeta, pod.Spec = set.Spec.Template.ObjectMeta, set.Spec.Template.Spec
+	pod.Name, pod.Spec.NodeName = name, node
+	check(c.t, c.admin.call(http.MethodPost, "api/v1/namespaces/"+namespace+"/pods", toJSON(pod), &pod))
+	return pod
+}
+
+// startDaemon does the kubelet's job: the pod's arguments, its config and its token.
+func (c *cluster) startDaemon() {
+	pod := c.submitDaemonPod("berth")
+	var token struct{ Status struct{ Token string } }
+	check(c.t, c.admin.call(http.MethodPost, "api/v1/namespaces/"+namespace+"/serviceaccounts/"+pod.Spec.ServiceAccountName+"/token",
+		"spec: {boundObjectRef: {apiVersion: v1, kind: Pod, name: berth}}", &token))
+	c.account = c.user("berth", token.Status.Token)
+	var config corev1.ConfigMap
+	check(c.t, c.admin.call(http.MethodGet, "api/v1/namespaces/"+namespace+"/configmaps/berth", "", &config))
+	write(c.t, filepath.Join(c.dir, "config.yaml"), config.Data["config.yaml"])
+
+	container := pod.Spec.Containers[0]
+	mounted := strings.NewReplacer("--in-cluster", "--kubeconfig="+c.account.kubeconfig, "/etc/berth", c.dir)
+	for i, arg := range container.Args {
+		container.Args[i] = mounted.Replace(arg)
+	}
+	c.runtime.AwaitPlugin(func() { c.daemon = shell{c.t, c.dir, []string{"NODE_NAME=" + node}}.start(c.berth, container.Args...) })
+	for _, probe := range []*corev1.Probe{container.LivenessProbe, container.ReadinessProbe} {
+		eventually(c.t, probe.HTTPGet.Path, func() error {
+			_, err := fetch(fmt.Sprintf("%s:%d%s", probe.HTTPGet.Host, container.Ports[0].ContainerPort, probe.HTTPGet.Path))
+			return err
+		})
+	}
+}
+
+func fetch(address string) (string, error) {
+	reply, err := http.Get("http://" + address)
+	if err != nil {
+		return "", err
+	}
+	defer reply.Body.Close()
+	body, err := io.ReadAll(reply.Body)
+	if reply.StatusCode != http.StatusOK {
+		err = fmt.Errorf("%s: %s", reply.Status, body)
+	}
+	return string(body), err
+}
+
+func (c *cluster) awaitLog(text string) {
+	eventually(c.t, "logged "+text, func() error {
+		if !strings.Contains(c.daemon.logged(), text) {
+			return errors.New("it is not in the log")
+		}
+		return nil
+	})
+}
+
+func (c *cluster) createCRD() {
+	api := shell{t: c.t, dir: source}.run("go", "list", "-m", "-f={{.Dir}}", "github.com/k8stopologyawareschedwg/noderesourcetopology-api")
+	crd := string(must(os.ReadFile(filepath.Join(api, "manifests/crd.yaml"))))
+	eventually(c.t, "created the CRD", func() error { return c.admin.call(http.MethodPost, crds, crd, nil) })
+}
+
+// submit creates a pod on the API server, which gives it its UID.
+func (c *cluster) submit(pod *corev1.Pod) *corev1.Pod {
+	pod.UID, pod.Spec.NodeName, pod.Spec.Containers[0].Image = "", node, "none"
+	pod.Spec.TerminationGracePeriodSeconds = new(int64)
+	check(c.t, c.admin.call(http.MethodPost, pods, toJSON(pod), pod))
+	return pod
+}
+
+// run starts a Guaranteed pod.
+func (c *cluster) run(name, container string) *runtimetest.Sandbox {
+	c.running = append(c.running, c.runtime.Run(c.submit(runtimetest.Pod(name, container))))
+	return c.running[len(c.running)-1]
+}
+
+// churn leaves the first pod alone, and so needs no more exclusive CPUs.
+func (c *cluster) churn(changes int) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for i := range changes {
+		if len(c.running) < 3+random.IntN(20) {
+			c.run(fmt.Sprint("churn-", i), fmt.Sprintf("app:cpu=10m,memory=%dMi", 1+random.IntN(32)))
+			continue
+		}
+		victim := 1 + random.IntN(len(c.running)-1)
+		c.running[victim].Remove()
+		check(c.t, c.admin.call(http.MethodDelete, pods+"/"+c.running[victim].Pod.Name, "", nil))
+		c.running = slices.Delete(c.running, victim, victim+1)
+	}
+}
+
+func (c *cluster) object() (object v1alpha2.NodeResourceTopology) {
+	check(c.t, c.admin.call(http.MethodGet, topologies+"/"+node, "", &object))
+	return object
+}
+
+// awaitCurrent compares the object with the test's own list of pods.
+func (c *cluster) awaitCurrent(what string) {
+	c.t.Helper()
+	fingerprint, want := podfingerprint.NewFingerprint(0), map[string]int64{"cpu": 0, "memory": 0}
+	for _, s := range c.running {
+		check(c.t, fingerprint.AddPod(s.Pod))
+		requests := s.Pod.Spec.Containers[0].Resources.Requests
+		want["cpu"] += requests.Cpu().MilliValue() / 1000
+		want["memory"] += requests.Memory().Value()
+	}
+	eventually(c.t, what, func() error {
+		var object v1alpha2.NodeResourceTopology
+		if err := c.admin.call(http.MethodGet, topologies+"/"+node, "", &object); err != nil {
+			return err
+		}
+		held := map[string]int64{}
+		for _, zone := range object.Zones {
+			for _, r := range zone.Resources {
+				held[r.Name] += r.Allocatable.Value() - r.Available.Value()
+			}
+		}
+		policy, _ := attribute.Get(object.Attributes, "topologyManagerPolicy")
+		signed, _ := attribute.Get(object.Attributes, podfingerprint.Attribute)
+		if held["cpu"] != want["cpu"] || held["memory"] != want["memory"] || policy.Value != "single-numa-node" || len(object.OwnerReferences) != 1 {
+			return fmt.Errorf("the pods hold %v, but the object is %s", want, toJSON(object))
+		}
+		return fingerprint.Check(signed.Value)
+	})
+}
+
+// checkRefusalIsReported shows that the role is enough for the rest of the daemon.
+func (c *cluster) checkRefusalIsReported() {
+	sandbox := c.runtime.Sandbox(c.submit(runtimetest.Pod("huge", "app:cpu=4000,memory=16Mi")))
+	defer sandbox.Remove()
+	if _, err := sandbox.Create("app", runtimetest.Creation{}); err == nil {
+		c.t.Fatal("a pod of 4,000 CPUs was admitted")
+	}
+	eventually(c.t, "the refusal is on the pod and in an event", func() error {
+		var pod corev1.Pod
+		var events corev1.EventList
+		err := errors.Join(c.admin.call(http.MethodGet, pods+"/huge", "", &pod), c.admin.call(http.MethodGet, "api/v1/namespaces/default/events", "", &events))
+		if err == nil && (len(pod.Status.Conditions) == 0 || !slices.ContainsFunc(events.Items, func(e corev1.Event) bool { return e.InvolvedObject.Name == "huge" })) {
+			err = fmt.Errorf("conditions %v, events %v", pod.Status.Conditions, events.Items)
+		}
+		return err
+	})
+	if log := c.daemon.logged(); strings.Contains(log, "forbidden") {
+		c.t.Errorf("the role lacks something:\n%s", log)
+	}
+}
+
+func (c *cluster) checkPrivileges() {
+	c.admin.create(pods, "{metadata: {name: elsewhere}, spec: {nodeName: other, containers: [{name: app, image: none}]}}")
+	other := v1alpha2.NodeResourceTopology{TypeMeta: c.object().TypeMeta, ObjectMeta: metav1.ObjectMeta{Name: "other"}, Zones: v1alpha2.ZoneList{}}
+	for _, call := range [][3]string{
+		{http.MethodGet, "api/v1/secrets"},
+		{http.MethodGet, "api/v1/nodes"},
+		{http.MethodDelete, pods + "/exclusive"},
+		{http.MethodPatch, pods + "/exclusive", "metadata: {labels: {a: b}}"},
+		{http.MethodDelete, topologies + "/" + node},
+		{http.MethodPost, topologies, toJSON(other)},
+		{http.MethodPatch, pods + "/elsewhere/status", "status: {message: hello}"},
+	} {
+		if err := c.account.call(call[0], call[1], call[2], nil); !apierrors.IsForbidden(err) {
+			c.t.Errorf("%s %s is not forbidden: %v", call[0], call[1], err)
+		}
+	}
+}
+
+// checkOptions has the API server and the binary judge the chart's other forms.
+func (c *cluster) checkOptions() {
+	for kind, plural := range map[string]string{"PodMonitor": "podmonitors", "PrometheusRule": "prometheusrules"} {
+		c.admin.create(crds, fmt.Sprintf(`{metadata: {name: %s.monitoring.coreos.com},
+spec: {group: monitoring.coreos.com, scope: Namespaced, names: {kind: %s, plural: %[1]s}, versions: [{name: v1, served: true, storage: true,
+schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`, plural, kind))
+	}
+	for i, values := range []string{
+		"runtime=crio",
+		"config.reservedSystemCPUs=0,reset=true,host.systemd=false,image.pullSecrets={a},podLabels.a=b",
+		"config.reservedSystemCPUs=0,steerInterrupts=true,publishTopology=false,metrics.tlsSecret=a,metrics.tokenSecret=b,extraArgs={--move-memory}",
+		"config.reservedSystemCPUs=0,metrics.podMonitor.enabled=true,metrics.alerts.enabled=true,metrics.tokenSecret=b,maxUnavailable=3",
+	} {
+		c.helm("upgrade", "berth", chart, "--reset-values", "--set", values)
+		pod := c.submitDaemonPod(fmt.Sprint("berth-", i))
+		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+			// The flags are parsed, and nothing is done.
+			c.shell.run(c.berth, append(container.Args, "--help")...)
+		}
+	}
+	served := must(fetch(c.metrics + "/metrics"))
+	for word := range strings.FieldsFuncSeq(c.helm("get", "manifest", "berth"), func(r rune) bool { return strings.ContainsRune(` "({`, r) }) {
+		if strings.HasPrefix(word, "berth_") && !strings.Contains(served, "# TYPE "+word+" ") {
+			c.t.Errorf("an alert reads %s, which berth does not serve", word)
+		}
+	}
+}
