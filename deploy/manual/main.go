@@ -3,10 +3,12 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"log"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -42,12 +44,21 @@ func write(dir, version string) error {
 }
 
 // Help is plain text, but goes to the pages by way of Markdown.
-var escape = strings.NewReplacer(`\`, `\\`, "*", `\*`, "_", `\_`, "<", `\<`, "[", `\[`, "|", `\|`).Replace
+var escape = strings.NewReplacer(`\`, `\\`, "*", `\*`, "_", `\_`, "<", `\<`).Replace
 
 func escapeHelp(cmd *cobra.Command) {
 	cmd.DisableAutoGenTag, cmd.Long = true, escape(cmd.Long)
-	cmd.Flags().VisitAll(func(flag *pflag.Flag) { flag.Usage = escape(flag.Usage) })
+	cmd.Flags().VisitAll(describeFlag)
 	for _, child := range cmd.Commands() {
 		escapeHelp(child)
 	}
+}
+
+// describeFlag has a page show a flag as --help does. Left alone, it shows the default as the argument.
+func describeFlag(flag *pflag.Flag) {
+	argument, usage := pflag.UnquoteUsage(flag)
+	if !slices.Contains([]string{"", "[]", "0", "0s", "false"}, flag.DefValue) {
+		usage += " (default " + flag.DefValue + ")"
+	}
+	flag.Usage, flag.DefValue = escape(usage), cmp.Or(strings.ToUpper(argument), "BOOL")
 }

@@ -114,6 +114,10 @@ host: {criSocket: %q, nriSocket: %q, kubeletDir: %q, stateDir: %q}`,
 	// No controller is here to make this.
 	c.admin.create("api/v1/namespaces/default/serviceaccounts", "metadata: {name: default}")
 	c.helm("lint", "--strict", chart)
+	rendered := c.helm("template", "berth", chart, "--namespace=default", "--show-only=templates/daemonset.yaml", "--set=config.reservedSystemCPUs=0") + "\n"
+	if path := source + "/test/lab/chart/daemonset.yaml"; rendered != string(must(os.ReadFile(path))) {
+		c.t.Errorf("the lab runs an older DaemonSet; put this in %s:\n%s", path, rendered)
+	}
 	c.helm("install", "berth", chart, "--create-namespace", "--values", c.values)
 }
 
