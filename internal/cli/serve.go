@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
@@ -107,7 +106,10 @@ func (f *serveFlags) resolve(cmd *cobra.Command) (o daemon.Options, err error) {
 		return o, fmt.Errorf("berth serve needs Linux with cpusets: %w", err)
 	}
 	if f.steer {
-		o.Steer = func(cpus idset.Set) error { return steerInterrupts(o.Log, launch.DaemonOwner(o.StateDir), cpus) }
+		o.Steer = func(cpus idset.Set) ([]int, error) {
+			report, err := isolation.Apply(isolation.Claim{Owner: launch.DaemonOwner(o.StateDir), CPUs: cpus, SteeringOnly: true})
+			return report.StuckInterrupts, err
+		}
 	}
 	if file := f.state.policy.devices; file != "" {
 		machine, _, err := o.Host.Machine()
@@ -118,14 +120,6 @@ func (f *serveFlags) resolve(cmd *cobra.Command) (o daemon.Options, err error) {
 		return o, err
 	}
 	return o, nil
-}
-
-func steerInterrupts(log *slog.Logger, owner string, cpus idset.Set) error {
-	report, err := isolation.Apply(isolation.Claim{Owner: owner, CPUs: cpus, SteeringOnly: true})
-	if len(report.StuckInterrupts) > 0 {
-		log.Warn("the kernel keeps some interrupts on exclusive CPUs", "interrupts", report.StuckInterrupts)
-	}
-	return err
 }
 
 // onHangup returns a channel that receives at each SIGHUP until ctx ends.

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -64,6 +65,10 @@ func (k *keeper) forgetAbsent(listing cri.Listing, began time.Time) {
 			k.stopped(id, false)
 		}
 	}
+	maps.DeleteFunc(k.ended, func(id containermap.ID, told time.Time) bool {
+		_, listed := listing.Containers[id]
+		return !listed && told.Before(began)
+	})
 	for id, s := range k.sandboxes {
 		// Containers can outlive the pause container of their sandbox.
 		occupied := slices.ContainsFunc(s.pod.containers, func(c *container) bool { return c.Sandbox == id })
@@ -78,7 +83,7 @@ func (k *keeper) forgetAbsent(listing cri.Listing, began time.Time) {
 func (k *keeper) knowsAll(listing cri.Listing) bool {
 	strangers, all := map[containermap.ID]int{}, true
 	for id, started := range listing.Containers {
-		if !started || k.containers[id] != nil {
+		if !started || k.containers[id] != nil || !k.ended[id].IsZero() {
 			continue
 		}
 		strangers[id] = k.watched.strangers[id] + 1

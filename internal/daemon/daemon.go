@@ -50,8 +50,8 @@ type Options struct {
 	Observe bool
 	// MoveMemory lets the daemon change the memory nodes of running containers.
 	MoveMemory bool
-	// Steer, if set, keeps interrupts off the CPUs that pods hold.
-	Steer func(exclusive idset.Set) error
+	// Steer, if set, keeps interrupts off the CPUs that pods hold, but for those it returns.
+	Steer func(exclusive idset.Set) (stuck []int, err error)
 	// Interval is the time between full checks. The default is DefaultInterval.
 	Interval time.Duration
 	// Reload makes the daemon read its config now.

@@ -27,7 +27,7 @@ func (k *keeper) Synchronize(runtime string, pods []*nri.Pod, containers []*nri.
 		k.addPod(sandbox)
 	}
 	for _, seen := range containers {
-		if sandbox, ok := k.sandboxes[seen.Sandbox]; ok {
+		if sandbox, ok := k.sandboxes[seen.Sandbox]; ok && k.ended[seen.ID].IsZero() {
 			c := k.addContainer(sandbox.pod, seen)
 			c.confirm(seen.Started)
 			k.recallDevices(c)
@@ -152,6 +152,12 @@ func (k *keeper) Stopped(id containermap.ID, completed bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.repliedAt = time.Time{}
+	if k.containers[id] != nil {
+		if len(k.ended) >= maxRemembered {
+			clear(k.ended)
+		}
+		k.ended[id] = time.Now()
+	}
 	k.stopped(id, completed)
 	k.work.raise()
 }

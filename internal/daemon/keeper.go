@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/apiserver"
 	"github.com/berth/berth/internal/cri"
@@ -49,6 +50,10 @@ type keeper struct {
 	// offered is what the kubelet has to give, and listed what the Manager was told of its devices.
 	offered, listed []placement.Device
 
+	// ended has the containers whose end was told, while the runtime may still list
+	// them. containerd tells first, and can take minutes over the rest.
+	ended map[containermap.ID]time.Time
+
 	connected bool
 	// checkDue asks for a full check without waiting for the interval.
 	checkDue bool
@@ -61,7 +66,7 @@ type keeper struct {
 }
 
 func newKeeper(options Options) (*keeper, error) {
-	k := &keeper{Options: options, placer: joint.New(), roster: newRoster(), work: newSignal(), news: newSignal()}
+	k := &keeper{Options: options, placer: joint.New(), roster: newRoster(), ended: map[containermap.ID]time.Time{}, work: newSignal(), news: newSignal()}
 	k.metrics, k.link = metrics.New(k.reading), nri.NewLink(options.NRISocket, k, options.Log)
 	if options.API != nil {
 		k.manifests = options.API.Pods(k.work.raise)
@@ -86,6 +91,8 @@ func newKeeper(options Options) (*keeper, error) {
 		return nil, err
 	}
 	k.books = ledger.Of(k.manager)
+	// Each waking costs an idle daemon more than the look itself, and every glance looks.
+	k.books.PollEvery(time.Hour)
 	k.refresh()
 	k.compareKubelet()
 	k.noticeRival()

@@ -103,7 +103,10 @@ func (k *keeper) steer() {
 	}
 	k.mu.Unlock()
 	if steered := k.watched.steered; steered == nil || !steered.Equal(exclusive) {
-		k.warn("cannot steer interrupts", k.Steer(exclusive))
+		stuck, err := k.Steer(exclusive)
+		if k.warn("cannot steer interrupts", err); len(stuck) > 0 {
+			k.Log.Warn("the kernel keeps some interrupts on exclusive CPUs", "interrupts", stuck)
+		}
 		k.watched.steered = &exclusive
 	}
 }

@@ -161,6 +161,26 @@ func TestLateEndOfAnInitContainer(t *testing.T) {
 	})
 }
 
+func TestEndIsToldLongBeforeItIsListed(t *testing.T) {
+	r := newRig(t).withAPI().checking().start()
+	web := r.app("web", "")
+	setup := r.Sandbox(pod("db", "init/setup:cpu=4,memory=1Gi", "app:cpu=2,memory=1Gi")).Start("setup")
+	setup.Tell(runtimetest.Stopped)
+	r.awaitChecks()
+	r.awaitChecks()
+	if count := r.Counts().Synchronizations; count != 1 {
+		t.Errorf("the daemon connected %d times, and containers start unpinned in between", count)
+	}
+	r.want(web, "cpus=0-1,6-15")
+}
+
+func TestContainerThatWasNeverShownIsFound(t *testing.T) {
+	r := newRig(t).checking().start()
+	unseen := must(r.Sandbox(pod("db", "app:cpu=2,memory=1Gi")).Create("app", runtimetest.Creation{Unseen: true}))
+	unseen.Start()
+	r.await(unseen, "cpus=2-3")
+}
+
 func TestUntoldEndIsFound(t *testing.T) {
 	r := newRig(t).checking().start()
 	web := r.app("web", "")

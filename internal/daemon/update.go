@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
 	"github.com/berth/berth/internal/nri"
@@ -46,9 +47,14 @@ func (k *keeper) update(ctx context.Context, c *container) {
 	if change.IsZero() || k.containers[c.ID] != c {
 		return
 	}
-	log := k.Log.With("pod", c.pod.String(), "container", c.Name, "cpus", change.CPUs, "memoryNodes", change.MemoryNodes, "quota", change.QuotaMicros)
+	log := func(level slog.Level, message string, more ...any) {
+		if k.Log.Enabled(ctx, level) {
+			k.Log.With("pod", c.pod.String(), "container", c.Name, "cpus", change.CPUs, "memoryNodes", change.MemoryNodes, "quota", change.QuotaMicros).
+				Log(ctx, level, message, more...)
+		}
+	}
 	if k.Observe {
-		log.Info("would update")
+		log(slog.LevelInfo, "would update")
 		c.send(change)
 		return
 	}
@@ -62,19 +68,19 @@ func (k *keeper) update(ctx context.Context, c *container) {
 	case err == nil:
 		c.send(change)
 		k.work.raise()
-		log.Debug("update")
+		log(slog.LevelDebug, "update")
 	case ctx.Err() == nil && k.containers[c.ID] == c:
 		c.retryAt = time.Now().Add(min(retryInterval, k.Interval))
 		k.metrics.FailedUpdates.Inc()
-		log.Warn("cannot update a container, and will try again", "error", err)
+		log(slog.LevelWarn, "cannot update a container, and will try again", "error", err)
 	}
 	if err != nil || !isRepair {
 		return
 	}
 	k.metrics.DriftRepaired.Inc()
-	log.Info("repair", "foundCPUs", found.CPUs, "foundMemoryNodes", found.MemoryNodes)
+	log(slog.LevelInfo, "repair", "foundCPUs", found.CPUs, "foundMemoryNodes", found.MemoryNodes)
 	if c.repaired(); c.contested() {
-		log.Warn("something else keeps changing a container's cpuset or quota, so berth leaves it for a while; " +
+		log(slog.LevelWarn, "something else keeps changing a container's cpuset or quota, so berth leaves it for a while; " +
 			"look for another NRI plugin, a kubelet with a static policy, or a parent cgroup with too few CPUs")
 	}
 }

@@ -48,6 +48,7 @@ type Options struct {
 // Ledger is safe for concurrent use.
 type Ledger struct {
 	options Options
+	poll    time.Duration
 
 	mu    sync.Mutex
 	books *Books
@@ -182,10 +183,14 @@ func (l *Ledger) Rebase(empty *placement.State) error {
 	})
 }
 
+// PollEvery makes Wait look less often, for an owner that looks by itself: any call
+// that finds a change wakes those who wait. It must come before the first Wait.
+func (l *Ledger) PollEvery(interval time.Duration) { l.poll = interval }
+
 // Wait returns the books' version once it differs from since. It outlasts
 // failures to read them, and ends only with ctx or the ledger.
 func (l *Ledger) Wait(ctx context.Context, since Version) (Version, error) {
-	poll := time.NewTicker(pollInterval)
+	poll := time.NewTicker(cmp.Or(l.poll, pollInterval))
 	defer poll.Stop()
 	for {
 		var version Version

@@ -31,6 +31,8 @@ type Creation struct {
 	Pinned Settings
 	// TimesOut loses the plugin's reply. The runtime then drops the plugin and goes on.
 	TimesOut bool
+	// Unseen passes the plugin over, as CRI-O can while it synchronizes.
+	Unseen bool
 	// Annotations are the container's own, which a client of CRI other than a kubelet can set.
 	Annotations map[string]string
 	// Limit, if set, is how long the runtime waits for the plugin.
@@ -78,6 +80,9 @@ func (s Settings) resources() *api.LinuxResources {
 }
 
 func (c *Container) adjust(how Creation) error {
+	if how.Unseen {
+		return nil
+	}
 	r, limit := c.sandbox.r, cmp.Or(how.Limit, patience)
 	r.events.Lock()
 	defer r.events.Unlock()
