@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -33,9 +31,7 @@ func TestDocs(t *testing.T) {
 		t.Run(page, func(t *testing.T) {
 			t.Chdir(root)
 			text, err := os.ReadFile(page)
-			if errors.Is(err, fs.ErrNotExist) && page == "README.md" {
-				t.Skip("there is no README")
-			} else if err != nil {
+			if err != nil {
 				t.Fatal(err)
 			}
 			shell := &docShell{T: t}
@@ -52,6 +48,20 @@ func TestDocs(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestReadmePictureIsCurrent(t *testing.T) {
+	t.Chdir(filepath.Join("..", ".."))
+	const picture = "docs/map.svg"
+	got := (&docShell{T: t}).run("berth plan --machine examples/machine.json --config examples/config.yaml --devices examples/devices.yaml -f examples/pods -o svg")
+	if *update {
+		if err := os.WriteFile(picture, []byte(got), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if want, err := os.ReadFile(picture); err != nil || strings.ReplaceAll(string(want), "\r\n", "\n") != got {
+		t.Errorf("%s is out of date (%v); -update rewrites it", picture, err)
 	}
 }
 
