@@ -155,6 +155,11 @@ evictionHard: {memory.available: 100Mi}
 
 func containerdSettings() string {
 	return fmt.Sprintf(`version = 3
+[timeouts]
+'io.containerd.timeout.task.state' = '1m'
+'io.containerd.timeout.shim.load' = '1m'
+'io.containerd.timeout.shim.cleanup' = '1m'
+'io.containerd.timeout.shim.shutdown' = '1m'
 [plugins.'io.containerd.cri.v1.images']
 pinned_images = {sandbox = 'localhost/pause:lab'}
 [plugins.'io.containerd.cri.v1.runtime']

@@ -14,6 +14,9 @@ import (
 )
 
 func TestClusterRunsAndResizesAPod(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the tests of berth serve do the same")
+	}
 	c := cluster.Up(t, cluster.Config{})
 	pod := cluster.Pod("plain", cluster.Container("app", "cpu=1,memory=64Mi"))
 	pod.Spec.InitContainers = []corev1.Container{cluster.Init("setup", "cpu=1,memory=64Mi")}

@@ -32,18 +32,20 @@ const (
 
 const runDir = "/run/lab"
 
+// arguments switch off what polls: under emulation it leaves no time for the tests.
 var arguments = map[Component]string{
-	Etcd: `--data-dir=/var/lib/etcd --logger=zap --log-level=warn
+	Etcd: `--data-dir=/var/lib/etcd --logger=zap --log-level=error
 		--listen-client-urls=http://127.0.0.1:2379 --advertise-client-urls=http://127.0.0.1:2379`,
 	APIServer: `--etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --advertise-address=127.0.0.1
 		--etcd-healthcheck-timeout=30s --etcd-readycheck-timeout=30s
+		--watch-cache=false --etcd-count-metric-poll-period=0 --feature-gates=SizeBasedListCostEstimate=false
 		--endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24 --allow-privileged
 		--enable-priority-and-fairness=false --disable-admission-plugins=ServiceAccount
 		--authorization-mode=AlwaysAllow --service-account-issuer=lab --token-auth-file=` + usersFile + `
 		--tls-cert-file=` + certificateFile + ` --tls-private-key-file=` + keyFile + `
 		--service-account-key-file=` + keyFile + ` --service-account-signing-key-file=` + keyFile,
 	Containerd: "--config=" + containerdConfig,
-	Kubelet:    "--v=2 --config=" + KubeletConfig + " --kubeconfig=" + Kubeconfig + " --hostname-override=" + NodeName + " --node-ip=" + nodeAddress,
+	Kubelet:    "--v=2 --housekeeping-interval=10m --config=" + KubeletConfig + " --kubeconfig=" + Kubeconfig + " --hostname-override=" + NodeName + " --node-ip=" + nodeAddress,
 }
 
 // readyLines are what components log once they serve. The others are asked.

@@ -3,8 +3,10 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -59,7 +61,7 @@ func (c *Cluster) Delete(names ...string) {
 	for _, name := range names {
 		lab.Eventually(c.t, "the end of pod "+name, func() error {
 			if _, err := c.get(name); !apierrors.IsNotFound(err) {
-				return fmt.Errorf("it is still there (error: %w)", err)
+				return cmp.Or(err, errors.New("it is still there"))
 			}
 			return nil
 		})
