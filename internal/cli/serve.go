@@ -106,7 +106,7 @@ func (f *serveFlags) resolve(cmd *cobra.Command) (o daemon.Options, err error) {
 		return o, fmt.Errorf("berth serve needs Linux with cpusets: %w", err)
 	}
 	if f.steer {
-		o.Steer = func(cpus idset.Set) ([]int, error) {
+		o.Steer = func(cpus idset.Set) ([]string, error) {
 			report, err := isolation.Apply(isolation.Claim{Owner: launch.DaemonOwner(o.StateDir), CPUs: cpus, SteeringOnly: true})
 			return report.StuckInterrupts, err
 		}

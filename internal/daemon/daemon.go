@@ -51,7 +51,7 @@ type Options struct {
 	// MoveMemory lets the daemon change the memory nodes of running containers.
 	MoveMemory bool
 	// Steer, if set, keeps interrupts off the CPUs that pods hold, but for those it returns.
-	Steer func(exclusive idset.Set) (stuck []int, err error)
+	Steer func(exclusive idset.Set) (stuck []string, err error)
 	// Interval is the time between full checks. The default is DefaultInterval.
 	Interval time.Duration
 	// Reload makes the daemon read its config now.

@@ -22,7 +22,7 @@ func TestObservingChangesNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t).withAPI().checking()
 			arrange(&r.options)
-			r.options.Steer = func(idset.Set) ([]int, error) { t.Error("interrupts were steered"); return nil, nil }
+			r.options.Steer = func(idset.Set) ([]string, error) { t.Error("interrupts were steered"); return nil, nil }
 			early := r.app("early", "cpu=2,memory=1Gi")
 			r.start()
 			late := r.Run(pod("late", "app:cpu=2,memory=1Gi"))
@@ -135,7 +135,7 @@ func TestHotplug(t *testing.T) {
 func TestInterruptsFollowTheGrants(t *testing.T) {
 	r := newRig(t)
 	var steered atomic.Value
-	r.options.Steer = func(cpus idset.Set) ([]int, error) { steered.Store(cpus.String()); return []int{27}, nil }
+	r.options.Steer = func(cpus idset.Set) ([]string, error) { steered.Store(cpus.String()); return []string{"27"}, nil }
 	r.start()
 	db := r.Run(pod("db", "app:cpu=2,memory=1Gi"))
 	r.awaitTrue("they keep off db", func() bool { return steered.Load() == "2-3" })
