@@ -129,16 +129,6 @@ func (c *cover) met() bool {
 	return !slices.ContainsFunc(c.need, func(need int64) bool { return need > 0 })
 }
 
-// completes reports whether one more cell would meet the need.
-func (c *cover) completes(cell int) bool {
-	for dim, count := range c.row(cell) {
-		if count < c.need[dim] {
-			return false
-		}
-	}
-	return true
-}
-
 // walk looks for sets of up to slots more cells among the first open ones, and
 // reports whether the search is over. It leaves the chosen cells as they were.
 func (c *cover) walk(slots, open int) bool {

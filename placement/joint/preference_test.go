@@ -193,11 +193,11 @@ func TestAlignBySocketAdmitsWithinTheSocket(t *testing.T) {
 			b := newBench(t, machineOf(t, fourNodes), policy)
 			b.hold("1-3,8-15,16-19,24-27")
 			if !bySocket {
-				b.refuse(b.pod(app(6, nil)))
+				_ = b.refuse(b.pod(app(6, nil)))
 				continue
 			}
 			b.want("CPUs", b.admit(b.pod(app(6, nil))).CPUs(), "20-23,28-29")
-			b.refuse(b.pod(app(6, nil)))
+			_ = b.refuse(b.pod(app(6, nil)))
 		}
 	}
 }

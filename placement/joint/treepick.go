@@ -26,7 +26,8 @@ func (p *problem) newTreePick(leaves []leaf, need []int64, quota stock) treePick
 
 func (t *treePick) run() {
 	for level := range pcieLevels {
-		for len(t.kinds) > 1 && t.addSets(t.kinds, level) {
+		for more := len(t.kinds) > 1; more; {
+			more = t.addSets(t.kinds, level)
 		}
 	}
 	for i := range t.kinds {
