@@ -96,7 +96,9 @@ func TestCluster(t *testing.T) {
 	c.createCRD()
 	c.awaitCurrent("back after the CRD's deletion")
 
-	c.checkOptions()
+	served := must(fetch(c.metrics + "/metrics"))
+	c.checkReset()
+	c.checkOptions(served)
 	c.helm("uninstall", "berth")
 }
 
@@ -287,8 +289,24 @@ func (c *cluster) checkPrivileges() {
 	}
 }
 
+// checkReset uninstalls as the docs say, as far as the runtime is concerned.
+func (c *cluster) checkReset() {
+	container := c.run("last", "app:cpu=1,memory=16Mi").Container("app")
+	c.awaitCurrent("current before the reset")
+	pinned := container.Spec()
+	c.helm("upgrade", "berth", chart, "--reuse-values", "--set=reset=true")
+	c.daemon.kill()
+	reset := append(c.submitDaemonPod("berth-reset").Spec.InitContainers[0].Args, "--config=config.yaml")
+	c.shell.run(c.berth, reset...)
+	if now := container.Spec(); now.CPUs == pinned.CPUs || now.Quota != 100000 {
+		c.t.Errorf("the container had %+v, and after the reset has %+v", pinned, now)
+	}
+	// On a machine where berth has only observed, the kubelet makes an empty state folder.
+	c.shell.run(c.berth, append(reset, "--state-dir="+c.t.TempDir())...)
+}
+
 // checkOptions has the API server and the binary judge the chart's other forms.
-func (c *cluster) checkOptions() {
+func (c *cluster) checkOptions(served string) {
 	for kind, plural := range map[string]string{"PodMonitor": "podmonitors", "PrometheusRule": "prometheusrules"} {
 		c.admin.create(crds, fmt.Sprintf(`{metadata: {name: %s.monitoring.coreos.com},
 spec: {group: monitoring.coreos.com, scope: Namespaced, names: {kind: %s, plural: %[1]s}, versions: [{name: v1, served: true, storage: true,
@@ -296,18 +314,15 @@ schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: t
 	}
 	for i, values := range []string{
 		"runtime=crio",
-		"config.reservedSystemCPUs=0,reset=true,host.systemd=false,image.pullSecrets={a},podLabels.a=b",
+		"config.reservedSystemCPUs=0,observe=true,host.systemd=false,image.pullSecrets={a},podLabels.a=b",
 		"config.reservedSystemCPUs=0,steerInterrupts=true,publishTopology=false,metrics.tlsSecret=a,metrics.tokenSecret=b,extraArgs={--move-memory}",
 		"config.reservedSystemCPUs=0,metrics.podMonitor.enabled=true,metrics.alerts.enabled=true,metrics.tokenSecret=b,maxUnavailable=3",
 	} {
 		c.helm("upgrade", "berth", chart, "--reset-values", "--set", values)
 		pod := c.submitDaemonPod(fmt.Sprint("berth-", i))
-		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-			// The flags are parsed, and nothing is done.
-			c.shell.run(c.berth, append(container.Args, "--help")...)
-		}
+		// The flags are parsed, and nothing is done.
+		c.shell.run(c.berth, append(pod.Spec.Containers[0].Args, "--help")...)
 	}
-	served := must(fetch(c.metrics + "/metrics"))
 	for word := range strings.FieldsFuncSeq(c.helm("get", "manifest", "berth"), func(r rune) bool { return strings.ContainsRune(` "({`, r) }) {
 		if strings.HasPrefix(word, "berth_") && !strings.Contains(served, "# TYPE "+word+" ") {
 			c.t.Errorf("an alert reads %s, which berth does not serve", word)
