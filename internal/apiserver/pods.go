@@ -16,6 +16,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -221,28 +222,38 @@ func (p *Pods) watch(ctx context.Context, version string) (string, error) {
 	}
 	defer body.Close()
 	for stream := json.NewDecoder(body); ; {
+		// An error's object is a Status, whose fields clash with a pod's.
 		var event struct {
 			Type   watch.EventType
-			Object struct {
-				Pod
-				// These are the fields of an error.
-				Code    int
-				Message string
-			}
+			Object json.RawMessage
 		}
-		switch err := stream.Decode(&event); {
+		err := stream.Decode(&event)
+		pod := new(Pod)
+		switch {
 		case errors.Is(err, io.EOF):
 			return version, nil
-		case err != nil:
-			return "", fmt.Errorf("watch of pods: %w", err)
-		case event.Type == watch.Error && event.Object.Code == http.StatusGone:
-			return "", errExpired
-		case event.Type == watch.Error:
-			return "", fmt.Errorf("watch of pods: %s", event.Object.Message)
+		case err == nil && event.Type == watch.Error:
+			err = watchError(event.Object)
+		case err == nil:
+			err = json.Unmarshal(event.Object, pod)
 		}
-		version = event.Object.Metadata.ResourceVersion
-		p.apply(event.Type, &event.Object.Pod)
+		if err != nil {
+			return "", fmt.Errorf("watch of pods: %w", err)
+		}
+		version = pod.Metadata.ResourceVersion
+		p.apply(event.Type, pod)
 	}
+}
+
+func watchError(object []byte) error {
+	var status metav1.Status
+	if err := json.Unmarshal(object, &status); err != nil {
+		return err
+	}
+	if status.Code == http.StatusGone {
+		return errExpired
+	}
+	return errors.New(status.Message)
 }
 
 func (p *Pods) apply(kind watch.EventType, pod *Pod) {

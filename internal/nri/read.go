@@ -110,8 +110,10 @@ func (r *Resources) Reflects(milliCPU int64) bool {
 // is kubepods/burstable/podUID, or kubepods-burstable-podUID.slice under systemd.
 func qosOf(cgroupPath string) (qos placement.QoS, ok bool) {
 	words := strings.FieldsFunc(cgroupPath, func(r rune) bool { return r == '/' || r == '-' })
+	// The kubelet's cgroupRoot comes before, and may be called anything.
+	words = words[max(slices.Index(words, "kubepods"), 0):]
 	pod := slices.IndexFunc(words, func(word string) bool { return strings.HasPrefix(word, "pod") })
-	if pod < 1 || !slices.Contains(words[:pod], "kubepods") {
+	if pod < 1 || words[0] != "kubepods" {
 		return "", false
 	}
 	switch words[pod-1] {
