@@ -256,7 +256,7 @@ func TestStrictPolicyRefuses(t *testing.T) {
 					t.Fatalf("creation ended with %v, want a refusal with its numbers", err)
 				}
 			}
-			r.awaitTold("strict", corev1.ConditionFalse, "TopologyAffinityError", "refused")
+			r.awaitTold("strict", corev1.ConditionFalse, "TopologyAffinityError", "; remedy: ")
 			r.awaitMetric(`berth_refusals_total{reason="TopologyAffinityError"}`, 3)
 			if count := strings.Count(r.log.String(), "msg=refuse"); count != 1 {
 				t.Errorf("the refusal is logged %d times", count)

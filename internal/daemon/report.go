@@ -11,8 +11,10 @@ import (
 	"github.com/berth/berth/internal/apiserver"
 	"github.com/berth/berth/internal/backoff"
 	"github.com/berth/berth/internal/compromise"
+	"github.com/berth/berth/internal/explain"
 	"github.com/berth/berth/internal/metrics"
 	"github.com/berth/berth/placement"
+	"github.com/berth/berth/placement/joint"
 )
 
 // report tells the API server of each pod whose trouble has begun, changed or ended.
@@ -26,6 +28,9 @@ func (k *keeper) report(ctx context.Context) error {
 			case <-ctx.Done():
 			}
 			continue
+		}
+		if !report.Placed {
+			report.Message += k.remedies(p)
 		}
 		err := k.API.Send(ctx, report)
 		if ctx.Err() == nil {
@@ -41,6 +46,26 @@ func (k *keeper) report(ctx context.Context) error {
 		k.mu.Unlock()
 	}
 	return nil
+}
+
+// remedies says what would let a refused pod start. The search holds no lock.
+func (k *keeper) remedies(p *pod) (text string) {
+	s, err := k.manager.Snapshot()
+	k.mu.Lock()
+	refusal := p.refusal
+	if err != nil || refusal == nil || p.manifest == nil || p.grant != nil {
+		k.mu.Unlock()
+		return ""
+	}
+	order := k.order(s, p, nil)
+	k.mu.Unlock()
+	if order.Fault != nil {
+		return ""
+	}
+	for _, remedy := range (&explain.Planner{Placer: joint.New(), Patience: time.Second}).Remedies(s, order.Request, refusal) {
+		text += "; remedy: " + remedy.Message
+	}
+	return text
 }
 
 func (k *keeper) nextReport() (_ *pod, _ apiserver.Report, reason string) {
