@@ -93,15 +93,17 @@ func BenchmarkServe(tb *testing.B) {
 	for i := range len(fifths) * readings {
 		for range *cycles / len(fifths) / readings {
 			// Each exclusive pod costs 300 updates, so they are few here.
-			if slot := exclusivePods + random.IntN(sharedPods); random.IntN(50) > 0 {
+			if slot := exclusivePods + random.IntN(sharedPods); random.IntN(250) > 0 {
 				b.replace(slot)
 			} else {
 				b.replace(slot % exclusivePods)
 			}
 		}
-		fifths[i/readings] += b.megabytes("VmRSS") / readings
+		if fifths[i/readings] += b.megabytes("VmRSS") / readings; (i+1)%readings == 0 {
+			b.Logf("up to %d pods created and deleted: %.1f MB resident, of which %.1f the program's file",
+				b.serial-len(b.pods)-*samples, fifths[i/readings], b.megabytes("RssFile")+b.megabytes("RssShmem"))
+		}
 	}
-	b.Logf("resident MB in each fifth of %d creations and deletions: %.1f", *cycles, fifths)
 	b.ReportMetric(fifths[4]-fifths[0], "growth-MB")
 	b.ReportMetric(b.megabytes("VmHWM"), "peak-resident-MB")
 	b.ReportMetric(0, "ns/op")
