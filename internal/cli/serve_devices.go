@@ -13,6 +13,7 @@ import (
 	"github.com/berth/berth/device/host"
 	"github.com/berth/berth/internal/cdi"
 	"github.com/berth/berth/internal/daemon"
+	"github.com/berth/berth/internal/ledger"
 	"github.com/berth/berth/internal/podresources"
 	"github.com/berth/berth/internal/unixsock"
 )
@@ -95,6 +96,11 @@ func (f *hostFlags) serveAlone(ctx context.Context, cmd *cobra.Command, serve *s
 	if err != nil {
 		return err
 	}
+	served, err := ledger.Serve(o.StateDir)
+	if err != nil {
+		return err
+	}
+	defer served.Close()
 	manager, err := berth.Start(berth.Options{
 		Machine: state.Machine(), Policy: *state.Policy(), Devices: state.AllDevices(), DeviceSource: o.DeviceSource, StateDir: o.StateDir, Logger: o.Log,
 	}, berth.Inventory{})

@@ -93,6 +93,7 @@ func newKeeper(options Options) (*keeper, error) {
 	k.books = ledger.Of(k.manager)
 	// Each waking costs an idle daemon more than the look itself, and every glance looks.
 	k.books.PollEvery(time.Hour)
+	k.metrics.Registry.MustRegister(deviceMetrics{k.manager})
 	k.refresh()
 	k.compareKubelet()
 	k.noticeRival()

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth"
@@ -37,7 +38,7 @@ type deviceRig struct {
 	*runtimetest.Runtime
 	t       *testing.T
 	options daemon.Options
-	manager *berth.Manager
+	env     daemon.Env
 	stop    func()
 }
 
@@ -58,13 +59,13 @@ func newDeviceRig(t *testing.T) *deviceRig {
 
 func (d *deviceRig) serve() *deviceRig {
 	ctx, cancel := context.WithCancel(context.Background())
-	options, managers, ended := d.options, make(chan *berth.Manager, 1), make(chan error, 1)
+	options, envs, ended := d.options, make(chan daemon.Env, 1), make(chan error, 1)
 	options.Components = append(options.Components, func(_ context.Context, env daemon.Env) error {
-		managers <- env.Manager
+		envs <- env
 		return nil
 	})
 	d.AwaitPlugin(func() { go func() { ended <- daemon.Run(ctx, options) }() })
-	d.manager, d.stop = <-managers, sync.OnceFunc(func() {
+	d.env, d.stop = <-envs, sync.OnceFunc(func() {
 		cancel()
 		if err := <-ended; err != nil {
 			d.t.Error(err)
@@ -116,7 +117,7 @@ func (d *deviceRig) refuses(s *runtimetest.Sandbox, name string, how runtimetest
 // holds checks which containers have grants, and with which GPUs.
 func (d *deviceRig) holds(want string) {
 	d.t.Helper()
-	s, err := d.manager.Snapshot()
+	s, err := d.env.Manager.Snapshot()
 	if err != nil {
 		d.t.Fatal(err)
 	}
@@ -133,11 +134,16 @@ func (d *deviceRig) holds(want string) {
 	}
 }
 
-func (d *deviceRig) awaitHealthy(count int64) {
+func (d *deviceRig) awaitHealthy(healthy, all float64) {
 	d.t.Helper()
 	plugintest.Eventually(d.t, func() error {
-		if c, err := d.manager.DeviceCapacity(); c.Allocatable[ownGPU] != count {
-			return fmt.Errorf("got %+v, %w", c, err)
+		families, err := d.env.Metrics.(prometheus.Gatherer).Gather()
+		got := map[string]float64{}
+		for _, family := range families {
+			got[family.GetName()] = family.GetMetric()[0].GetGauge().GetValue()
+		}
+		if err != nil || got["berth_device_allocatable"] != healthy || got["berth_device_capacity"] != all {
+			return fmt.Errorf("got %v, %w", got, err)
 		}
 		return nil
 	})
@@ -266,7 +272,7 @@ func TestSlowPluginIsReportedBeforeTheRuntimeGivesUp(t *testing.T) {
 	d, hurried := newDeviceRig(t).serve(), askingFor(ownGPU+"=1")
 	hurried.Limit = 2 * time.Second
 	d.offer(&plugintest.Plugin{Before: plugintest.HangIn("Allocate")}, ownGPU, "a")
-	d.awaitHealthy(1)
+	d.awaitHealthy(1, 1)
 	d.refuses(d.pod("a"), "app", hurried, "Allocate: no answer within")
 	d.holds("")
 	if has := d.pod("b").Start("app").Has(); has.MemoryNodes == "" || d.Counts().Synchronizations != 1 {
@@ -279,7 +285,7 @@ func TestRestartedContainerLeavesAFailedDevice(t *testing.T) {
 	p, pod := d.offer(&plugintest.Plugin{}, ownGPU, "a", "b"), d.pod("p")
 	c, _ := d.start(pod, "app", ownGPU+"=1")
 	p.List(plugintest.Failed("a"), plugintest.Device("b"))
-	d.awaitHealthy(1)
+	d.awaitHealthy(1, 2)
 	if err := c.Resize("cpu=4,memory=1Gi"); err != nil {
 		t.Error(err)
 	}

@@ -161,7 +161,7 @@ func TestServeHostsPluginsWithoutARuntime(t *testing.T) {
 	u.eventually("both sockets", func() bool {
 		return cmp.Or(unixsock.Probe(filepath.Join(dir, deviceplugin.SocketName)), unixsock.Probe(u.path("state/pod-resources/kubelet.sock"))) == nil
 	})
-	if status, _, stderr := u.run(serve()); status != 1 || !strings.Contains(stderr, "already") {
+	if status, _, stderr := u.run(serve()); status != 1 || !strings.Contains(stderr, "berth serve is running") {
 		t.Errorf("a second host ended with %d: %s", status, stderr)
 	}
 	// The job comes before its plugin, as it may after a boot.

@@ -1,3 +1,5 @@
+// Package podresources speaks the PodResources API v1: as a client of the kubelet,
+// and as a server of what berth has granted.
 package podresources
 
 import (
