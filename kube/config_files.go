@@ -86,8 +86,12 @@ func configFiles(paths []string) (files []string, hasMain bool, err error) {
 type finder struct {
 	found layer
 	// miss says why the first other document is not a config.
-	miss error
+	miss      error
+	documents int
 }
+
+// maxConfigDocuments ends the search early in a file that is something else, such as a pod list.
+const maxConfigDocuments = 1000
 
 func readLayer(path string) (layer, error) {
 	var f finder
@@ -103,6 +107,9 @@ func readLayer(path string) (layer, error) {
 }
 
 func (f *finder) visit(v *document.Value) error {
+	if f.documents++; f.documents > maxConfigDocuments {
+		return v.Errorf("a config file may have at most %d objects; is this the right file?", maxConfigDocuments)
+	}
 	if v.Get("kind").Hint() != "ConfigMap" {
 		return f.visitUnwrapped(v)
 	}

@@ -86,6 +86,9 @@ func (s *State) Apply(change Change) error {
 	if err := s.Check(change); err != nil {
 		return err
 	}
+	if change.Pod != "" {
+		s.holders.byResource = nil
+	}
 	old := s.grants[change.Pod]
 	if old != nil && old != change.Grant {
 		delete(s.grants, change.Pod)

@@ -3,6 +3,8 @@ package placement
 import (
 	"cmp"
 	"slices"
+	"strings"
+	"sync"
 )
 
 // Reason classifies a refusal, with the kubelet's name where it has one.
@@ -59,9 +61,29 @@ type Holder struct {
 	Amount int64  `json:"amount"`
 }
 
+// holderMemo keeps what Holders has worked out until a grant changes, as a full
+// machine gives one refusal after another. Readers of a state share it.
+type holderMemo struct {
+	sync.Mutex
+	byResource map[Resource][][]Holder
+}
+
 // Holders returns who holds a resource, by position in Machine.Nodes, each list
-// sorted as in NodeRoom. It visits every grant.
+// sorted as in NodeRoom. The lists must not be changed.
 func (s *State) Holders(resource Resource) [][]Holder {
+	memo := s.holders
+	memo.Lock()
+	defer memo.Unlock()
+	if memo.byResource == nil {
+		memo.byResource = map[Resource][][]Holder{}
+	}
+	if memo.byResource[resource] == nil {
+		memo.byResource[resource] = s.findHolders(resource)
+	}
+	return memo.byResource[resource]
+}
+
+func (s *State) findHolders(resource Resource) [][]Holder {
 	byNode := make([][]Holder, len(s.nodes))
 	var blocks []Block
 	for uid, g := range s.grants {
@@ -98,7 +120,13 @@ func (s *State) Holders(resource Resource) [][]Holder {
 }
 
 func largestFirst(a, b Holder) int {
-	return cmp.Or(cmp.Compare(b.Amount, a.Amount), cmp.Compare(a.Pod, b.Pod), cmp.Compare(a.UID, b.UID))
+	switch {
+	case a.Amount != b.Amount:
+		return cmp.Compare(b.Amount, a.Amount)
+	case a.Pod != b.Pod:
+		return strings.Compare(a.Pod, b.Pod)
+	}
+	return cmp.Compare(a.UID, b.UID)
 }
 
 // MergeHolders adds up the holders of several nodes, sorted as in NodeRoom.
@@ -107,13 +135,12 @@ func MergeHolders(lists ...[]Holder) []Holder {
 		return lists[1]
 	}
 	all := slices.Concat(lists...)
-	slices.SortFunc(all, func(a, b Holder) int { return cmp.Compare(a.UID, b.UID) })
-	var merged []Holder
+	merged, position := all[:0], make(map[PodUID]int, len(all))
 	for _, holder := range all {
-		if last := len(merged) - 1; last >= 0 && merged[last].UID == holder.UID {
-			merged[last].Amount += holder.Amount
+		if i, seen := position[holder.UID]; seen {
+			merged[i].Amount += holder.Amount
 		} else {
-			merged = append(merged, holder)
+			position[holder.UID], merged = len(merged), append(merged, holder)
 		}
 	}
 	slices.SortFunc(merged, largestFirst)

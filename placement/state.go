@@ -30,6 +30,7 @@ type State struct {
 	nodes       []nodeBook
 	allocatable Amounts
 	requested   Amounts
+	holders     *holderMemo
 }
 
 // nodeBook is what the state knows about one node beyond amounts.
@@ -65,6 +66,7 @@ func NewState(machine *topology.Machine, policy Policy, devices []Device) (*Stat
 		devices:   deviceBook{stocks, map[deviceKey]PodUID{}},
 		nodes:     make([]nodeBook, len(machine.Nodes)),
 		requested: Amounts{},
+		holders:   &holderMemo{},
 	}
 	s.resources = s.sortedResources()
 	s.allocatable = s.allocatableTotals()
@@ -89,6 +91,7 @@ func (s *State) With(machine *topology.Machine, policy Policy, devices []Device)
 // Clone returns a state that changes independently of s.
 func (s *State) Clone() *State {
 	clone := *s
+	clone.holders = &holderMemo{}
 	clone.grants = maps.Clone(s.grants)
 	clone.nodes = slices.Clone(s.nodes)
 	clone.requested = maps.Clone(s.requested)

@@ -165,3 +165,24 @@ func TestBadStatesAreRefused(t *testing.T) {
 		wantError(t, err, part)
 	}
 }
+
+func TestHoldersFollowTheGrants(t *testing.T) {
+	s := newState(t, DefaultPolicy(), holding("a", idset.Of(1)))
+	want := func(s *State, count int) {
+		t.Helper()
+		if holders := s.Holders(CPU)[0]; len(holders) != count {
+			t.Errorf("got %v, want %d holders", holders, count)
+		}
+	}
+	want(s, 1)
+	clone := s.Clone()
+	if err := clone.Apply(holding("b", idset.Of(2))); err != nil {
+		t.Fatal(err)
+	}
+	want(clone, 2)
+	want(s, 1)
+	if err := s.Apply(Change{Pod: "a"}); err != nil {
+		t.Fatal(err)
+	}
+	want(s, 0)
+}

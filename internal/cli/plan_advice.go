@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/explain"
+	"github.com/berth/berth/internal/replay"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/placement"
 )
@@ -56,11 +57,12 @@ type adviser struct {
 	effort   remedyEffort
 	console  *console
 
-	// advice is for the last pod, and unchanged is set while it left no trace.
-	advice    advice
-	unchanged bool
-	refusals  int
-	spent     bool
+	// advice is for the last pod. standing is its refusal if that left no trace, and
+	// so holds for the next replica too.
+	advice   advice
+	standing *placement.Refusal
+	refusals int
+	spent    bool
 }
 
 func (f *planFlags) newAdviser(console *console, placer placement.Placer) *adviser {
@@ -82,18 +84,21 @@ func (a *adviser) expect(event *workload.Event) {
 	} else {
 		a.planner.History = nil
 	}
-	a.unchanged = a.unchanged && event.Replica > 0
+	if event.Replica == 0 || event.Action == replay.Remove {
+		a.standing = nil
+	}
 }
 
 func (a *adviser) Place(s *placement.State, r placement.Request) (placement.Change, error) {
+	if a.standing != nil && s.Grant(r.UID) == nil {
+		a.advice.repeated = true
+		return placement.Change{}, a.standing
+	}
 	change, err := a.Placer.Place(s, r)
 	refusal := refusalIn(err)
-	if refusal != nil && a.unchanged {
-		a.advice.repeated = true
-	} else {
-		a.advice = a.advise(s, r, refusal)
+	if a.advice, a.standing = a.advise(s, r, refusal), nil; change.IsZero() {
+		a.standing = refusal
 	}
-	a.unchanged = refusal != nil && change.IsZero()
 	return change, err
 }
 

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/explain"
 	"github.com/berth/berth/internal/fleet"
@@ -23,6 +25,8 @@ type fleetPlan struct {
 	fleet   *fleet.Fleet
 	adviser *adviser
 	subject capacitySubject
+	// advised is the pod, or the template of the replicas, that the adviser's advice is for.
+	advised *corev1.Pod
 
 	// pods has the arrivals in order; the pods of DaemonSets are not among them.
 	pods    []plannedPod
@@ -104,11 +108,12 @@ func (p *fleetPlan) step(event *workload.Event) error {
 	p.refused++
 	pod.Message = outcome.Where + ": " + pod.Message
 	// Where more machines would help, that is the remedy.
-	if last := len(p.pods) - 1; outcome.Hopeless && event.Replica > 0 && last >= 0 && p.pods[last].sought {
-		pod.advice, pod.repeated = p.pods[last].advice, true
+	if outcome.Hopeless && event.Pod == p.advised {
+		pod.advice, pod.repeated = p.adviser.advice, true
 	} else if outcome.Hopeless {
 		p.adviser.planner.Placer = outcome.Kind.Placer
-		pod.advice = p.adviser.advise(outcome.Kind.Fresh(), outcome.Request, outcome.Refusal)
+		p.adviser.advice = p.adviser.advise(outcome.Kind.Fresh(), outcome.Request, outcome.Refusal)
+		pod.advice, p.advised = p.adviser.advice, event.Pod
 	}
 	p.pods = append(p.pods, pod)
 	return nil

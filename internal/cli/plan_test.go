@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -125,5 +126,14 @@ func TestRemediesStopInALongReplay(t *testing.T) {
 	advised, refused := strings.Count(output.String(), "to fit: remove"), strings.Count(output.String(), "refused: ")
 	if advised < 100 || advised >= refused || !strings.Contains(warnings.String(), "--remedies all") {
 		t.Errorf("%d of %d refusals have remedies: %s", advised, refused, &warnings)
+	}
+}
+
+func TestLongListIsNoConfig(t *testing.T) {
+	var output strings.Builder
+	list := saved(t, slices.Repeat([]map[string]string{{"kind": "Pod"}}, 1001))
+	Main([]string{"plan", "--machine", benchMachine, "--config", list, "-f", list}, nil, &output, &output)
+	if !strings.Contains(output.String(), "at most 1000 objects") {
+		t.Error(&output)
 	}
 }

@@ -45,7 +45,10 @@ type Comparer struct {
 // suspect after another, and blames the first without which the kubelet does.
 func (d *Comparer) Diagnose(s *placement.State, r placement.Request) *Diagnosis {
 	c := inquiry{Comparer: d, state: s, request: withoutIntent(r)}
-	change, err := c.place(d.Kubelet, s, c.request)
+	change, err := d.Kubelet.Place(s, c.request)
+	if err == nil && c.width(change.Grant) <= 1 {
+		return nil
+	}
 	c.refusal, _ = errors.AsType[*placement.Refusal](err)
 	if c.refusal != nil && c.refusal.Reason == placement.SearchLimit {
 		return nil

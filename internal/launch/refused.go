@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"slices"
 	"time"
 
 	"github.com/berth/berth/internal/explain"
@@ -15,6 +16,7 @@ type Refused struct {
 	state   *placement.State
 	request placement.Request
 	refusal *placement.Refusal
+	isolate bool
 }
 
 func (r *Refused) Unwrap() error { return r.error }
@@ -22,5 +24,8 @@ func (r *Refused) Unwrap() error { return r.error }
 // Remedies returns the smallest changes with which the job would have fitted.
 func (r *Refused) Remedies() []explain.Remedy {
 	planner := explain.Planner{Placer: joint.New(), Audience: explain.Jobs, Patience: time.Second}
-	return planner.Remedies(r.state, r.request, r.refusal)
+	// A job without CPUs of its own cannot be isolated.
+	return slices.DeleteFunc(planner.Remedies(r.state, r.request, r.refusal), func(remedy explain.Remedy) bool {
+		return r.isolate && slices.ContainsFunc(remedy.Settings, func(s explain.Setting) bool { return s.Name == "--pinning" })
+	})
 }

@@ -70,7 +70,7 @@ func (b *Books) decide(view *View, spec *Spec, tag Tag) (*placement.Grant, error
 		if allowed := request.Intent.AllowedCPUs; !view.State.Machine().CPUs.Minus(view.State.Machine().Isolated).SubsetOf(allowed) && !allowed.IsZero() {
 			err = fmt.Errorf("%w (the caller may use only CPUs %s)", err, allowed)
 		}
-		err = &Refused{err, view.State, request, refusal}
+		err = &Refused{err, view.State, request, refusal, spec.Isolate}
 	}
 	if err != nil {
 		return nil, err
