@@ -122,6 +122,10 @@ func (a *archive) add(header *tar.Header, content io.Reader) error {
 		return fmt.Errorf("the name or link of %.60q is longer than the limit of %d bytes", header.Name, maxPathBytes)
 	}
 	e := a.create(header.Name)
+	if e == &a.root {
+		// The root is a folder, whatever an entry named "." claims to be.
+		return nil
+	}
 	switch header.Typeflag {
 	case tar.TypeSymlink:
 		e.text, e.isLink = header.Linkname, true

@@ -43,6 +43,10 @@ func TestArchiveLinksStayInside(t *testing.T) {
 	}
 }
 
+func TestArchiveRootIsNoLink(t *testing.T) {
+	read(tarOf("", files(". -> elsewhere\ncpu/online = 0-1"))).has(t, "cpus:0-1")
+}
+
 func TestArchiveOfLiveSysfs(t *testing.T) {
 	read(tarOf("", files("cpu/online = 0-3\n\x00\x00\x00"))).has(t, "cpus:0-3")
 	tree := files("cpu/online = 0")
