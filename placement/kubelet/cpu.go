@@ -64,22 +64,18 @@ func (a *admission) takeCPUs(index int, hint affinity) *placement.Refusal {
 		return refusal
 	}
 	usable := a.usableCPUs()
-	if int64(usable.Len()) < count {
-		return a.tooFew(c, need{placement.CPU, 1000 * count})
-	}
 	near := a.picker.cpusOn(hint.nodes)
 	if a.policy.CPUOptions.AlignBySocket {
 		near = widen(near, a.picker.sockets)
 	}
 	near = near.Intersect(usable)
-	cpus := a.picker.take(near, min(int(count), near.Len()))
+	// The kubelet takes these before it counts the rest, so a defect here can make up for a shortage.
+	cpus := a.picker.take(near, int(min(count, int64(near.Len()))))
+	defer a.noteDefects()
+	if int64(usable.Len()) < count {
+		return a.tooFew(c, need{placement.CPU, 1000 * count})
+	}
 	cpus = cpus.Union(a.picker.take(usable.Minus(cpus), int(count)-cpus.Len()))
-	if a.picker.garbledSplit {
-		a.note("the kubelet may spread the CPUs over other nodes, because of a defect in distribute-cpus-across-numa")
-	}
-	if a.picker.mistakenUnit {
-		a.note("the kubelet would also hand out CPUs that are not free, as it takes cores and sockets to be of equal size")
-	}
 
 	a.grant.Containers[index].CPUs = cpus
 	a.freeCPUs = a.freeCPUs.Minus(cpus)
@@ -89,6 +85,15 @@ func (a *admission) takeCPUs(index int, hint affinity) *placement.Refusal {
 		a.reusableCPUs = a.reusableCPUs.Minus(cpus)
 	}
 	return nil
+}
+
+func (a *admission) noteDefects() {
+	if a.picker.garbledSplit {
+		a.note("the kubelet may spread the CPUs over other nodes, because of a defect in distribute-cpus-across-numa")
+	}
+	if a.picker.mistakenUnit {
+		a.note("the kubelet would also hand out CPUs that are not free, as it takes cores and sockets to be of equal size")
+	}
 }
 
 // checkWholeCores is all that full-pcpus-only does: it counts, and leaves the

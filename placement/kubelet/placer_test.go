@@ -114,6 +114,8 @@ func TestMixedCoresKeepTheReservedCPU(t *testing.T) {
 	if len(g.Notes) != 1 {
 		t.Errorf("notes: %q", g.Notes)
 	}
+	// The kubelet makes up the sixth CPU by taking the reserved one.
+	newRig(t, m, policyOf(placement.TopologyBestEffort)).refuse(pod("p", app(6, 1)), placement.UnexpectedAdmissionError, "CPUs that are not free")
 }
 
 func TestClosestNodesWithSparseIDs(t *testing.T) {

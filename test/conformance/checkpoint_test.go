@@ -107,7 +107,7 @@ func TestHistoriesGoOnFromStateFiles(t *testing.T) {
 	needManagers(t)
 	restores := 0
 	for seed := *firstSeed; seed < *firstSeed+uint64(*histories+2)/3; seed++ {
-		h := history{dice: dice{rand.New(rand.NewPCG(seed, 1))}, counts: tally{}, log: func(string, any) {}}
+		h := newHistory(t, rand.NewPCG(seed, 1), tally{})
 		// The newest pod's init containers still have their memory at this point.
 		h.afterAdmission = func() error {
 			if !h.chance(30) {

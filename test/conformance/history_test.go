@@ -37,10 +37,7 @@ func TestHistories(t *testing.T) {
 	needManagers(t)
 	counts, failures := tally{}, 0
 	for seed := *firstSeed; seed < *firstSeed+uint64(*histories) && failures < 10; seed++ {
-		h := history{dice: dice{rand.New(rand.NewPCG(seed, 0))}, counts: counts, log: func(string, any) {}}
-		if *histories == 1 {
-			h.log = func(what string, value any) { t.Logf("%s %s", what, must(json.Marshal(value))) }
-		}
+		h := newHistory(t, rand.NewPCG(seed, 0), counts)
 		if err := h.play(); err != nil {
 			t.Errorf("seed %d: %v", seed, err)
 			failures++
@@ -77,6 +74,15 @@ type history struct {
 	notes map[*v1.Pod]string
 	// afterAdmission, if set, runs before an admitted pod's containers start.
 	afterAdmission func() error
+}
+
+// newHistory logs every event if it is the only one.
+func newHistory(t *testing.T, source rand.Source, counts tally) *history {
+	h := &history{dice: dice{rand.New(source)}, counts: counts, log: func(string, any) {}}
+	if *histories == 1 {
+		h.log = func(what string, value any) { t.Logf("%s %s", what, must(json.Marshal(value))) }
+	}
+	return h
 }
 
 // deviation is a difference that docs/kubelet.md lists. The sides are out of
