@@ -90,7 +90,8 @@ func (p *pod) wantsDevices() bool {
 }
 
 func (k *keeper) hasKubelet() bool {
-	if k.kubelet == nil {
+	// Where berth is the device manager, the socket is one that a kubelet has left.
+	if k.kubelet == nil || k.managesDevices() {
 		return false
 	}
 	_, err := os.Stat(filepath.Join(k.KubeletDir, podresources.KubeletSocket))

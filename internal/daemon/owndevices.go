@@ -27,10 +27,8 @@ const (
 
 type deviceIDs = map[placement.Resource][]placement.DeviceID
 
-// ownsDevices reports whether devices are berth's to choose, and not a kubelet's.
-func (k *keeper) ownsDevices() bool {
-	return !devices.Opener(k.DeviceSource).IsZero() || !k.hasKubelet()
-}
+// managesDevices reports whether berth was told to take devices from plugins or CDI specs.
+func (k *keeper) managesDevices() bool { return !devices.Opener(k.DeviceSource).IsZero() }
 
 // beforeRuntimeGivesUp leaves time to send an error. A runtime that gets no answer
 // creates the container all the same, without its devices.
@@ -49,7 +47,7 @@ func (k *keeper) requestDevices(ctx context.Context, sandbox *nri.Pod, seen *nri
 	switch {
 	case k.Observe || !asks && !podAsks:
 		return nil, nil
-	case !k.ownsDevices():
+	case k.hasKubelet():
 		return nil, fmt.Errorf("annotation %s: the kubelet owns this machine's devices, so ask for them in resources.limits", devicesAnnotation)
 	case podAsks:
 		return nil, fmt.Errorf("annotation %s belongs on each container that needs devices, and not on the pod", devicesAnnotation)
@@ -137,7 +135,7 @@ func (k *keeper) unbind(p *pod, container string) {
 
 // recallDevices reads which devices an earlier connection gave a container.
 func (k *keeper) recallDevices(c *container) {
-	if _, asks := c.Annotations[devicesAnnotation]; !asks || k.Observe || !k.ownsDevices() {
+	if _, asks := c.Annotations[devicesAnnotation]; !asks || k.Observe || k.hasKubelet() {
 		return
 	}
 	if json.Unmarshal([]byte(c.Annotations[grantedAnnotation]), &c.devices) != nil {

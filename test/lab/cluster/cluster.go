@@ -69,11 +69,26 @@ func Up(t *testing.T, config Config) *Cluster {
 	c.API = c.newClient()
 	c.reconfigure(config)
 	c.Start(Etcd, APIServer, Containerd)
-	c.once("imported", func() {
-		lab.Must(t, "ctr", "--namespace=k8s.io", "images", "import", "--local", guests.KubernetesDir+"/images.tar")
-	})
+	c.importImages()
 	c.Start(Kubelet)
 	return c
+}
+
+// ContainerdAlone makes the guest a host with containerd and no kubelet, until the next Up.
+func ContainerdAlone(t *testing.T) {
+	t.Helper()
+	c := &Cluster{t: t}
+	c.once("prepared", c.prepare)
+	c.Kill(Kubelet)
+	c.reconfigure(Config{})
+	c.Start(Containerd)
+	c.importImages()
+}
+
+func (c *Cluster) importImages() {
+	c.once("imported", func() {
+		lab.Must(c.t, "ctr", "--namespace=k8s.io", "images", "import", "--local", guests.KubernetesDir+"/images.tar")
+	})
 }
 
 // Configure restarts the components whose configuration changes. Pods keep
