@@ -159,9 +159,7 @@ func newKubeletState(files *checkpoint.Files, restored *checkpoint.Restored, eve
 			k.unshown[change.Pod] = true
 			continue
 		}
-		pod := render.Admitted(change.Grant)
-		pod.Name = string(change.Pod)
-		k.Held = append(k.Held, pod)
+		k.Held = append(k.Held, render.Admitted(change.Grant))
 	}
 	for _, stale := range restored.Stale {
 		r := &stale.Grant.Request

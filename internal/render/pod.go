@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/placement"
 )
@@ -33,7 +34,7 @@ type Container struct {
 // Admitted describes a grant. An init container that has ended shows what it had.
 func Admitted(g *placement.Grant) Pod {
 	r := &g.Request
-	pod := Pod{Namespace: r.Namespace, Name: r.Name, QoS: r.QoS, Admitted: true, Notes: g.Notes}
+	pod := Pod{Namespace: r.Namespace, Name: cmp.Or(r.Name, string(r.UID)), QoS: r.QoS, Admitted: true, Notes: g.Notes}
 	if g.Unproven {
 		pod.Proven = new(false)
 	}

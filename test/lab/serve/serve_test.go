@@ -94,7 +94,7 @@ func (s *scene) place() {
 	c.OfferDevices("example.com/nic", map[string]int{"far": 1})
 	s.berth.start(s.flags...)
 	db := cluster.Pod("db", cluster.Workload("app", "cpu=2,memory=96Mi,hugepages-2Mi=4Mi,example.com/nic=1", "-memory=8", "-hugepages=2"))
-	db.Spec.InitContainers = []corev1.Container{cluster.Init("setup", "cpu=3,memory=32Mi"), cluster.Sidecar("proxy", "cpu=100m,memory=32Mi")}
+	db.Spec.InitContainers = []corev1.Container{cluster.Init("setup", "cpu=2,memory=32Mi"), cluster.Sidecar("proxy", "cpu=100m,memory=32Mi")}
 	c.Run(cluster.Pod("web", cluster.Container("app", "cpu=100m")), db)
 	s.db, s.proxy, s.web = s.process("db", "app"), s.process("db", "proxy"), s.process("web", "app")
 
@@ -106,8 +106,8 @@ func (s *scene) place() {
 	s.web.want("cpus=%s mems=0-1 quota=10000 podquota=10000", allCPUs.Minus(s.dbCPUs))
 	s.proxy.want("cpus=%s mems=1 quota=10000", allCPUs.Minus(s.dbCPUs))
 	_, rest, _ := strings.Cut(c.Log("db", "setup"), "Cpus_allowed_list:\t")
-	if cpus, err := idset.Parse(strings.Fields(rest)[0]); err != nil || cpus.Len() != 3 || !cpus.SubsetOf(node1) {
-		t.Errorf("the init container had CPUs %s (%v), want three of node 1", cpus, err)
+	if cpus, err := idset.Parse(strings.Fields(rest)[0]); err != nil || cpus.Len() != 2 || !cpus.SubsetOf(node1) {
+		t.Errorf("the init container had CPUs %s (%v), want two of node 1", cpus, err)
 	}
 	lab.Eventually(t, "db's pages", func() error {
 		if ordinary, huge := lab.Pages(t, s.db.pid); ordinary[0]+huge[0] > 0 || ordinary[1] < 8<<8 || huge[1] != 2 {
