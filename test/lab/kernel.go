@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -87,8 +88,14 @@ func SetOnline(t testing.TB, cpu int, online bool) {
 	t.Cleanup(func() { Write(t, path, "1") })
 }
 
-// HoldsLock reports whether a process has an exclusive file lock, and does not merely wait for one.
-func HoldsLock(pid int) bool {
+var heldLock = regexp.MustCompile(`(?m)^\d+: FLOCK .* WRITE (\d+) `)
+
+// LockHolders returns the processes that have an exclusive file lock, and do not merely wait for one.
+func LockHolders() (pids []int) {
 	locks, _ := os.ReadFile("/proc/locks") // Every guest has it.
-	return regexp.MustCompile(fmt.Sprintf(`(?m)^\d+: FLOCK .* WRITE %d `, pid)).Match(locks)
+	for _, match := range heldLock.FindAllStringSubmatch(string(locks), -1) {
+		pid, _ := strconv.Atoi(match[1])
+		pids = append(pids, pid)
+	}
+	return pids
 }

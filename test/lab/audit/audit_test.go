@@ -48,7 +48,7 @@ func (j *job) another(flags string, workload ...string) *job {
 	// The supervisor would repair some faults before the audit saw them.
 	lab.Eventually(j.t, "the supervisor to be stopped outside the ledger's lock", func() error {
 		next.supervisor.Signal(syscall.SIGSTOP)
-		if lab.HoldsLock(next.supervisor.PID) {
+		if slices.Contains(lab.LockHolders(), next.supervisor.PID) {
 			next.supervisor.Signal(syscall.SIGCONT)
 			return errors.New("it holds the lock")
 		}

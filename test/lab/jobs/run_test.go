@@ -5,9 +5,9 @@ package jobs
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -158,6 +158,7 @@ func TestIsolcpusGoOnlyToThoseWhoAsk(t *testing.T) {
 // Every job compares its CPUs with the kernel's, and holds a folder for each
 // while it runs, so an overlap fails mkdir.
 const racer = `
+: >started-$PPID
 grep -q "Cpus_allowed_list:.$BERTH_CPUS$" /proc/self/status || touch fault-unbound
 cpus=$(echo $BERTH_CPUS | tr ,- '  ')
 mkdir $cpus || touch fault-overlap
@@ -175,12 +176,13 @@ func TestRacingJobsWithRandomKills(t *testing.T) {
 		cmd.Dir = dir
 		racers[i] = lab.Start(t, cmd)
 	}
-	// Killing whoever has a child or the lock hits the steps that matter, at any speed.
+	// Killing whoever has a running job or the lock hits the steps that matter, at any speed.
 	for len(killed) < 20 {
 		var live, busy []int
+		working := busySupervisors(dir)
 		for i, racer := range racers {
 			if !racer.Ended() && !killed[i] {
-				if live = append(live, i); isBusy(racer.PID) {
+				if live = append(live, i); slices.Contains(working, racer.PID) {
 					busy = append(busy, i)
 				}
 			}
@@ -210,14 +212,15 @@ func TestRacingJobsWithRandomKills(t *testing.T) {
 	}
 }
 
-func isBusy(pid int) bool {
-	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
-	for _, list := range lists {
-		if children, _ := os.ReadFile(list); len(children) > 0 {
-			return true
-		}
+// busySupervisors must be cheap, as the test shares one emulated CPU with the racers.
+func busySupervisors(dir string) []int {
+	pids := lab.LockHolders()
+	marks, _ := filepath.Glob(dir + "/started-*")
+	for _, mark := range marks {
+		pid, _ := strconv.Atoi(strings.TrimPrefix(mark, dir+"/started-"))
+		pids = append(pids, pid)
 	}
-	return lab.HoldsLock(pid)
+	return pids
 }
 
 func TestHugePagesBeyondTheGrant(t *testing.T) {
