@@ -22,7 +22,7 @@ LAB = CGO_ENABLED=0 go run ./test/lab/cmd/lab -guest '$(GUEST)' -run '$(value RU
 lab:
 	$(LAB)
 
-lab-short: GUEST ?= v2
+lab-short: GUEST ?= v2,kubernetes
 lab-short: SHORT = 1
 lab-short: LIMIT ?= 15m
 lab-short: lab

@@ -7,8 +7,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 )
 
 // MissingError names something that the kernel, or one cgroup, does not offer.
@@ -61,7 +63,7 @@ func (g Group) read(c Controller, file string) (string, error) {
 	if err := g.Require(c); err != nil {
 		return "", err
 	}
-	text, err := os.ReadFile(filepath.Join(g.Dirs[c], file))
+	text, err := readFile(filepath.Join(g.Dirs[c], file))
 	return strings.TrimSpace(string(text)), g.explain(c, err)
 }
 
@@ -95,6 +97,30 @@ func (g Group) readCounters(c Controller, file string) (map[string]int64, error)
 		}
 	}
 	return counters, err
+}
+
+// readFile is os.ReadFile in half the system calls: that registers each file with
+// the poller, and the daemon reads a thousand at every check.
+func readFile(path string) ([]byte, error) {
+	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	if errors.Is(err, syscall.EINTR) {
+		return os.ReadFile(path)
+	} else if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	defer syscall.Close(fd) //nolint:errcheck // Nothing was written.
+	for content := make([]byte, 0, 64); ; content = slices.Grow(content, len(content)) {
+		n, err := syscall.Read(fd, content[len(content):cap(content)])
+		switch {
+		case errors.Is(err, syscall.EINTR):
+		case err != nil:
+			return nil, &fs.PathError{Op: "read", Path: path, Err: err}
+		case n == 0:
+			return content, nil
+		default:
+			content = content[:len(content)+n]
+		}
+	}
 }
 
 func writeFile(path, value string) error {

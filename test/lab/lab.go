@@ -44,7 +44,7 @@ func currentOrExit() guests.Guest {
 // with the last error.
 func Eventually(t testing.TB, what string, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
+	deadline, told := time.Now().Add(patience), false
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		err := check()
 		if err == nil {
@@ -52,6 +52,10 @@ func Eventually(t testing.TB, what string, check func() error) {
 		}
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s: %v", what, err)
+		}
+		if !told && time.Until(deadline) < patience-time.Minute {
+			t.Logf("still waiting for %s: %.300s", what, err)
+			told = true
 		}
 		time.Sleep(pause)
 	}

@@ -88,7 +88,7 @@ func (d *daemon) log() string {
 
 func (d *daemon) awaitLog(text string) {
 	d.t.Helper()
-	lab.Eventually(d.t, "berth's log", func() error {
+	expect(d.t, "berth's log", func() error {
 		if !strings.Contains(d.log(), text) {
 			return fmt.Errorf("it does not say %q", text)
 		}
@@ -112,7 +112,7 @@ func get(path string) (string, error) {
 // awaitMetric waits until a series has at least this value.
 func (d *daemon) awaitMetric(series string, least float64) {
 	d.t.Helper()
-	lab.Eventually(d.t, series, func() error {
+	expect(d.t, series, func() error {
 		page, err := get("/metrics")
 		_, rest, _ := strings.Cut(page, "\n"+series+" ")
 		text, _, _ := strings.Cut(rest, "\n")

@@ -35,8 +35,8 @@ func TestSwitchGuide(t *testing.T) {
 	c.Run(pod, cluster.Pod("web", cluster.Container("app", "cpu=100m")))
 	db, web := process{t, "db", c.PID("db", "app")}, process{t, "web", c.PID("web", "app")}
 	cpus, pinned := db.cpus(), db.view()
-	if cpus.Len() != 2 || !cpus.SubsetOf(node0) {
-		t.Fatalf("the kubelet gave db %s, want two CPUs of node 0", pinned)
+	if cpus.String() != "2-3" {
+		t.Fatalf("the kubelet gave db %s, but the guide is to reserve one of its CPUs", pinned)
 	}
 	// The kubelet keeps the init container's third CPU out of its pool.
 	web.await("cpus=0,4-7")
@@ -64,15 +64,15 @@ func TestSwitchGuide(t *testing.T) {
 	r.berth.awaitLog("a grant conflicts")
 	db.want("%s", pinned)
 	r.follow("berth mend")
-	cpus = db.awaitExclusive(2, allCPUs.Minus(idset.Of(0, 1, 2)))
+	cpus = db.awaitExclusive(2, allCPUs.Minus(idset.Of(0, 2)))
 	web.await("cpus=%s", allCPUs.Minus(cpus))
 
 	r.follow("berth reset")
 	db.want("cpus=0-7 mems=0-1")
 	web.want("cpus=0-7")
 	r.follow("systemctl start kubelet")
-	cpus = db.awaitExclusive(2, allCPUs.Minus(idset.Of(0, 1, 2)))
-	lab.Eventually(t, "the kubelet's pool", func() error {
+	cpus = db.awaitExclusive(2, allCPUs.Minus(idset.Of(0, 2)))
+	expect(t, "the kubelet's pool", func() error {
 		if pool := web.cpus(); pool.Overlaps(cpus) {
 			return fmt.Errorf("web has CPUs %s, and db %s", pool, cpus)
 		}

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/test/lab"
@@ -17,6 +18,21 @@ var (
 	node0   = idset.Of(0, 1, 2, 3)
 	node1   = idset.Of(4, 5, 6, 7)
 )
+
+// expect waits for something that berth does. Unlike lab.Eventually it lets the
+// test go on, so that one slow boot shows every fault.
+func expect(t *testing.T, what string, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(2 * time.Minute)
+	lab.Eventually(t, what, func() error {
+		err := check()
+		if err != nil && time.Now().After(deadline) {
+			t.Errorf("%s: %v", what, err)
+			return nil
+		}
+		return err
+	})
+}
 
 // process is the first one of a container.
 type process struct {
@@ -52,13 +68,13 @@ func (p process) want(format string, args ...any) {
 
 func (p process) await(format string, args ...any) {
 	p.t.Helper()
-	lab.Eventually(p.t, p.name, func() error { return p.differs(fmt.Sprintf(format, args...)) })
+	expect(p.t, p.name, func() error { return p.differs(fmt.Sprintf(format, args...)) })
 }
 
 // awaitExclusive returns its CPUs once there are so many, and all of those allowed.
 func (p process) awaitExclusive(count int, allowed idset.Set) idset.Set {
 	p.t.Helper()
-	lab.Eventually(p.t, p.name, func() error {
+	expect(p.t, p.name, func() error {
 		if cpus := p.cpus(); cpus.Len() != count || !cpus.SubsetOf(allowed) {
 			return fmt.Errorf("it has CPUs %s, want %d of %s", cpus, count, allowed)
 		}

@@ -92,6 +92,7 @@ func (s *scene) awaitPool(taken ...int) {
 func (s *scene) place() {
 	t, c := s.t, s.c
 	c.OfferDevices("example.com/nic", map[string]int{"far": 1})
+	lab.Set(t, interruptFile, "0-7")
 	s.berth.start(s.flags...)
 	db := cluster.Pod("db", cluster.Workload("app", "cpu=2,memory=96Mi,hugepages-2Mi=4Mi,example.com/nic=1", "-memory=8", "-hugepages=2"))
 	db.Spec.InitContainers = []corev1.Container{cluster.Init("setup", "cpu=2,memory=32Mi"), cluster.Sidecar("proxy", "cpu=100m,memory=32Mi")}
@@ -109,7 +110,7 @@ func (s *scene) place() {
 	if cpus, err := idset.Parse(strings.Fields(rest)[0]); err != nil || cpus.Len() != 2 || !cpus.SubsetOf(node1) {
 		t.Errorf("the init container had CPUs %s (%v), want two of node 1", cpus, err)
 	}
-	lab.Eventually(t, "db's pages", func() error {
+	expect(t, "db's pages", func() error {
 		if ordinary, huge := lab.Pages(t, s.db.pid); ordinary[0]+huge[0] > 0 || ordinary[1] < 8<<8 || huge[1] != 2 {
 			return fmt.Errorf("by node it has pages %v and hugepages %v", ordinary, huge)
 		}
@@ -122,11 +123,13 @@ func (s *scene) place() {
 	}
 }
 
-// awaitInterrupt watches ACPI's, which every guest has.
+// interruptFile is of ACPI's interrupt, which every guest has.
+const interruptFile = "/proc/irq/9/smp_affinity_list"
+
 func (s *scene) awaitInterrupt(want idset.Set) {
 	s.t.Helper()
-	lab.Eventually(s.t, "the interrupt", func() error {
-		if cpus := lab.Read(s.t, "/proc/irq/9/smp_affinity_list"); cpus != want.String() {
+	expect(s.t, "the interrupt", func() error {
+		if cpus := lab.Read(s.t, interruptFile); cpus != want.String() {
 			return fmt.Errorf("it has CPUs %s, want %s", cpus, want)
 		}
 		return nil
