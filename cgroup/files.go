@@ -108,7 +108,7 @@ func readFile(path string) ([]byte, error) {
 	} else if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
-	defer syscall.Close(fd) //nolint:errcheck // Nothing was written.
+	defer syscall.Close(fd)
 	for content := make([]byte, 0, 64); ; content = slices.Grow(content, len(content)) {
 		n, err := syscall.Read(fd, content[len(content):cap(content)])
 		switch {

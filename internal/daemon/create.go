@@ -151,7 +151,7 @@ func (k *keeper) admit(ctx context.Context, sandbox *nri.Pod, seen *nri.Containe
 	if !k.deciding() {
 		return nil, nil
 	}
-	if c.foreign = !k.Observe && !(seen.CPUs.IsZero() && seen.MemoryNodes.IsZero()); c.foreign {
+	if c.foreign = !k.Observe && (!seen.CPUs.IsZero() || !seen.MemoryNodes.IsZero()); c.foreign {
 		k.Log.Warn("the kubelet or another NRI plugin has pinned a container, so berth leaves it alone; only one of them may set cpusets",
 			"pod", p.String(), "container", c.Name, "cpus", seen.CPUs, "memoryNodes", seen.MemoryNodes)
 	}

@@ -80,7 +80,7 @@ func (k *keeper) update(ctx context.Context, c *container) {
 	k.metrics.DriftRepaired.Inc()
 	log(slog.LevelInfo, "repair", "foundCPUs", found.CPUs, "foundMemoryNodes", found.MemoryNodes)
 	if c.repaired(); c.contested() {
-		log(slog.LevelWarn, "something else keeps changing a container's cpuset or quota, so berth leaves it for a while; " +
+		log(slog.LevelWarn, "something else keeps changing a container's cpuset or quota, so berth leaves it for a while; "+
 			"look for another NRI plugin, a kubelet with a static policy, or a parent cgroup with too few CPUs")
 	}
 }

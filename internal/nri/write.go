@@ -9,8 +9,8 @@ import (
 
 func writeAdjustment(a *Adjustment) (*api.ContainerAdjustment, error) {
 	adjust := &api.ContainerAdjustment{Annotations: a.Annotations}
-	if !a.Settings.IsZero() {
-		adjust.Linux = &api.LinuxContainerAdjustment{Resources: writeSettings(a.Settings)}
+	if settings := a.Settings; !settings.IsZero() {
+		adjust.Linux = &api.LinuxContainerAdjustment{Resources: writeSettings(settings)}
 	}
 	for _, name := range slices.Sorted(maps.Keys(a.Env)) {
 		adjust.AddEnv(name, a.Env[name])

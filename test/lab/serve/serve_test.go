@@ -34,10 +34,10 @@ type scene struct {
 	c     *cluster.Cluster
 	berth *daemon
 	flags []string
-	// db is Guaranteed, with hugepages and a device on node 1; proxy is its
-	// sidecar; web is Burstable.
-	db, proxy, web process
-	dbCPUs         idset.Set
+	// db is Guaranteed, with a device on node 1; proxy is its sidecar; web is
+	// Burstable. huge has hugepages, with which the kubelet cannot resize a pod.
+	db, proxy, web, huge process
+	dbCPUs, hugeNodes    idset.Set
 }
 
 func TestServe(t *testing.T) {
@@ -51,7 +51,7 @@ func TestServe(t *testing.T) {
 		{"pods are placed", true, s.place},
 		{"berth is killed", true, s.killBerth},
 		{"containerd is killed", true, s.killContainerd},
-		{"a container is resized", true, s.resize},
+		{"a container is resized", false, s.resize},
 		{"the other commands share the books", false, s.shareBooks},
 		{"the kubelet, the API server and etcd are killed", false, s.killKubernetes},
 		{"a container crashes", false, s.crash},
@@ -84,9 +84,10 @@ func (s *scene) wantDB() {
 // awaitPool waits until the shared containers have all CPUs but the database's and these.
 func (s *scene) awaitPool(taken ...int) {
 	s.t.Helper()
-	for _, shared := range []process{s.web, s.proxy} {
-		shared.await("cpus=%s", allCPUs.Minus(s.dbCPUs).Minus(idset.Of(taken...)))
-	}
+	pool := allCPUs.Minus(s.dbCPUs).Minus(idset.Of(taken...))
+	s.web.await("cpus=%s mems=0-1", pool)
+	s.proxy.await("cpus=%s mems=1", pool)
+	s.huge.await("cpus=%s mems=%s", pool, s.hugeNodes)
 }
 
 func (s *scene) place() {
@@ -94,9 +95,14 @@ func (s *scene) place() {
 	c.OfferDevices("example.com/nic", map[string]int{"far": 1})
 	lab.Set(t, interruptFile, "0-7")
 	s.berth.start(s.flags...)
-	db := cluster.Pod("db", cluster.Workload("app", "cpu=2,memory=96Mi,hugepages-2Mi=4Mi,example.com/nic=1", "-memory=8", "-hugepages=2"))
+	db := cluster.Pod("db", cluster.Workload("app", "cpu=2,memory=96Mi,example.com/nic=1", "-memory=8"))
 	db.Spec.InitContainers = []corev1.Container{cluster.Init("setup", "cpu=2,memory=32Mi"), cluster.Sidecar("proxy", "cpu=100m,memory=32Mi")}
-	c.Run(cluster.Pod("web", cluster.Container("app", "cpu=100m")), db)
+	c.Run(db, cluster.Pod("web", cluster.Container("app", "cpu=100m")),
+		cluster.Pod("huge", cluster.Workload("app", "cpu=500m,memory=64Mi,hugepages-2Mi=4Mi", "-hugepages=2")))
+	s.huge = s.process("huge", "app")
+	if s.hugeNodes = lab.MemoryNodes(t, s.huge.pid); s.hugeNodes.Len() != 1 {
+		t.Fatalf("the pod with hugepages has memory nodes %s", s.hugeNodes)
+	}
 	s.db, s.proxy, s.web = s.process("db", "app"), s.process("db", "proxy"), s.process("web", "app")
 
 	if s.dbCPUs = s.db.cpus(); s.dbCPUs.Len() != 2 || !s.dbCPUs.SubsetOf(node1) {
@@ -110,14 +116,15 @@ func (s *scene) place() {
 	if cpus, err := idset.Parse(strings.Fields(rest)[0]); err != nil || cpus.Len() != 2 || !cpus.SubsetOf(node1) {
 		t.Errorf("the init container had CPUs %s (%v), want two of node 1", cpus, err)
 	}
-	expect(t, "db's pages", func() error {
-		if ordinary, huge := lab.Pages(t, s.db.pid); ordinary[0]+huge[0] > 0 || ordinary[1] < 8<<8 || huge[1] != 2 {
-			return fmt.Errorf("by node it has pages %v and hugepages %v", ordinary, huge)
+	expect(t, "the pages", func() error {
+		ordinary, _ := lab.Pages(t, s.db.pid)
+		if _, huge := lab.Pages(t, s.huge.pid); ordinary[0] > 0 || ordinary[1] < 8<<8 || huge[s.hugeNodes.Min()] != 2 {
+			return fmt.Errorf("by node, db's are %v and the hugepages %v", ordinary, huge)
 		}
 		return nil
 	})
 	s.awaitInterrupt(allCPUs.Minus(s.dbCPUs))
-	s.berth.awaitMetric("berth_admissions_total", 2)
+	s.berth.awaitMetric("berth_admissions_total", 3)
 	if log := s.berth.log(); strings.Contains(log, "kubeletConfig") || strings.Contains(log, "cannot read containers") {
 		t.Error("berth warns of a kubelet that agrees with it, or of cgroups that are there")
 	}
@@ -179,11 +186,7 @@ func (s *scene) killKubernetes() {
 }
 
 func (s *scene) resize() {
-	sizes := []int{3, 2}
-	if testing.Short() {
-		sizes = sizes[:1]
-	}
-	for _, size := range sizes {
+	for _, size := range []int{3, 2} {
 		before := s.dbCPUs
 		s.c.Resize("db", "app", fmt.Sprintf("cpu=%d", size))
 		if s.dbCPUs = s.db.awaitExclusive(size, node1); s.dbCPUs.CountIn(before) != 2 {
