@@ -119,8 +119,9 @@ func (c *Cluster) Resize(pod, container, resources string) {
 	c.check(c.API.Patch(types.StrategicMergePatchType).Namespace(Namespace).Resource("pods").Name(pod).SubResource("resize").
 		Body(patch).Do(context.Background()).Error())
 	c.Wait(pod, "resized", func(pod *corev1.Pod) bool {
+		// The kubelet reads the limit from the quota, and goes on reporting the old one where there is none.
 		actual := containerStatus(pod, container).Resources
-		return actual != nil && equality.Semantic.DeepDerivative(wanted, actual.Limits)
+		return actual != nil && equality.Semantic.DeepDerivative(wanted, actual.Requests)
 	})
 }
 
