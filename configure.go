@@ -21,7 +21,8 @@ type Config struct {
 
 // Reconfigure lets edit replace any field of the configuration, and returns the
 // conflicts that there are under the new one. If that is not valid, the old one
-// stays in force. edit must not call Reconfigure, or change what a field points to.
+// stays in force. edit may change the entries of Devices, but must not call the
+// Manager, or change what another field points to.
 //
 // Grants stay as they are, with one exception: under Joint, a container whose
 // CPUs have gone offline gets others on the same nodes if there are any, and is
@@ -30,6 +31,7 @@ func (m *Manager) Reconfigure(edit func(*Config)) ([]placement.Conflict, error) 
 	m.configuring.Lock()
 	defer m.configuring.Unlock()
 	previous, next := m.config, m.config
+	next.Devices = slices.Clone(next.Devices)
 	edit(&next)
 	if next.Machine == nil {
 		return nil, errors.New("the configuration has no machine")

@@ -142,6 +142,9 @@ func (m *Manager) undoGrant(tx *ledger.Tx, before, after *ledger.Pod) error {
 	case before != nil && before != after:
 		restored := now.With(before.Grant)
 		restored.Allocations = before.Allocations
+		// The IDs of containers that the change had dropped come back with them.
+		dropped := slices.DeleteFunc(slices.Clone(before.Runs), func(run ledger.Run) bool { return after.Grant.Index(run.Container) >= 0 })
+		restored.Runs = append(dropped, restored.Runs...)
 		return tx.Commit(ledger.Entry{UID: uid, Pod: restored})
 	case len(now.Runs) > 0 || len(now.Allocations) > 0 || now.Job != nil:
 		// Something may be running on it.
@@ -154,6 +157,12 @@ func (m *Manager) undoGrant(tx *ledger.Tx, before, after *ledger.Pod) error {
 type turns struct {
 	mu   sync.Mutex
 	busy map[placement.PodUID]chan struct{}
+}
+
+func (t *turns) isTaken(pod placement.PodUID) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.busy[pod] != nil
 }
 
 func (t *turns) take(ctx context.Context, pod placement.PodUID) (done func(), err error) {

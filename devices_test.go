@@ -92,6 +92,45 @@ func TestPodReleasedDuringTheCallStaysReleased(t *testing.T) {
 	}
 }
 
+func TestReconcileSparesAPodWhoseDevicesAreBeingPrepared(t *testing.T) {
+	eachPlacement(t, func(t *testing.T, options Options) {
+		var m *Manager
+		empty := &fakeRuntime{Inventory: Inventory{Complete: true}}
+		options.DeviceAllocator = plugin(func(ctx context.Context) error {
+			_, err := m.Reconcile(ctx, empty)
+			return err
+		})
+		m = started(t, options)
+		_, err := m.Admit(t.Context(), pod("a", app("c", 2, 1)))
+		ok(t, err)
+		if report := settle(t, m, empty); len(report.Released) != 1 {
+			t.Errorf("once it is admitted: %+v", report)
+		}
+	})
+}
+
+func TestFailedResizeKeepsTheIDsOfDroppedContainers(t *testing.T) {
+	options := testOptions(Joint)
+	options.DeviceAllocator = plugin(func(context.Context) error { return errPlugin })
+	m := started(t, options)
+	ok(t, new(fakeRuntime).run(t.Context(), m, pod("a", app("old", 1, 0), app("c", 1, 0)), "old"))
+	before := content(t, m)
+	if _, err := m.Resize(t.Context(), pod("a", app("c", 1, 1))); !errors.Is(err, errPlugin) || content(t, m) != before {
+		t.Errorf("Resize = %v, and left %s", err, content(t, m))
+	}
+}
+
+func TestRefusedEditOfDevicesLeavesNoTrace(t *testing.T) {
+	m := started(t, testOptions(Joint))
+	if _, err := m.Reconfigure(func(c *Config) { c.Devices[0].ID = c.Devices[1].ID }); err == nil {
+		t.Fatal("one id was taken twice")
+	}
+	_, err := m.Reconfigure(func(c *Config) { c.Devices[0].Unhealthy = true })
+	if devices := must(m.Allocatable()).Devices; err != nil || len(devices) != 3 {
+		t.Errorf("got %v, %v", devices, err)
+	}
+}
+
 func TestFixedDevicesNeedNoPlugin(t *testing.T) {
 	options, c := testOptions(Joint), app("c", 2, 0)
 	options.DeviceAllocator = plugin(func(context.Context) error { return errPlugin })

@@ -20,7 +20,9 @@ type Runtime interface {
 
 // Inventory is what exists on the machine.
 type Inventory struct {
-	// Pods are the active ones. Those that have ended for good are left out.
+	// Pods are the active ones. List a pod from before you admit it, or its grant
+	// may be freed before its first container runs. Those that have ended for good
+	// are left out.
 	Pods []placement.Request
 	// Containers includes init containers.
 	Containers []Container

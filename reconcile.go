@@ -27,8 +27,9 @@ type Report struct {
 //   - updates each running container whose cpuset is not its Assignment.
 //
 // When nothing differs it writes nothing, to the disk or to the runtime. A pod
-// whose grant changes while the list is being made is left for the next call, and
-// the jobs of `berth run` are left alone. One failure does not stop the rest.
+// whose grant changes while the list is being made, or whose devices are being
+// prepared, is left for the next call, and the jobs of `berth run` are left alone.
+// One failure does not stop the rest.
 func (m *Manager) Reconcile(ctx context.Context, runtime Runtime) (Report, error) {
 	if m.readOnly {
 		return Report{}, ErrReadOnly
@@ -80,7 +81,8 @@ func (m *Manager) square(inventory Inventory, before records) (report Report, er
 	err = m.ledger.Update(func(tx *ledger.Tx) error {
 		now := recordsOf(tx.Books)
 		skip := func(uid placement.PodUID) bool {
-			return now[uid] != nil && now[uid].Job != nil || before != nil && !sameStored(before[uid], now[uid])
+			return now[uid] != nil && (now[uid].Job != nil || m.turns.isTaken(uid) && len(m.unallocated(now[uid])) > 0) ||
+				before != nil && !sameStored(before[uid], now[uid])
 		}
 		// What is given back comes first, so that adoption can use it.
 		var faults []error
