@@ -79,6 +79,37 @@ func TestRunningProcessRestoresWhatIsSpoiltUnderIt(t *testing.T) {
 	}
 }
 
+func TestRemovedLockStillExcludes(t *testing.T) {
+	dir := stateDir(t)
+	l := open(t, ledger.Options{Dir: dir})
+	mustCommit(t, l, hold("a", 1))
+	must(0, os.Remove(filepath.Join(dir, "lock")))
+	must(0, l.Update(func(*ledger.Tx) error {
+		if other, err := ledger.Open(ledger.Options{Dir: dir, Patience: time.Millisecond}, emptyState); err == nil {
+			other.Close()
+			t.Error("two writers hold the lock")
+		}
+		return nil
+	}))
+	if lost(t, l) != (ledger.Loss{}) {
+		t.Error("a loss is marked, though the ledger is whole")
+	}
+}
+
+func TestFolderMadeAnewByAnotherProcessIsALoss(t *testing.T) {
+	dir := stateDir(t)
+	l := open(t, ledger.Options{Dir: dir})
+	mustCommit(t, l, hold("a", 1))
+	must(0, os.RemoveAll(dir))
+	next := open(t, ledger.Options{Dir: dir})
+	mustCommit(t, next, hold("b", 2))
+	mustCommit(t, l, hold("c", 3))
+	wantHolders(t, next, "b=2 c=3 ")
+	if lost(t, l) != everything || lost(t, next) != everything {
+		t.Error("the grant that is missing is not reported lost")
+	}
+}
+
 func TestRemovedLedgerIsALossAndNoneIsNot(t *testing.T) {
 	files := written(t, []ledger.Entry{hold("a", 1)})
 	delete(files, "ledger")

@@ -90,6 +90,11 @@ func (s *store) current() bool {
 // catchUp returns books that include what other processes have written: b
 // itself if they only appended. b is nil the first time.
 func (s *store) catchUp(b *Books, empty *placement.State, exclusive bool) (*Books, error) {
+	// A lock on a file that has lost its name keeps out nobody who comes later.
+	removed, err := s.relockIfRemoved(exclusive)
+	if err != nil {
+		return nil, err
+	}
 	if s.file != nil {
 		size, err := s.file.Size()
 		switch {
@@ -101,10 +106,23 @@ func (s *store) catchUp(b *Books, empty *placement.State, exclusive bool) (*Book
 			return b, nil
 		}
 	}
-	if err := s.relockIfRemoved(exclusive); err != nil {
-		return nil, err
+	loaded, err := s.load(b, empty)
+	if err == nil && removed && b != nil {
+		s.noteForgotten(b, loaded)
 	}
-	return s.load(b, empty)
+	return loaded, err
+}
+
+// noteForgotten marks a loss if the folder was made anew by a process that could
+// not know of all that was held.
+func (s *store) noteForgotten(known, loaded *Books) {
+	for uid := range known.pods {
+		if loaded.pods[uid] == nil {
+			loaded.lost, s.sound = Loss{Jobs: true, Containers: true}, false
+			s.warn("the folder has been made anew, and lacks grants; they are rebuilt from what is running")
+			return
+		}
+	}
 }
 
 // readTail applies what was appended. It leaves any fault for load to judge.

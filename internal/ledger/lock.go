@@ -77,15 +77,15 @@ func (s *store) unlock() {
 }
 
 // relockIfRemoved moves to the present lock file if someone has deleted ours.
-func (s *store) relockIfRemoved(exclusive bool) error {
+func (s *store) relockIfRemoved(exclusive bool) (removed bool, err error) {
 	if s.lockFile == nil {
-		return nil
+		return false, nil
 	}
 	if _, err := s.lockFile.Size(); !errors.Is(err, fs.ErrNotExist) {
-		return err
+		return false, err
 	}
 	closeFile(&s.lockFile)
-	return s.lock(exclusive)
+	return true, s.lock(exclusive)
 }
 
 // readMark returns the zero mark if there is no sound one.
