@@ -88,10 +88,21 @@ func (f *stateFlags) load(cmd *cobra.Command) (*placement.State, error) {
 
 // openExisting opens the books for a change to what they hold.
 func (f *stateFlags) openExisting(cmd *cobra.Command) (*launch.Books, error) {
-	if dir, err := f.folder(cmd); err == nil && absent(dir) {
+	if dir, err := f.folder(cmd); err == nil && absent(dir) && !f.findsJobs(cmd) {
 		return nil, fmt.Errorf("nothing is held: the state folder %s does not exist", dir)
 	}
 	return f.open(cmd, false)
+}
+
+// findsJobs reports whether jobs have outlived their state folder, without making it.
+func (f *stateFlags) findsJobs(cmd *cobra.Command) bool {
+	books, err := f.open(cmd, true)
+	if err != nil {
+		return false
+	}
+	defer books.Close()
+	view, err := books.Look()
+	return err == nil && len(view.Jobs) > 0
 }
 
 // addJobFlags is addStateFlags for a command that has no use for a list of devices.

@@ -16,8 +16,8 @@ import (
 	"github.com/berth/berth/placement"
 )
 
-// hotplugInterval is how soon a supervisor notices a CPU go or come.
-const hotplugInterval = time.Second
+// watchInterval is how soon a supervisor notices a CPU go or come.
+const watchInterval = time.Second
 
 // Spec is a job that is yet to run.
 type Spec struct {
@@ -134,7 +134,7 @@ func (b *Books) Run(spec *Spec) (status int, err error) {
 	if err = s.process.Proceed(s.job.Mode == ByAffinity && s.policyErr == nil && !s.policy.Nodes.IsZero()); err != nil {
 		s.process.Close()
 	} else {
-		stop := b.watchHotplug()
+		stop := b.watch(s.grant)
 		status, orphans = s.process.Wait()
 		stop()
 	}
@@ -145,13 +145,15 @@ func (b *Books) Run(spec *Spec) (status int, err error) {
 	return status, err
 }
 
-// watchHotplug keeps the books in step with the online CPUs until stop returns.
-func (b *Books) watchHotplug() (stop func()) {
+// watch keeps the books in step with the online CPUs, and a job with the shared
+// pool, until stop returns.
+func (b *Books) watch(grant *placement.Grant) (stop func()) {
 	quit, done := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(done)
-		ticker := time.NewTicker(hotplugInterval)
+		ticker := time.NewTicker(watchInterval)
 		defer ticker.Stop()
+		var held idset.Set
 		// A failure is tried again, as the machine may have been read in mid-change.
 		for failed := false; ; {
 			select {
@@ -160,16 +162,30 @@ func (b *Books) watchHotplug() (stop func()) {
 			case <-ticker.C:
 			}
 			changed, err := b.followHotplug()
-			if err == nil && (changed || failed) {
+			if err == nil && (changed || failed || usesPool(grant) && b.poolHasLeft(grant.Request.UID, &held)) {
 				err = b.update(func(*ledger.Tx) error { return nil })
 			}
 			if err != nil && !failed {
-				b.warnf("cannot follow a change of the online CPUs: %v", err)
+				b.warnf("cannot follow a change of the CPUs: %v", err)
 			}
 			failed = err != nil
 		}
 	}()
 	return func() { close(quit); <-done }
+}
+
+// poolHasLeft reports whether a job is not bound to the shared pool after the held
+// CPUs have changed, as when a library's Manager has granted some. A pool that
+// differs only by another command's config is no reason to move the job back.
+func (b *Books) poolHasLeft(uid placement.PodUID, held *idset.Set) (left bool) {
+	_ = b.ledger.View(func(books *ledger.Books) error { // Books that cannot be read are tried again.
+		if state, pod := books.State(), books.Pod(uid); !state.HeldCPUs().Equal(*held) {
+			job := JobOf(pod)
+			*held, left = state.HeldCPUs(), job != nil && !job.Bound.Equal(runnableCPUs(state, pod.Grant))
+		}
+		return nil
+	})
+	return left
 }
 
 // end gives a job's grant back after its command, unless processes are left.

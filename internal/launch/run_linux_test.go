@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/placement"
 )
@@ -298,6 +299,58 @@ func TestJobInSharedPoolMakesWay(t *testing.T) {
 		}
 		shared.finish()
 	})
+}
+
+func TestJobInSharedPoolFollowsAManager(t *testing.T) {
+	u := newUser(t, nil)
+	shared := u.start(u.berth("run", "--cpus", "100m", "--pinning", "none", "sh", "-c", holdOn))
+	pid := shared.number()
+	all := cpusOf(t, pid)
+	manager, err := berth.Start(berth.Options{StateDir: u.path("state")}, berth.Inventory{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer manager.Stop()
+	grant, err := manager.Admit(t.Context(), placement.Request{
+		UID: "db", QoS: placement.Guaranteed, Intent: placement.Intent{AllowedCPUs: all},
+		Containers: []placement.Container{{Name: "c", Requests: placement.Amounts{placement.CPU: 1000}}},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	u.eventually("the job to make way", func() bool { return cpusOf(t, pid).Equal(all.Minus(grant.CPUs())) })
+	if err := manager.Release("db"); err != nil {
+		t.Fatal(err)
+	}
+	u.eventually("the job to get the CPU back", func() bool { return cpusOf(t, pid).Equal(all) })
+	shared.finish()
+}
+
+func TestJobRunsThoughNobodyReadsStandardError(t *testing.T) {
+	cmd := newUser(t, nil).shell("exit 7")
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer writer.Close()
+	reader.Close()
+	cmd.Stderr = writer
+	if err := cmd.Run(); cmd.ProcessState.ExitCode() != 7 {
+		t.Errorf("got %v, want the command's status", err)
+	}
+}
+
+func TestJobOfARemovedFolderCanBeReleased(t *testing.T) {
+	u := newUser(t, nil)
+	job := u.start(u.shell(holdOn, "--name", "db"))
+	pid := job.number()
+	if err := os.RemoveAll(u.path("state")); err != nil {
+		t.Fatal(err)
+	}
+	if u.must(u.berth("release", "db")); !cpusOf(t, pid).Equal(cpusOf(t, os.Getpid())) {
+		t.Errorf("the job is still on %s", cpusOf(t, pid))
+	}
+	job.finish()
 }
 
 func TestLookingWritesNothing(t *testing.T) {

@@ -60,6 +60,8 @@ func Start(command *Command) (*Process, error) {
 
 	p := &Process{name: command.Args[0], signals: make(chan os.Signal, 256)}
 	signal.Notify(p.signals, relayed()...)
+	// Or a message to a standard error that nobody reads would end this program.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 	if err = p.fork(plan, command.Cgroup); err != nil {
 		return nil, err
 	}
