@@ -117,6 +117,9 @@ func (p *problem) measure(it *item) *placement.Refusal {
 func (p *problem) measureCPUs(it *item, spec *placement.Container, grant *placement.ContainerGrant) *placement.Refusal {
 	wanted := p.wantedCPUs(spec)
 	count := int64(wanted - grant.CPUs.Len())
+	if count > 0 && p.request.Intent.Isolated && p.machine.Isolated.IsZero() {
+		return p.refuseAbsent(it, placement.CPU, 1000*int64(wanted), " set aside by isolcpus")
+	}
 	if count%p.cpus.unit != 0 {
 		return &placement.Refusal{
 			Reason: placement.SMTAlignmentError, Container: spec.Name,
@@ -155,7 +158,7 @@ func (p *problem) measureRest(it *item, spec *placement.Container, grant *placem
 		if amount <= 0 {
 			continue
 		}
-		if dim := p.dimOf(resource); dim >= 0 {
+		if dim := p.dimOf(resource); dim >= 0 && (!resource.IsMemory() || p.hasMemoryKind()) {
 			it.need[dim] = amount / p.supplies[dim].unit
 			it.pinsMemory = it.pinsMemory || resource.IsMemory()
 		} else if missing == "" || resource < missing {
@@ -165,12 +168,7 @@ func (p *problem) measureRest(it *item, spec *placement.Container, grant *placem
 	if missing == "" {
 		return nil
 	}
-	need := spec.Requests[missing]
-	return &placement.Refusal{
-		Reason: placement.OutOf(missing), Container: spec.Name,
-		Message: fmt.Sprintf("%sneeds %s, and the machine has none", p.subject(it), missing.Phrase(need)),
-		Short:   []placement.Shortfall{{Resource: missing, Need: need}},
-	}
+	return p.refuseAbsent(it, missing, spec.Requests[missing], p.describeKind(missing))
 }
 
 func bytesOf(blocks []placement.Block, resource placement.Resource) int64 {

@@ -78,11 +78,18 @@ func (p *problem) describeNeeds(it *item, shorts []placement.Shortfall) string {
 			needs[i] += " from one-thread cores to make up an odd count"
 		case short.Resource == placement.CPU:
 			needs[i] += p.describeCPUs()
-		case short.Resource.IsMemory() && p.request.Intent.MemoryKind != "":
-			needs[i] += " of kind " + string(p.request.Intent.MemoryKind)
+		default:
+			needs[i] += p.describeKind(short.Resource)
 		}
 	}
 	return join(needs, "and")
+}
+
+func (p *problem) describeKind(resource placement.Resource) string {
+	if kind := p.request.Intent.MemoryKind; kind != "" && resource.IsMemory() {
+		return " of kind " + string(kind)
+	}
+	return ""
 }
 
 // describeCPUs says why the CPUs that count are fewer than those that are free.

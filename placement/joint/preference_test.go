@@ -185,6 +185,35 @@ func TestNodesWithoutMemoryOrCPUs(t *testing.T) {
 	b.want("the pair's memory", got.MemoryNodes, "0")
 }
 
+func TestMemoryOfOneKind(t *testing.T) {
+	m := machineOf(t, "cores=8,threads=1,memory=8Gi")
+	m.Nodes = append(m.Nodes, topology.Node{ID: 1, MemoryBytes: new(int64(4 * gi)), MemoryKind: topology.HBM, Distances: []int{13, 10}})
+	m.Nodes[0].Distances, m.MemoryBytes = []int{10, 13}, nil
+	policy := policyOf(placement.TopologyBestEffort)
+	policy.SeparateWideMemory = true
+	b := newBench(t, m, policy)
+	pod := func(kind topology.MemoryKind, bytes int64) placement.Request {
+		r := b.pod(app(1, amounts{placement.Memory: bytes}))
+		r.Intent.MemoryKind = kind
+		return r
+	}
+	b.want("fast memory", b.admit(pod(topology.HBM, 2*gi)).Containers[0].MemoryNodes, "1")
+	b.want("ordinary memory", b.admit(pod("", gi)).Containers[0].MemoryNodes, "0")
+	b.want("more fast memory", b.admit(pod(topology.HBM, gi)).Containers[0].MemoryNodes, "1")
+
+	isolated := b.pod(app(2, nil))
+	isolated.Intent.Isolated = true
+	for want, r := range map[string]placement.Request{
+		"needs 2Gi of memory of kind hbm; node 1 has 1Gi free (ns/p1 holds 2Gi, ns/p3 holds 1Gi)": pod(topology.HBM, 2*gi),
+		"needs 1Gi of memory of kind cxl, and the machine has none":                               pod(topology.CXL, gi),
+		"needs 2 CPUs set aside by isolcpus, and the machine has none":                            isolated,
+	} {
+		if got := b.refuse(r).Message; got != want {
+			t.Errorf("got  %s\nwant %s", got, want)
+		}
+	}
+}
+
 func TestAlignBySocketAdmitsWithinTheSocket(t *testing.T) {
 	for _, scope := range []placement.Scope{placement.ContainerScope, placement.PodScope} {
 		for _, bySocket := range []bool{false, true} {

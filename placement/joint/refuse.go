@@ -34,6 +34,15 @@ func (p *problem) refuse(it *item, st stock) *placement.Refusal {
 	return refusal
 }
 
+// refuseAbsent is for what the machine does not have at all, so that no holder is to blame.
+func (p *problem) refuseAbsent(it *item, resource placement.Resource, need int64, qualifier string) *placement.Refusal {
+	return &placement.Refusal{
+		Reason: placement.OutOf(resource), Container: p.request.Containers[it.container].Name,
+		Message: fmt.Sprintf("%sneeds %s%s, and the machine has none", p.subject(it), resource.Phrase(need), qualifier),
+		Short:   []placement.Shortfall{{Resource: resource, Need: need}},
+	}
+}
+
 // firstShortInTotal returns a supply of which the whole machine has too little, or -1.
 func (p *problem) firstShortInTotal(it *item, st stock) int {
 	for dim, need := range it.need {
@@ -92,7 +101,7 @@ func (p *problem) shortfall(it *item, st stock, dim int) placement.Shortfall {
 	holders := p.holdersByCell(s.resource)
 	for c := range p.cells {
 		// A cell that could never give anything to this pod is noise.
-		if p.inReach(p.idle, dim, c) > 0 || !p.cells[c].cpus.IsZero() {
+		if p.inReach(p.idle, dim, c) > 0 || !p.cells[c].cpus.IsZero() && (s.kind != memorySupply || p.isOfMemoryKind(&p.cells[c])) {
 			short.Nodes = append(short.Nodes, placement.NodeRoom{Node: p.nodeID(c), Free: p.inReach(st, dim, c) * scale, Holders: holders[c]})
 		}
 	}

@@ -1,6 +1,10 @@
 package joint
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/berth/berth/topology"
+)
 
 // kindCounts says how many one-node and many-node grants have memory on each
 // cell. It is kept only under Policy.SeparateWideMemory.
@@ -17,7 +21,12 @@ func (p *problem) countKinds() kindCounts {
 	return kinds
 }
 
-func (p *problem) separates(it *item) bool { return p.kinds.narrow != nil && it.pinsMemory }
+// separates leaves out memory without CPUs. To count as wide, such a grant would
+// be bound to its CPUs' node too, and the kernel would take its pages from there.
+func (p *problem) separates(it *item) bool {
+	kind := p.request.Intent.MemoryKind
+	return p.kinds.narrow != nil && it.pinsMemory && (kind == "" || kind == topology.DRAM)
+}
 
 // markKind counts a placed item in, or with a negative sign out.
 func (p *problem) markKind(it *item, sign int) {

@@ -128,16 +128,24 @@ func (p *problem) countMemory(resource placement.Resource) {
 
 // givesMemory reports whether the pod may have memory from a cell.
 func (p *problem) givesMemory(c *cell) bool {
-	intent, node := &p.request.Intent, &p.machine.Nodes[c.home]
-	switch {
-	case !intent.AllowedMemoryNodes.IsZero() && !intent.AllowedMemoryNodes.Has(node.ID):
-		return false
-	case intent.MemoryKind == "":
+	allowed := p.request.Intent.AllowedMemoryNodes
+	return (allowed.IsZero() || allowed.Has(p.machine.Nodes[c.home].ID)) && p.isOfMemoryKind(c)
+}
+
+// isOfMemoryKind reports whether a cell's memory is of the kind that the pod asks for.
+func (p *problem) isOfMemoryKind(c *cell) bool {
+	switch kind, node := p.request.Intent.MemoryKind, &p.machine.Nodes[c.home]; kind {
+	case "":
 		return !c.cpus.IsZero()
-	case intent.MemoryKind == topology.CPULess:
+	case topology.CPULess:
 		return node.CPUs.IsZero()
+	default:
+		return node.Kind() == kind
 	}
-	return node.Kind() == intent.MemoryKind
+}
+
+func (p *problem) hasMemoryKind() bool {
+	return p.request.Intent.MemoryKind == "" || slices.ContainsFunc(p.cells, func(c cell) bool { return p.isOfMemoryKind(&c) })
 }
 
 func (p *problem) countDevices(resource placement.Resource) {
