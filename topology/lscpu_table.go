@@ -70,7 +70,7 @@ func parseLscpuTable(text []byte) (*draft, error) {
 		header, _ = parseLscpuHeader("cpu,core,socket,node")
 		table.warnf("the table has no header; assumed that its columns start with CPU, Core, Socket and Node, as those of lscpu -p do")
 	}
-	number := 0
+	number, doubted := 0, false
 	for line := range strings.Lines(string(text)) {
 		number++
 		var err error
@@ -81,7 +81,12 @@ func parseLscpuTable(text []byte) (*draft, error) {
 			if found, ok := parseLscpuHeader(line); ok {
 				header = found
 			}
-		case strings.Trim(line, ",;") != "" && line[0] != '#':
+		case strings.HasPrefix(line, "#"):
+			if !doubted && looksLikeRow(header, line) {
+				doubted = true
+				table.warnf("line %d looks like a CPU's row but starts with #; took it, and any like it, for a comment", number)
+			}
+		case strings.Trim(line, ",;") != "":
 			err = table.addLine(header, line)
 		}
 		if err != nil {
@@ -89,6 +94,13 @@ func parseLscpuTable(text []byte) (*draft, error) {
 		}
 	}
 	return table.build(), nil
+}
+
+// looksLikeRow reports whether at least half of a line's cells are empty or start with a digit.
+func looksLikeRow(header *lscpuHeader, line string) bool {
+	cells := header.split(strings.TrimLeft(line, "# "))
+	words := slices.DeleteFunc(slices.Clone(cells), func(cell string) bool { return cell == "" || '0' <= cell[0] && cell[0] <= '9' })
+	return len(cells) >= min(len(header.columns), 3) && 2*len(words) <= len(cells)
 }
 
 func (t *lscpuTable) addLine(header *lscpuHeader, line string) error {

@@ -70,6 +70,13 @@ func TestEveryFormOfLscpuAgrees(t *testing.T) {
 	read(lscpuPlain).warns(t, "no distances", "CPUs 0,2 are siblings", "--machine-memory")
 }
 
+func TestLscpuRowThatStartsLikeAComment(t *testing.T) {
+	for _, text := range []string{lscpuParsable + "#,2,0,0,,2,2,2,0\n# 6,2,0,0,,2,2,2,0", lscpuExtended + "\n# 5 0 0 2 2:2:2:0 yes 5100,0000"} {
+		read(text).has(t, "cpus:0-3,").warns(t, "looks like a CPU's row", "no distances", "--machine-memory")
+	}
+	read(lscpuParsable+"#\n# saved on db-1, 2026-01-01\n# CPU,Core,Socket,Node,,L1d,L1i,L2,L3").warns(t, "no distances", "--machine-memory")
+}
+
 func TestLscpuCoreNumbersThatRestart(t *testing.T) {
 	const header = "# CPU,Core,Socket,Node,,L1d,L1i,L2\n"
 	read(header+"0,0,0,0,,0,0,0\n1,1,0,0,,1,1,0\n2,0,0,0,,2,2,1\n3,1,0,0,,3,3,1").has(t, "cores:[0,1,2,3]").warns(t, "4 cores, not 2", "memory")
