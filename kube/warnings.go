@@ -3,9 +3,11 @@ package kube
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/placement"
 )
 
@@ -13,7 +15,7 @@ import (
 // that looks as if it should have exclusive CPUs and does not, or something
 // that berth does not model. r is the pod's Request.
 func Warnings(pod *corev1.Pod, r *placement.Request, policy *placement.Policy) []string {
-	var warnings []string
+	warnings := append(strayAnnotations(pod.Annotations), idleAnnotations(r, policy)...)
 	if len(pod.Spec.ResourceClaims) > 0 {
 		warnings = append(warnings, "resource claims (spec.resourceClaims) are not modelled; the pod is placed without their devices")
 	}
@@ -40,6 +42,45 @@ func Warnings(pod *corev1.Pod, r *placement.Request, policy *placement.Policy) [
 			warnings = append(warnings, fmt.Sprintf("container %s gets no exclusive CPUs: %s", c.Name, reason))
 		}
 	}
+	return warnings
+}
+
+// strayAnnotations names keys such as berth.io/cores. They may be another
+// program's, so they are no error.
+func strayAnnotations(all map[string]string) (warnings []string) {
+	for _, key := range sortedKeys(all) {
+		for _, a := range annotations {
+			prefix, named := strings.CutSuffix(key, strings.TrimPrefix(a.key, "berth/"))
+			if !named || IsAnnotation(key) {
+				continue
+			}
+			_, misspelt := document.Resembles(strings.TrimRight(prefix, "/.-_"), []string{"berth"})
+			if misspelt || strings.HasPrefix(strings.ToLower(prefix), "berth") {
+				warnings = append(warnings, fmt.Sprintf("annotation %.80q has no effect (did you mean %q?)", key, a.key))
+			}
+		}
+	}
+	return warnings
+}
+
+// idleAnnotations names the wishes for CPUs or memory in a pod that has none pinned.
+func idleAnnotations(r *placement.Request, policy *placement.Policy) (warnings []string) {
+	var pinsCPUs, pinsMemory bool
+	for i := range r.Containers {
+		c := &r.Containers[i]
+		pinsCPUs = pinsCPUs || policy.ExclusiveCPUs(r, c) > 0
+		pinsMemory = pinsMemory || policy.PinsMemory(r, c)
+	}
+	const noCPUs = "no container gets exclusive CPUs"
+	add := func(idle bool, key, why string) {
+		if idle {
+			warnings = append(warnings, key+" has no effect, as "+why)
+		}
+	}
+	add(!pinsCPUs && r.Intent.CoreKind != "", "berth/core-kind", noCPUs)
+	add(!pinsCPUs && r.Intent.Cores != "", "berth/cores", noCPUs)
+	add(!pinsCPUs && r.Intent.Isolated, "berth/isolated", noCPUs)
+	add(!pinsMemory && r.Intent.MemoryKind != "", "berth/memory-kind", "no container's memory is pinned")
 	return warnings
 }
 
