@@ -48,6 +48,11 @@ func (r *reader) readController(o object) error {
 	}
 	c := controller{controllerKey: controllerKey{o.kind, cmp.Or(meta.Namespace, corev1.NamespaceDefault), meta.Name}}
 	if o.action != replay.Remove {
+		// Only its pods say which of them are on the Kubernetes node.
+		if r.Node != "" && (o.watched || meta.UID != "") {
+			r.tally.unbound++
+			return nil
+		}
 		if r.lineage.covers(o, c.namespace) {
 			r.tally.duplicates++
 			return nil
@@ -82,6 +87,9 @@ func (c *controller) readSpec(o object) (err error) {
 	if c.kind == "CronJob" {
 		job := spec.Get("jobTemplate")
 		spec = job.Get("spec")
+		if idle, err := suspended.Bool(); err == nil && !idle {
+			suspended = spec.Get("suspend")
+		}
 		if err := cmp.Or(templateFields.check(job), controllerFields.check(spec)); err != nil {
 			return err
 		}

@@ -205,8 +205,6 @@ func (r *reader) keeps(node string, fromCluster bool, o object) bool {
 	if r.Node == "" || node == r.Node || node == "" && !fromCluster {
 		return true
 	}
-	// Its controller is accounted for, wherever its pods are.
-	r.lineage.covers(o, o.Get("metadata", "namespace").Hint())
 	if o.action == replay.Add {
 		r.tally.elsewhere++
 	}

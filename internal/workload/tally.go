@@ -14,7 +14,7 @@ const maxNames, maxListed = 10_000, 8
 
 // tally counts what was read and what was left out.
 type tally struct {
-	pods, generated                       int
+	pods, generated, unbound              int
 	finished, elsewhere, idle, duplicates int
 	skipped                               map[string]int
 	nodes                                 map[string]bool
@@ -78,6 +78,7 @@ func (t *tally) leftOut() (parts []string) {
 		{objects, "object of another kind (" + listed(kinds) + ")", "objects of other kinds (" + listed(kinds) + ")"},
 		{t.finished, "finished pod", "finished pods"},
 		{t.elsewhere, "pod that is not on that Kubernetes node", "pods that are not on that Kubernetes node"},
+		{t.unbound, "controller from a cluster, as --node goes by its pods", "controllers from a cluster, as --node goes by their pods"},
 		{t.idle, "controller that runs no pod", "controllers that run no pod"},
 		{t.duplicates, "object whose pods were already counted", "objects whose pods were already counted"},
 	} {

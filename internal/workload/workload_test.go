@@ -61,6 +61,12 @@ var readCases = []struct{ text, node, events, warning string }{
 	{text: ownedPod + " --- " + deployment + " --- " + replicaSet, events: "+d-x-y", warning: "2 objects whose pods were already"},
 	{text: deployment + " --- " + replicaSet + " --- " + ownedPod, events: "+d-0", warning: "2 objects whose pods were already"},
 	{
+		text: deployment + " --- " + strings.Replace(ownedPod, "$SPEC", "{nodeName: w1, containers: [{name: c}]}", 1) +
+			" --- {kind: Deployment, metadata: {name: new}, spec: {$TEMPLATE}}",
+		node: "w1", events: "+d-x-y +new-0", warning: "1 controller from a cluster",
+	},
+	{text: "{kind: CronJob, metadata: {name: c}, spec: {jobTemplate: {spec: {suspend: true, $TEMPLATE}}}}", warning: "runs no pod"},
+	{
 		text: `[{type: ADDED, object: {metadata: {name: a}, spec: $SPEC}}, {type: BOOKMARK, object: {}},
 			{type: MODIFIED, object: {metadata: {name: a}, spec: $SPEC}}, {type: ERROR, object: {message: too old}},
 			{type: MODIFIED, object: {metadata: {name: a}, status: {phase: Failed}}}, {type: DELETED, object: {metadata: {name: a}}}]`,
