@@ -29,7 +29,7 @@ type Kind struct {
 	// Idle holds nothing, and is not changed.
 	Idle   *placement.State
 	Placer placement.Placer
-	// Kubelet says that Placer is the kubelet placement.
+	// Kubelet says that Placer is the kubelet placement, which New puts behind a scheduler.
 	Kubelet bool
 
 	index   int
@@ -80,7 +80,11 @@ func New(kinds []*Kind, daemons []placement.Request) (*Fleet, error) {
 		kinds: kinds, byName: map[string]*Machine{}, pods: replay.NewRoster(), homes: map[placement.PodUID]*Machine{},
 		shapes: map[string]*shape{}, demand: placement.Amounts{}, peak: placement.Amounts{},
 	}
+	devices := listedDevices(kinds)
 	for i, kind := range kinds {
+		if kind.Kubelet {
+			kind.Placer = scheduled{kind.Placer, devices}
+		}
 		kind.index, kind.fresh, kind.daemons, kind.made = i, kind.Idle.Clone(), nil, 0
 		for _, r := range daemons {
 			decision, err := replay.Admit(kind.fresh, kind.Placer, r)
