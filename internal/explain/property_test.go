@@ -155,7 +155,7 @@ func (c *refused) fitsWith(settings []Setting) bool {
 		case "cpuManagerPolicy":
 			policy.CPU = placement.CPUPolicy(value)
 		case "cpuManagerPolicyOptions.full-pcpus-only":
-			policy.CPUOptions.FullPCPUsOnly = value != `"false"`
+			policy.CPUOptions.FullPCPUsOnly = value != "false"
 		default:
 			c.Fatalf("unknown setting %+v", setting)
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/replay"
@@ -39,6 +40,9 @@ func (s Setting) phrase() string {
 		return "use " + s.Name + " " + s.Value
 	case s.In == InAnnotation:
 		return fmt.Sprintf("annotate the pod with %s: %s", s.Name, s.Value)
+	case strings.Contains(s.Name, "."):
+		// The kubelet takes an option's value only as a string.
+		return fmt.Sprintf("set %s: %q", s.Name, s.Value)
 	}
 	return fmt.Sprintf("set %s: %s", s.Name, s.Value)
 }
@@ -233,7 +237,7 @@ func (h *search) configOptions() (options []option) {
 		scope = placement.ContainerScope
 	}
 	add(len(h.request.Containers) > 1, "topologyManagerScope", string(scope), costsWish, func(p *policy) { p.Scope = scope })
-	add(now.CPUOptions.FullPCPUsOnly, "cpuManagerPolicyOptions.full-pcpus-only", `"false"`, costsOption, func(p *policy) { p.CPUOptions.FullPCPUsOnly = false })
+	add(now.CPUOptions.FullPCPUsOnly, "cpuManagerPolicyOptions.full-pcpus-only", "false", costsOption, func(p *policy) { p.CPUOptions.FullPCPUsOnly = false })
 	add(now.SeparateWideMemory && !predicts, "separateWideMemory", "false", costsOption, func(p *policy) { p.SeparateWideMemory = false })
 	topologies := looser(now.Topology)
 	if predicts && now.Topology != placement.TopologyNone {
