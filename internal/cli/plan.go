@@ -244,7 +244,7 @@ func (p *plan) step(event *workload.Event) error {
 }
 
 // describe names the flags that would supply what a refused pod asks for and the
-// machine has none of.
+// machine has none of, and the unhealthy devices among what is short.
 func (s *setup) describe(d *replay.Decision) render.Pod {
 	if d.Refusal == nil {
 		return render.Admitted(d.Grant)
@@ -257,6 +257,17 @@ func (s *setup) describe(d *replay.Decision) render.Pod {
 			hints = append(hints, "list the machine's devices with --devices")
 		case resource.PageBytes() > 0:
 			hints = append(hints, fmt.Sprintf("to plan with hugepages, add --machine-memory %s=AMOUNT", resource))
+		}
+	}
+	for _, short := range d.Refusal.Short {
+		unhealthy, stocks := 0, s.state.Devices(short.Resource)
+		for i := range stocks {
+			if stocks[i].Unhealthy {
+				unhealthy++
+			}
+		}
+		if unhealthy > 0 {
+			hints = append(hints, fmt.Sprintf("unhealthy: %d of %s", unhealthy, short.Resource.Phrase(int64(len(stocks)))))
 		}
 	}
 	refusal := *d.Refusal
