@@ -240,7 +240,8 @@ func (s *scene) crash() {
 func (s *scene) drift() {
 	lab.Write(s.t, s.db.cgroup()+"/cpuset.cpus", "0-7")
 	lab.Write(s.t, s.db.cgroup()+"/cpu.max", "50000")
-	lab.Write(s.t, s.db.cgroup()+"/../cpu.max", "50000")
+	// This is what the kubelet would write. A reset restores whatever was last found here.
+	lab.Write(s.t, s.db.cgroup()+"/../cpu.max", "210000")
 	s.db.await("cpus=%s mems=1 quota=max podquota=max", s.dbCPUs)
 	s.berth.awaitMetric("berth_drift_repaired_total", 2)
 	if lab.Guest.Systemd {
