@@ -70,9 +70,10 @@ func parseLscpuTable(text []byte) (*draft, error) {
 		header, _ = parseLscpuHeader("cpu,core,socket,node")
 		table.warnf("the table has no header; assumed that its columns start with CPU, Core, Socket and Node, as those of lscpu -p do")
 	}
-	number, doubted := 0, false
+	number, lastCells, doubted := 0, 0, false
 	for line := range strings.Lines(string(text)) {
 		number++
+		ended := strings.HasSuffix(line, "\n")
 		var err error
 		switch line = strings.TrimSpace(line); {
 		case len(line) > maxLscpuLineBytes:
@@ -87,7 +88,14 @@ func parseLscpuTable(text []byte) (*draft, error) {
 				table.warnf("line %d looks like a CPU's row but starts with #; took it, and any like it, for a comment", number)
 			}
 		case strings.Trim(line, ",;") != "":
-			err = table.addLine(header, line)
+			online, cells := len(table.rows), len(header.split(strings.TrimRight(line, ",;")))
+			if err = table.addLine(header, line); len(table.rows) == online {
+				break
+			}
+			if !ended && cells < lastCells {
+				table.warnf("the table ends in the middle of line %d; if it is cut short, CPUs are missing", number)
+			}
+			lastCells = cells
 		}
 		if err != nil {
 			return nil, fmt.Errorf("line %d: %w", number, err)

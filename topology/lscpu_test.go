@@ -77,6 +77,11 @@ func TestLscpuRowThatStartsLikeAComment(t *testing.T) {
 	read(lscpuParsable+"#\n# saved on db-1, 2026-01-01\n# CPU,Core,Socket,Node,,L1d,L1i,L2,L3").warns(t, "no distances", "--machine-memory")
 }
 
+func TestLscpuCutInARow(t *testing.T) {
+	read(lscpuParsable+"5,2,0,0,,2,2,2,").warns(t, "middle of line 8", "no distances", "--machine-memory")
+	read(lscpuParsable+"5,2,0,0,,2,2,2,0").warns(t, "no distances", "--machine-memory")
+}
+
 func TestLscpuCoreNumbersThatRestart(t *testing.T) {
 	const header = "# CPU,Core,Socket,Node,,L1d,L1i,L2\n"
 	read(header+"0,0,0,0,,0,0,0\n1,1,0,0,,1,1,0\n2,0,0,0,,2,2,1\n3,1,0,0,,3,3,1").has(t, "cores:[0,1,2,3]").warns(t, "4 cores, not 2", "memory")
