@@ -134,7 +134,7 @@ func (b *Books) Run(spec *Spec) (status int, err error) {
 	if err = s.process.Proceed(s.job.Mode == ByAffinity && s.policyErr == nil && !s.policy.Nodes.IsZero()); err != nil {
 		s.process.Close()
 	} else {
-		stop := b.watch(s.grant)
+		stop := b.watch(s.grant, s.job.Cgroup, s.job.Bound)
 		status, orphans = s.process.Wait()
 		stop()
 	}
@@ -147,7 +147,7 @@ func (b *Books) Run(spec *Spec) (status int, err error) {
 
 // watch keeps the books in step with the online CPUs, and a job with the shared
 // pool, until stop returns.
-func (b *Books) watch(grant *placement.Grant) (stop func()) {
+func (b *Books) watch(grant *placement.Grant, group cgroup.Group, cpuset idset.Set) (stop func()) {
 	quit, done := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(done)
@@ -162,6 +162,12 @@ func (b *Books) watch(grant *placement.Grant) (stop func()) {
 			case <-ticker.C:
 			}
 			changed, err := b.followHotplug()
+			// v1 drops an offline CPU from every cpuset for good, even one that is back by now.
+			if group.Version == cgroup.V1 {
+				if now, _, err := group.Cpuset(); err == nil && !now.Equal(cpuset) {
+					changed, cpuset = true, now
+				}
+			}
 			if err == nil && (changed || failed || usesPool(grant) && b.poolHasLeft(grant.Request.UID, &held)) {
 				err = b.update(func(*ledger.Tx) error { return nil })
 			}
