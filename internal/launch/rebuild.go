@@ -117,17 +117,20 @@ func (b *Books) jobOfCgroup(pid int) *Job {
 	}
 	group, _ := hierarchy.Of(pid) // The zero group is no job's.
 	job := &Job{Realm: proc.Here(), Mode: ByCgroup, Cgroup: cgroup.Group{Version: group.Version, Dirs: map[cgroup.Controller]string{}}}
+	tags := map[cgroup.Controller]Tag{}
 	for c, dir := range group.Dirs {
 		for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 			if tag := parseTag(filepath.Base(dir)); tag.folder() == b.folder {
-				job.Tag, job.Cgroup.Dirs[c] = tag, dir
+				tags[c], job.Cgroup.Dirs[c] = tag, dir
 				break
 			}
 		}
 	}
-	if !job.Cgroup.Has(cgroup.Cpuset) {
+	if job.Tag = tags[cgroup.Cpuset]; job.Tag == 0 {
 		return nil
 	}
+	// For a controller that it does not use, a job stays in the job that started it.
+	maps.DeleteFunc(job.Cgroup.Dirs, func(c cgroup.Controller, _ string) bool { return tags[c] != job.Tag })
 	if strings.HasSuffix(job.Cgroup.Dirs[cgroup.Cpuset], scopeSuffix) {
 		job.Mode = ByScope
 	}

@@ -2,6 +2,7 @@ package launch
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -298,6 +299,29 @@ func TestJobInSharedPoolMakesWay(t *testing.T) {
 			t.Errorf("the shared job is left on %s", cpusOf(t, pid))
 		}
 		shared.finish()
+	})
+}
+
+func TestJobInSharedPoolStartsAnExclusiveOne(t *testing.T) {
+	asEachUser(t, func(t *testing.T, u *user) {
+		inner := u.shell(holdOn, "--name", "inner")
+		job := u.start(u.berth("run", append([]string{"--cpus", "100m", "--pinning", "none", "--name", "outer"}, inner.Args...)...))
+		cpus := cpusOf(t, job.number())
+		for _, when := range []string{"at first", "after a rebuild"} {
+			held := map[string]string{}
+			for _, pod := range u.status().Pods {
+				held[pod.Name] = pod.Containers[0].CPUs.String()
+			}
+			if want := map[string]string{"outer": "", "inner": cpus.String()}; cpus.Len() != 1 || !maps.Equal(held, want) {
+				t.Errorf("%s the books say %q, and the inner job is on %s", when, held, cpus)
+			}
+			if err := os.WriteFile(u.path("state/ledger"), nil, 0); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if status := job.finish(); status != 0 {
+			t.Errorf("the jobs ended with %d", status)
+		}
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/idset"
@@ -30,6 +31,11 @@ func (j *Job) site(wanted []cgroup.Controller) error {
 	mode, parent, name := ByCgroup, own, j.Tag.String()
 	switch {
 	case own.Version == cgroup.V1:
+		// A cpuset must lie within its parent's, and a job that starts another gives up CPUs to it.
+		if dir := own.Dirs[cgroup.Cpuset]; parseTag(filepath.Base(dir)).folder() == j.Tag.folder() {
+			parent = own.Only(wanted...)
+			parent.Dirs[cgroup.Cpuset] = filepath.Dir(dir)
+		}
 	case underSystemd():
 		if os.Geteuid() != 0 {
 			return errors.New("systemd gives a cpuset only to root")
