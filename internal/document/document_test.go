@@ -107,6 +107,9 @@ func TestPlaces(t *testing.T) {
 }
 
 func TestLongYAMLListIsReadElementByElement(t *testing.T) {
+	if testing.Short() {
+		t.Skip("reads megabytes")
+	}
 	const count = 50
 	padding := strings.Repeat("x", maxYAMLBytes/(count-10))
 	for name, form := range map[string]struct{ head, indent, tail, wantPath string }{
@@ -157,6 +160,9 @@ func (e endless) Read(p []byte) (int, error) {
 }
 
 func TestEndlessInputIsRefused(t *testing.T) {
+	if testing.Short() {
+		t.Skip("reads megabytes")
+	}
 	for _, c := range []struct{ start, repeated, want string }{
 		{"", "\x00", "limit of 4 MiB"},
 		{"a:\n", "- some text\n", "limit of 4 MiB"},
