@@ -61,7 +61,9 @@ func jointWithSwitches(perSwitch int) (side, error) {
 	if err != nil {
 		return nil, err
 	}
-	address := func(bus, slot int) topology.PCIAddress { return topology.PCIAddress(fmt.Sprintf("0000:%02x:%02x.0", bus, slot)) }
+	address := func(bus, slot int) topology.PCIAddress {
+		return topology.PCIAddress(fmt.Sprintf("0000:%02x:%02x.0", bus, slot))
+	}
 	for i := range config.Devices {
 		d := &config.Devices[i]
 		node, bridge := d.Nodes.Slice()[0], switchOf(d.ID, perSwitch)
