@@ -188,3 +188,11 @@ plugin_registration_timeout = '30s'
 plugin_request_timeout = '30s'
 `, lab.Guest.Systemd)
 }
+
+// SkipUnlessFull keeps a test that takes minutes to one guest, and out of the short run.
+func SkipUnlessFull(t *testing.T) {
+	t.Helper()
+	if testing.Short() || lab.Guest.Systemd {
+		t.Skip("runs only in full, with the cgroupfs driver")
+	}
+}

@@ -22,9 +22,7 @@ const guide = "switch-a-node.md"
 // TestSwitchGuide runs the guide's commands, there and back. The same processes
 // are read throughout, so none was restarted.
 func TestSwitchGuide(t *testing.T) {
-	if testing.Short() {
-		t.Skip("starts the kubelet four times")
-	}
+	cluster.SkipUnlessFull(t)
 	c := cluster.Up(t, cluster.Config{Kubelet: cluster.StaticPolicies})
 	_, config, _ := strings.Cut(lab.Read(t, filepath.Join(guests.JobDir, guests.GuideDir, guide)), "```yaml\n")
 	config, _, _ = strings.Cut(config, "```")

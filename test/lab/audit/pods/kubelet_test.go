@@ -16,9 +16,7 @@ import (
 )
 
 func TestAuditOfAKubelet(t *testing.T) {
-	if testing.Short() {
-		t.Skip("restarts the kubelet")
-	}
+	cluster.SkipUnlessFull(t)
 	// The kubelet does not keep the cluster's own daemons and disks off exclusive CPUs.
 	flags := []string{"--kubelet-dir=" + cluster.KubeletDir, "--ignore=ForeignTask,Interrupt"}
 	c := cluster.Up(t, cluster.Config{Kubelet: cluster.StaticPolicies})

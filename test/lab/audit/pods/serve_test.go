@@ -18,9 +18,7 @@ import (
 )
 
 func TestAuditOfTheDaemon(t *testing.T) {
-	if testing.Short() {
-		t.Skip("restarts the kubelet")
-	}
+	cluster.SkipUnlessFull(t)
 	c := cluster.Up(t, cluster.Config{})
 	stateFlag := "--state-dir=" + filepath.Join(t.TempDir(), "state")
 	flags := []string{stateFlag, "--ignore=ForeignTask,Interrupt"}

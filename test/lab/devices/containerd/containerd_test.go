@@ -128,9 +128,7 @@ func (h *host) expectRefusal(name string) {
 }
 
 func TestContainerGetsADeviceByAnnotation(t *testing.T) {
-	if testing.Short() {
-		t.Skip("starts containerd once more")
-	}
+	cluster.SkipUnlessFull(t)
 	cluster.ContainerdAlone(t)
 	h := &host{t: t, dir: t.TempDir()}
 	conn, err := unixsock.Dial("/run/containerd/containerd.sock")
