@@ -22,8 +22,10 @@ func TestAuditOfTheDaemon(t *testing.T) {
 	c := cluster.Up(t, cluster.Config{})
 	stateFlag := "--state-dir=" + filepath.Join(t.TempDir(), "state")
 	flags := []string{stateFlag, "--ignore=ForeignTask,Interrupt"}
+	config := filepath.Join(t.TempDir(), "config.yaml")
+	lab.Write(t, config, "{apiVersion: berth/v1, kind: Config, reservedSystemCPUs: '0', reservedMemory: [{numaNode: 0, limits: {memory: 100Mi}}], evictionHard: {memory.available: 100Mi}}")
 	// Without an API server the daemon books a pod in pieces, with a reservation for the rest.
-	daemon := lab.Start(t, exec.Command("berth", "serve", "--runtime=containerd", "--listen=127.0.0.1:9478", stateFlag))
+	daemon := lab.Start(t, exec.Command("berth", "serve", "--runtime=containerd", "--listen=127.0.0.1:9478", "--config="+config, stateFlag))
 	lab.Eventually(t, "the daemon", func() error {
 		if daemon.Ended() {
 			t.Fatal(daemon.Wait())
