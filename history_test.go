@@ -173,7 +173,7 @@ func TestCutLedgerIsRebuiltFromWhatRuns(t *testing.T) {
 			whole := files["ledger"]
 			// The ledger's own tests show that all cuts within a line leave the same books.
 			everyLength := seed == 0 && options.Placement == Joint && !testing.Short()
-			for length := range len(whole) {
+			for length := range whole {
 				if !everyLength && !slices.Contains(whole[max(length-1, 0):min(length+2, len(whole))], '\n') {
 					continue
 				}

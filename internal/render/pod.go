@@ -2,6 +2,7 @@ package render
 
 import (
 	"cmp"
+
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/placement"
 )

@@ -226,6 +226,9 @@ func matchTwin(b *bench, oddDevices bool, r *placement.Request, g *placement.Gra
 }
 
 func eachHistory(t *testing.T, count int, run func(t *testing.T, d dice)) {
+	if testing.Short() {
+		count /= 10
+	}
 	for seed := 0; seed < count && !t.Failed(); seed++ {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) { run(t, newDice(seed)) })
 	}
