@@ -6,12 +6,13 @@ import (
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/twin"
 	"github.com/berth/berth/placement"
+	"github.com/berth/berth/placement/joint"
 )
 
 // tally sums what one placement made of some histories.
 type tally struct {
 	offered, refused int
-	// wronglyRefused counts refused pods for which an exhaustive search finds a place.
+	// wronglyRefused counts refused pods for which there was a place.
 	wronglyRefused int
 	// load and cpusInUse are shares, summed over the arrivals.
 	load, cpusInUse float64
@@ -40,7 +41,7 @@ func (t *tally) offer(state *placement.State, placer placement.Placer, pod *plac
 	change, err := placer.Place(state, *pod)
 	if _, refused := errors.AsType[*placement.Refusal](err); refused {
 		t.refused++
-		if twin.New(state, pod, 1<<20).Decide().Admitted {
+		if fits(state, pod) {
 			t.wronglyRefused++
 		}
 		return state.Apply(change)
@@ -56,6 +57,15 @@ func (t *tally) offer(state *placement.State, placer placement.Placer, pod *plac
 		}
 	}
 	return err
+}
+
+var witness = joint.New()
+
+// fits takes a grant for proof that a pod fits, and only brute force for proof
+// that it does not. All memory here comes in whole gibibytes.
+func fits(state *placement.State, pod *placement.Request) bool {
+	_, err := witness.Place(state, *pod)
+	return err == nil || twin.New(state, pod, gi).Decide().Admitted
 }
 
 // runningCPUs leaves out the CPUs that ended init containers keep under the kubelet.
