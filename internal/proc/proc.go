@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/berth/berth/idset"
 )
@@ -156,13 +157,31 @@ func numbersIn(dir string) ([]int, error) {
 // Getenv returns a variable of the environment that a process started with, or
 // "" if it has none or may not be read.
 func Getenv(pid int, name string) string {
-	environ, _ := os.ReadFile(path(pid, "environ"))
-	for entry := range bytes.SplitSeq(environ, []byte{0}) {
+	for entry := range bytes.SplitSeq(environOf(pid), []byte{0}) {
 		if value, ok := bytes.CutPrefix(entry, []byte(name+"=")); ok {
 			return string(value)
 		}
 	}
 	return ""
+}
+
+// environOf waits out an exec, during which a process shows neither its
+// environment nor its arguments.
+func environOf(pid int) []byte {
+	var argsEnd uintptr
+	for range 100 {
+		environ, err := os.ReadFile(path(pid, "environ"))
+		if err != nil || len(environ) > 0 {
+			return environ
+		}
+		stat, err := ReadStat(pid)
+		if err != nil || stat.Ended || stat.Kernel || argsEnd != 0 && stat.ArgsEnd == argsEnd {
+			break
+		}
+		argsEnd = stat.ArgsEnd
+		time.Sleep(5 * time.Millisecond)
+	}
+	return nil
 }
 
 // Field returns the rest of the line of /proc/PID/FILE that starts with label.

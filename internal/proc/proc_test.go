@@ -2,6 +2,7 @@ package proc
 
 import (
 	"os"
+	"os/exec"
 	"runtime"
 	"strings"
 	"testing"
@@ -35,5 +36,31 @@ func TestReusedPIDIsNotAlive(t *testing.T) {
 	}
 	if earlier := (ID{self.PID, self.Start - 1}); earlier.Alive() {
 		t.Error("an earlier process with the same PID counts as alive")
+	}
+}
+
+func TestGetenvOutlastsAnExec(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("needs /proc")
+	}
+	for range 50 {
+		cmd := exec.Command("/bin/sh", "-c", "exec /bin/cat")
+		cmd.Env = []string{"WORD=yes"}
+		input, err := cmd.StdinPipe()
+		if err == nil {
+			err = cmd.Start()
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		for range 40 {
+			if got := Getenv(cmd.Process.Pid, "WORD"); got != "yes" {
+				t.Errorf("got %q", got)
+			}
+		}
+		input.Close()
+		if err := cmd.Wait(); err != nil || t.Failed() {
+			t.Fatal(err)
+		}
 	}
 }
