@@ -66,6 +66,9 @@ func TestSysfsNamesTheBadFile(t *testing.T) {
 }
 
 func TestSysfsOfTheLargestMachine(t *testing.T) {
+	if testing.Short() {
+		t.Skip("reads tens of thousands of files")
+	}
 	const description = "sockets=256,nodes=1024,l3=2048,cores=4096,threads=2,memory=64Ti"
 	if read(tarOf("", sysfsOf(t, description))).json(t) != read(description).json(t) {
 		t.Error("the machine differs from the one whose files were written")

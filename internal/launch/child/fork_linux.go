@@ -12,7 +12,7 @@ import (
 )
 
 // A forked copy of a Go program has one thread and no working runtime. The code
-// that runs in one, which is all marked nosplit and is all in this file, obeys
+// that runs in one, which never grows the stack and is all in this file, obeys
 // the rules of package syscall's own fork: every signal is blocked, and it makes
 // raw system calls on prepared data, allocating nothing and storing no pointer.
 
@@ -109,9 +109,10 @@ func exit() {
 }
 
 // forkHeld returns in the parent only. It forks into a v2 cgroup if one is given
-// and the kernel lets it.
+// and the kernel lets it. Its own stack check comes before the fork, and with
+// nosplit its frame would be too large to link for a debugger.
 //
-//go:nosplit
+//go:noinline
 //go:norace
 //go:nocheckptr
 func forkHeld(p *heldPlan, into *cloneArgs) (uintptr, syscall.Errno) {
