@@ -17,18 +17,18 @@ import (
 	"github.com/berth/berth/test/conformance/managers"
 )
 
-// notIsolated says why the real managers cannot run here.
-var notIsolated error
+// errNotIsolated says why the real managers cannot run here.
+var errNotIsolated error
 
 func TestMain(m *testing.M) {
-	notIsolated = managers.Isolate()
+	errNotIsolated = managers.Isolate()
 	m.Run()
 }
 
 func needManagers(t *testing.T) {
 	t.Helper()
-	if notIsolated != nil {
-		t.Skipf("the real managers need a private mount namespace (root, or user namespaces): %v", notIsolated)
+	if errNotIsolated != nil {
+		t.Skipf("the real managers need a private mount namespace (root, or user namespaces): %v", errNotIsolated)
 	}
 }
 

@@ -12,8 +12,8 @@ import (
 // first was in.
 const outerNamespace = "BERTH_OUTER_MOUNT_NAMESPACE"
 
-// notIsolated is nil once the kubelet's folder is this process's own.
-var notIsolated = errors.New("managers.Isolate has not run")
+// errNotIsolated is nil once the kubelet's folder is this process's own.
+var errNotIsolated = errors.New("managers.Isolate has not run")
 
 // Isolate runs the program again in a mount namespace of its own, with a tmpfs
 // over /var/lib, and exits with its status. The device manager's folder there
@@ -24,8 +24,8 @@ func Isolate() error { return IsolateOn("") }
 
 // IsolateOn is Isolate with a folder in place of the tmpfs, if one is named.
 func IsolateOn(folder string) error {
-	notIsolated = isolate(folder)
-	return notIsolated
+	errNotIsolated = isolate(folder)
+	return errNotIsolated
 }
 
 func isolate(folder string) error {

@@ -4,10 +4,10 @@ package managers
 
 import "errors"
 
-var notIsolated = errors.New("the kubelet's managers need Linux's mount namespaces")
+var errNotIsolated = errors.New("the kubelet's managers need Linux's mount namespaces")
 
 // Isolate fails: only Linux has mount namespaces.
-func Isolate() error { return notIsolated }
+func Isolate() error { return errNotIsolated }
 
 // IsolateOn fails as Isolate does.
 func IsolateOn(string) error { return Isolate() }

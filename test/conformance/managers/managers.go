@@ -71,8 +71,8 @@ func init() { klog.SetLogger(silent) }
 // Start starts the managers with nothing held. It fails where the kubelet's
 // managers refuse the configuration.
 func Start(config Config) (*Node, error) {
-	if notIsolated != nil {
-		return nil, notIsolated
+	if errNotIsolated != nil {
+		return nil, errNotIsolated
 	}
 	if err := errors.Join(os.RemoveAll(Dir), setGates(config.Kubelet.FeatureGates)); err != nil {
 		return nil, err

@@ -16,8 +16,8 @@ import (
 // Mirror gives berth the same node, through the readers that a user's files go
 // through. It writes beside Dir, so it too needs Isolate.
 func (c Config) Mirror() (berth.Config, error) {
-	if notIsolated != nil {
-		return berth.Config{}, notIsolated
+	if errNotIsolated != nil {
+		return berth.Config{}, errNotIsolated
 	}
 	description, err := json.Marshal(c.Machine)
 	if err != nil {
