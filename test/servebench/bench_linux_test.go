@@ -4,13 +4,18 @@
 package servebench
 
 import (
+	"bytes"
 	"errors"
 	"flag"
 	"fmt"
+	"io"
+	"math"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -80,6 +85,7 @@ func BenchmarkServe(tb *testing.B) {
 	slices.Sort(took)
 	b.ReportMetric(took[len(took)/2].Seconds()*1000, "create-p50-ms")
 	b.ReportMetric(took[len(took)*99/100].Seconds()*1000, "create-p99-ms")
+	b.ReportMetric(b.ownP99()*1000, "inside-p99-under-ms")
 
 	time.Sleep(2 * time.Second) // The last updates are read back.
 	before := b.cpuTime()
@@ -163,6 +169,26 @@ func (b *bench) replace(slot int) time.Duration {
 		return nil
 	})
 	return b.create(slot)
+}
+
+// ownP99 returns the bound of the bucket in which the daemon's own histogram has its
+// 99th percentile. That leaves out the wire, and NRI's merging of the updates.
+func (b *bench) ownP99() float64 {
+	log, err := os.ReadFile(filepath.Join(b.runtime.Dir, "log"))
+	b.check(err)
+	reply, err := http.Get("http://" + regexp.MustCompile(`127\.0\.0\.1:\d+`).FindString(string(log[bytes.Index(log, []byte("serving metrics")):])) + "/metrics")
+	b.check(err)
+	defer reply.Body.Close()
+	text, err := io.ReadAll(reply.Body)
+	b.check(err)
+	for line := range strings.Lines(string(text)) {
+		var bound float64
+		var count int
+		if _, err := fmt.Sscanf(line, `berth_create_duration_seconds_bucket{le="%g"} %d`, &bound, &count); err == nil && 100*count >= 99*b.serial {
+			return bound
+		}
+	}
+	return math.Inf(1)
 }
 
 func (b *bench) cpuTime() time.Duration {
