@@ -54,6 +54,9 @@ func (s *sysfs) readPCIDevice(folder, parents string) {
 	}
 	hex := func(file string) string {
 		digits := strings.TrimPrefix(s.hint(folder+"/"+file), "0x")
+		if strings.Trim(digits, "0123456789abcdefABCDEF") != "" {
+			return "" // These only describe a device, so one that is garbled is unknown.
+		}
 		return digits[:min(len(digits), 4)]
 	}
 	device := PCIDevice{Address: address, Class: hex("class"), Bridges: addressesIn(parents)}
