@@ -14,6 +14,7 @@ const (
 )
 
 func (s *sysfs) readPCI() {
+	defer s.makeNamesText()
 	names := s.list(pciFolder)
 	for _, name := range names {
 		s.readPCIDevice(pciFolder+name, path.Dir(s.target(pciFolder+name)))
@@ -125,4 +126,15 @@ func addressesIn(devicePath string) []PCIAddress {
 		}
 	}
 	return slices.Clip(addresses)
+}
+
+// makeNamesText replaces the stray bytes that a name may have, as saving it would.
+func (s *sysfs) makeNamesText() {
+	for _, device := range s.PCI {
+		for _, names := range [][]string{device.Net, device.RDMA, device.Block} {
+			for i, name := range names {
+				names[i] = strings.ToValidUTF8(name, "\uFFFD")
+			}
+		}
+	}
 }
