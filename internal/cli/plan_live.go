@@ -40,10 +40,7 @@ func (p *plan) startFromLedger() error {
 		return err
 	}
 	defer books.Close()
-	view, err := books.Look()
-	if err == nil {
-		err = books.ShowPlugins(view)
-	}
+	view, err := books.LookWithPlugins()
 	if err != nil {
 		return err
 	}

@@ -41,10 +41,7 @@ jobs that have ended.`,
 			return err
 		}
 		defer books.Close()
-		view, err := books.Look()
-		if err == nil {
-			err = books.ShowPlugins(view)
-		}
+		view, err := books.LookWithPlugins()
 		if err != nil {
 			return err
 		}

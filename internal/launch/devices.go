@@ -60,8 +60,16 @@ func (b *Books) findSources(spec *Spec) (devices.Sources, *cdi.Specs, error) {
 	return sources, specs, nil
 }
 
-// ShowPlugins adds to a view the devices of the daemon's plugins.
-func (b *Books) ShowPlugins(view *View) (err error) {
+// LookWithPlugins is Look, with the devices of the daemon's plugins.
+func (b *Books) LookWithPlugins() (*View, error) {
+	view, err := b.Look()
+	if err != nil {
+		return nil, err
+	}
+	return view, b.showPlugins(view)
+}
+
+func (b *Books) showPlugins(view *View) (err error) {
 	catalog, _, err := deviceplugin.ReadCatalog(b.options.Dir)
 	if err != nil {
 		b.warnf("the devices of plugins are left out: %v", err)
@@ -102,7 +110,7 @@ func (b *Books) mendBesideDevices(s *placement.State, old *placement.Grant) (pla
 		fixed.Request.Containers[i].FixedDevices = old.Containers[i].Devices
 	}
 	view := &View{State: s.Clone()}
-	if err := errors.Join(view.State.Apply(placement.Change{Pod: old.Request.UID, Grant: &fixed}), b.ShowPlugins(view)); err != nil {
+	if err := errors.Join(view.State.Apply(placement.Change{Pod: old.Request.UID, Grant: &fixed}), b.showPlugins(view)); err != nil {
 		return placement.Change{}, err
 	}
 	change, err := b.placer.Mend(view.State, old.Request.UID)
