@@ -37,7 +37,8 @@ func printPCIe(settings) error {
 			if err != nil {
 				return err
 			}
-			if result, err = churn(s, perSwitch); errors.Join(err, s.close()) != nil {
+			result, err = churn(s, perSwitch)
+			if err := errors.Join(err, s.close()); err != nil {
 				return err
 			}
 			cells = append(cells, fmt.Sprintf("%.0f%%", 100*float64(result.underOneSwitch)/float64(result.pairs)))
