@@ -3,7 +3,7 @@ package berth
 import (
 	"slices"
 
-	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/placement"
 )
 

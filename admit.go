@@ -9,7 +9,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/placement"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
 )

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/berth/berth/containermap"
-	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/placement"
 )
 

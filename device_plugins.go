@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/berth/berth/internal/devices"
-	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/placement"
 )
 

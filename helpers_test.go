@@ -13,7 +13,7 @@ import (
 
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
 	"github.com/berth/berth/placement/kubelet"

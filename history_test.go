@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/internal/ledger/ledgertest"
+	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/engine/ledger/ledgertest"
 	"github.com/berth/berth/placement"
 )
 

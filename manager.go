@@ -11,7 +11,7 @@ import (
 	"sync"
 
 	"github.com/berth/berth/internal/devices"
-	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/containermap"
-	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/placement"
 )
 

@@ -7,7 +7,7 @@ import (
 	"runtime"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
 	"github.com/berth/berth/placement/kubelet"

@@ -9,7 +9,7 @@ import (
 
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/placement"
 )
 

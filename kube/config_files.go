@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/internal/text/document"
+	"github.com/berth/berth/internal/text/suggest"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/internal/text/document"
+	"github.com/berth/berth/internal/text/suggest"
 )
 
 // gateList names the feature gates that kubelet 1.37 accepts, one a line, with

@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/internal/text/document"
+	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/placement"
 )
 

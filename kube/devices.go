@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/text/document"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )

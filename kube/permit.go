@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/internal/text/document"
+	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/placement"
 )
 

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
-	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/placement"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/text/document"
 	"github.com/berth/berth/placement"
 )
 

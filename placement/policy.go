@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/topology"
 )
 

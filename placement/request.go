@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/internal/text/suggest"
 )
 
 // Limits on a request. They keep every sum inside an int64.

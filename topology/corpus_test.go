@@ -9,7 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"github.com/berth/berth/internal/sharedtest"
+	"github.com/berth/berth/internal/testutil/sharedtest"
 )
 
 // hwloc read the same snapshots, so it is a second opinion on kinds of core,

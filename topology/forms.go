@@ -12,7 +12,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/berth/berth/internal/textfile"
+	"github.com/berth/berth/internal/text/textfile"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/internal/text/suggest"
 )
 
 // A decoded value takes far more memory than its text, so values are counted first.

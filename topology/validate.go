@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/internal/text/suggest"
 )
 
 // maxNodeBytes (1 PiB) keeps sums over all nodes inside an int64.

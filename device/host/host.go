@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/cdi"
-	"github.com/berth/berth/internal/deviceplugin"
 	"github.com/berth/berth/internal/devices"
+	"github.com/berth/berth/internal/devices/cdi"
+	"github.com/berth/berth/internal/devices/deviceplugin"
 	"github.com/berth/berth/placement"
 )
 

@@ -18,7 +18,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/deviceplugin/plugintest"
+	"github.com/berth/berth/internal/devices/deviceplugin/plugintest"
 	"github.com/berth/berth/placement"
 )
 

@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/cgroup"
-	"github.com/berth/berth/internal/audit"
-	"github.com/berth/berth/internal/launch"
-	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/internal/inspect/audit"
+	"github.com/berth/berth/internal/job"
+	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/kube/checkpoint"
 	"github.com/berth/berth/placement"
 )
@@ -147,14 +147,14 @@ func (a *auditCommand) openBooks(cmd *cobra.Command) (read func() (audit.Books, 
 	return func() (audit.Books, error) { return berthBooks(books) }, books.Close, nil
 }
 
-func berthBooks(books *launch.Books) (audit.Books, error) {
+func berthBooks(books *job.Books) (audit.Books, error) {
 	view, err := books.Look()
 	if err != nil {
 		return audit.Books{}, err
 	}
 	jobs := map[placement.PodUID]audit.Job{}
-	for uid, job := range view.Jobs {
-		jobs[uid] = audit.Job{Processes: job.Processes, HasCpuset: job.Mode != launch.ByAffinity, Isolated: job.Isolate, Foreign: job.Foreign()}
+	for uid, held := range view.Jobs {
+		jobs[uid] = audit.Job{Processes: held.Processes, HasCpuset: held.Mode != job.ByAffinity, Isolated: held.Isolate, Foreign: held.Foreign()}
 	}
 	return audit.Books{Keeper: audit.Berth, State: view.State, Jobs: jobs, Containers: view.Containers}, nil
 }

@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/doctor"
-	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/internal/inspect/doctor"
+	"github.com/berth/berth/internal/text/suggest"
 )
 
 type doctorFlags struct {

@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/launch"
-	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/job"
 )
 
 func newImportCommand() *cobra.Command {
@@ -42,7 +42,7 @@ container is changed, and importing again replaces the earlier import.`,
 		if err != nil {
 			return err
 		}
-		view := &launch.View{State: imported.State}
+		view := &job.View{State: imported.State}
 		warn(cmd, imported.Warnings...)
 		for _, conflict := range view.Conflicts() {
 			warn(cmd, conflict.Message+"; it stays there until `berth mend` moves it")

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/explain"
-	"github.com/berth/berth/internal/render"
-	"github.com/berth/berth/internal/replay"
-	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/internal/plan/explain"
+	"github.com/berth/berth/internal/plan/replay"
+	"github.com/berth/berth/internal/plan/workload"
+	"github.com/berth/berth/internal/text/render"
 )
 
 type planFlags struct {

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/berth/berth/internal/explain"
-	"github.com/berth/berth/internal/replay"
-	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/internal/plan/explain"
+	"github.com/berth/berth/internal/plan/replay"
+	"github.com/berth/berth/internal/plan/workload"
 	"github.com/berth/berth/placement"
 )
 

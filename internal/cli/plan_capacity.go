@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/berth/berth/internal/explain"
-	"github.com/berth/berth/internal/printable"
-	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/internal/plan/explain"
+	"github.com/berth/berth/internal/text/printable"
+	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/placement"
 )
 

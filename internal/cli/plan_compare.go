@@ -5,9 +5,9 @@ import (
 	"fmt"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/explain"
-	"github.com/berth/berth/internal/render"
-	"github.com/berth/berth/internal/replay"
+	"github.com/berth/berth/internal/plan/explain"
+	"github.com/berth/berth/internal/plan/replay"
+	"github.com/berth/berth/internal/text/render"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
 )

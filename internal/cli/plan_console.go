@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/internal/plan/workload"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 )

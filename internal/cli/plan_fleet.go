@@ -7,12 +7,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/explain"
-	"github.com/berth/berth/internal/fleet"
-	"github.com/berth/berth/internal/printable"
-	"github.com/berth/berth/internal/render"
-	"github.com/berth/berth/internal/replay"
-	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/internal/plan/explain"
+	"github.com/berth/berth/internal/plan/fleet"
+	"github.com/berth/berth/internal/plan/replay"
+	"github.com/berth/berth/internal/plan/workload"
+	"github.com/berth/berth/internal/text/printable"
+	"github.com/berth/berth/internal/text/render"
 	"github.com/berth/berth/placement"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/internal/fleet"
+	"github.com/berth/berth/internal/plan/fleet"
+	"github.com/berth/berth/internal/text/document"
 	"github.com/berth/berth/topology"
 )
 

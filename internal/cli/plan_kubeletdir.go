@@ -11,11 +11,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/internal/printable"
-	"github.com/berth/berth/internal/render"
-	"github.com/berth/berth/internal/replay"
-	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/internal/plan/replay"
+	"github.com/berth/berth/internal/plan/workload"
+	"github.com/berth/berth/internal/text/document"
+	"github.com/berth/berth/internal/text/printable"
+	"github.com/berth/berth/internal/text/render"
 	"github.com/berth/berth/kube/checkpoint"
 	"github.com/berth/berth/placement"
 )

@@ -5,9 +5,9 @@ import (
 	"io"
 	"slices"
 
-	"github.com/berth/berth/internal/launch"
-	"github.com/berth/berth/internal/printable"
-	"github.com/berth/berth/internal/render"
+	"github.com/berth/berth/internal/job"
+	"github.com/berth/berth/internal/text/printable"
+	"github.com/berth/berth/internal/text/render"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
 	"github.com/berth/berth/topology"
@@ -32,7 +32,7 @@ func (p *plan) startFromLedger() error {
 	} else if absent(dir) {
 		p.console.warn(fmt.Sprintf("nothing is held: the state folder %s does not exist", dir))
 	}
-	books, err := launch.Open(launch.Options{
+	books, err := job.Open(job.Options{
 		Dir: dir, ReadOnly: true, Warn: p.console.warn, Inform: p.console.warn,
 		Load: func() (*placement.State, error) { return p.state.Clone(), nil },
 	})

@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/berth/berth/internal/explain"
-	"github.com/berth/berth/internal/printable"
-	"github.com/berth/berth/internal/render"
+	"github.com/berth/berth/internal/plan/explain"
+	"github.com/berth/berth/internal/text/printable"
+	"github.com/berth/berth/internal/text/render"
 	"github.com/berth/berth/topology"
 )
 

@@ -15,8 +15,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/explain"
-	"github.com/berth/berth/internal/sharedtest"
+	"github.com/berth/berth/internal/plan/explain"
+	"github.com/berth/berth/internal/testutil/sharedtest"
 )
 
 func TestExamplesFitOnRealMachines(t *testing.T) {

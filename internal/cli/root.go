@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/printable"
+	"github.com/berth/berth/internal/text/printable"
 )
 
 // Exit statuses. `berth run` has its own.

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/launch"
-	"github.com/berth/berth/internal/launch/child"
-	"github.com/berth/berth/internal/printable"
+	"github.com/berth/berth/internal/job"
+	"github.com/berth/berth/internal/job/child"
+	"github.com/berth/berth/internal/text/printable"
 	"github.com/berth/berth/placement"
 )
 
@@ -71,7 +71,7 @@ cannot be run, 127 if it is not found, and 125 if berth itself fails.`,
 		} else if err != nil {
 			status = exitRunFailure
 		}
-		if refused, ok := errors.AsType[*launch.Refused](err); ok {
+		if refused, ok := errors.AsType[*job.Refused](err); ok {
 			for _, remedy := range refused.Remedies() {
 				err = fmt.Errorf("%w\n  to fit: %s", err, printable.Line(remedy.Message))
 			}
@@ -108,7 +108,7 @@ func (f *runFlags) run(cmd *cobra.Command, command []string) (status int, err er
 	return exitOK, writeGrants(cmd, f.output.format, view, grant)
 }
 
-func (f *runFlags) spec(cmd *cobra.Command, command []string) (*launch.Spec, error) {
+func (f *runFlags) spec(cmd *cobra.Command, command []string) (*job.Spec, error) {
 	amounts, err := f.amounts.amounts(cmd)
 	if err != nil {
 		return nil, err
@@ -123,8 +123,8 @@ func (f *runFlags) spec(cmd *cobra.Command, command []string) (*launch.Spec, err
 	if err := f.check(amounts, command); err != nil {
 		return nil, err
 	}
-	request := launch.NewRequest(f.name, amounts, f.intent.pinning, f.intent.intent)
-	spec := &launch.Spec{Request: request, Command: command, Isolate: f.isolate, Wait: wait}
+	request := job.NewRequest(f.name, amounts, f.intent.pinning, f.intent.intent)
+	spec := &job.Spec{Request: request, Command: command, Isolate: f.isolate, Wait: wait}
 	return spec, f.devices.addTo(spec)
 }
 

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/cdi"
-	"github.com/berth/berth/internal/deviceplugin"
-	"github.com/berth/berth/internal/launch"
-	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/internal/devices/cdi"
+	"github.com/berth/berth/internal/devices/deviceplugin"
+	"github.com/berth/berth/internal/job"
+	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/placement"
 )
 
@@ -30,7 +30,7 @@ func addDeviceFlags(cmd *cobra.Command) *deviceFlags {
 }
 
 // addTo adds the devices to a job's request.
-func (f *deviceFlags) addTo(spec *launch.Spec) error {
+func (f *deviceFlags) addTo(spec *job.Spec) error {
 	if err := deviceplugin.ParseAmounts(spec.Request.Containers[0].Requests, f.requests); err != nil {
 		return fmt.Errorf("--device: %w", err)
 	}

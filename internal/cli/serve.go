@@ -13,9 +13,9 @@ import (
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/isolation"
-	"github.com/berth/berth/internal/launch"
-	"github.com/berth/berth/internal/metrics"
+	"github.com/berth/berth/internal/daemon/metrics"
+	"github.com/berth/berth/internal/host/isolation"
+	"github.com/berth/berth/internal/job"
 	"github.com/berth/berth/kube"
 )
 
@@ -107,7 +107,7 @@ func (f *serveFlags) resolve(cmd *cobra.Command) (o daemon.Options, err error) {
 	}
 	if f.steer {
 		o.Steer = func(cpus idset.Set) ([]string, error) {
-			report, err := isolation.Apply(isolation.Claim{Owner: launch.DaemonOwner(o.StateDir), CPUs: cpus, SteeringOnly: true})
+			report, err := isolation.Apply(isolation.Claim{Owner: job.DaemonOwner(o.StateDir), CPUs: cpus, SteeringOnly: true})
 			return report.StuckInterrupts, err
 		}
 	}

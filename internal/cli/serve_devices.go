@@ -11,11 +11,11 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/device/host"
-	"github.com/berth/berth/internal/cdi"
 	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/internal/podresources"
-	"github.com/berth/berth/internal/unixsock"
+	"github.com/berth/berth/internal/devices/cdi"
+	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/host/unixsock"
+	"github.com/berth/berth/internal/k8s/podresources"
 )
 
 // hostFlags make the daemon the device manager, and place its PodResources socket.

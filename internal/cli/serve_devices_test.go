@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/deviceplugin/plugintest"
-	"github.com/berth/berth/internal/podresources"
-	"github.com/berth/berth/internal/unixsock"
+	"github.com/berth/berth/internal/devices/deviceplugin/plugintest"
+	"github.com/berth/berth/internal/host/unixsock"
+	"github.com/berth/berth/internal/k8s/podresources"
 )
 
 func TestHostFlags(t *testing.T) {

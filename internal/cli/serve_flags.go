@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/apiserver"
 	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/internal/k8s/apiserver"
+	"github.com/berth/berth/internal/text/suggest"
 )
 
 // The usual places, which --runtime stands for.

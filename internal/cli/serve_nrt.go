@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/nrt"
+	"github.com/berth/berth/internal/k8s/nrt"
 )
 
 // publishFlags say whether and how often the scheduler is told what is free.

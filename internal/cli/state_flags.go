@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/launch"
-	"github.com/berth/berth/internal/printable"
+	"github.com/berth/berth/internal/job"
+	"github.com/berth/berth/internal/text/printable"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
@@ -43,7 +43,7 @@ func (f *stateFlags) folder(cmd *cobra.Command) (string, error) {
 	if cmd.Flags().Changed("state-dir") {
 		return "", errors.New("--state-dir is empty")
 	}
-	return launch.DefaultDir()
+	return job.DefaultDir()
 }
 
 func absent(path string) bool {
@@ -52,7 +52,7 @@ func absent(path string) bool {
 }
 
 // open opens this machine's books. The caller must close them.
-func (f *stateFlags) open(cmd *cobra.Command, readOnly bool) (*launch.Books, error) {
+func (f *stateFlags) open(cmd *cobra.Command, readOnly bool) (*job.Books, error) {
 	dir, err := f.folder(cmd)
 	if err != nil {
 		return nil, err
@@ -65,7 +65,7 @@ func (f *stateFlags) open(cmd *cobra.Command, readOnly bool) (*launch.Books, err
 			warn(cmd, warning)
 		}
 	}
-	return launch.Open(launch.Options{
+	return job.Open(job.Options{
 		Dir: dir, ReadOnly: readOnly, Warn: warnOnce,
 		Load:   func() (*placement.State, error) { return f.load(cmd) },
 		Inform: func(message string) { fmt.Fprintln(cmd.ErrOrStderr(), "berth:", printable.Line(message)) },
@@ -87,7 +87,7 @@ func (f *stateFlags) load(cmd *cobra.Command) (*placement.State, error) {
 }
 
 // openExisting opens the books for a change to what they hold.
-func (f *stateFlags) openExisting(cmd *cobra.Command) (*launch.Books, error) {
+func (f *stateFlags) openExisting(cmd *cobra.Command) (*job.Books, error) {
 	if dir, err := f.folder(cmd); err == nil && absent(dir) && !f.findsJobs(cmd) {
 		return nil, fmt.Errorf("nothing is held: the state folder %s does not exist", dir)
 	}

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/launch"
-	"github.com/berth/berth/internal/printable"
-	"github.com/berth/berth/internal/render"
+	"github.com/berth/berth/internal/job"
+	"github.com/berth/berth/internal/text/printable"
+	"github.com/berth/berth/internal/text/render"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
 )
@@ -36,7 +36,7 @@ jobs that have ended.`,
 			return err
 		}
 		state.withPCI = output.format != formatJSON || state.policy.devices != ""
-		books, err := state.open(cmd, !launch.OwnsLedger(dir))
+		books, err := state.open(cmd, !job.OwnsLedger(dir))
 		if err != nil {
 			return err
 		}
@@ -63,7 +63,7 @@ type statusReport struct {
 	Largest   []joint.Room         `json:"largest"`
 }
 
-func newStatusReport(view *launch.View) *statusReport {
+func newStatusReport(view *job.View) *statusReport {
 	return &statusReport{
 		heldReport: newHeldReport(view, view.State.Grants()),
 		Conflicts:  append([]placement.Conflict{}, view.Conflicts()...),
@@ -87,8 +87,8 @@ type heldPod struct {
 }
 
 type jobReport struct {
-	Mode    launch.Mode `json:"mode"`
-	Cgroups []string    `json:"cgroups,omitempty"`
+	Mode    job.Mode `json:"mode"`
+	Cgroups []string `json:"cgroups,omitempty"`
 	// Supervisor is the PID of its `berth run`, while that lives.
 	Supervisor int   `json:"supervisor,omitempty"`
 	Processes  []int `json:"processes"`
@@ -96,7 +96,7 @@ type jobReport struct {
 	summary    string
 }
 
-func newHeldReport(view *launch.View, grants []*placement.Grant) heldReport {
+func newHeldReport(view *job.View, grants []*placement.Grant) heldReport {
 	report := heldReport{[]heldPod{}, view.State.SharedCPUs()}
 	held := render.Held(view.State)
 	for i, grant := range view.State.Grants() {
@@ -116,7 +116,7 @@ func newHeldReport(view *launch.View, grants []*placement.Grant) heldReport {
 	return report
 }
 
-func newJobReport(job *launch.Job) *jobReport {
+func newJobReport(job *job.Job) *jobReport {
 	pids, err := job.Processes()
 	report := &jobReport{Mode: job.Mode, Cgroups: job.Cgroup.Folders(), Processes: append([]int{}, pids...), Isolate: job.Isolate}
 	parts := []string{"held by " + job.How()}
@@ -141,7 +141,7 @@ func newJobReport(job *launch.Job) *jobReport {
 }
 
 // writeGrants shows some grants as status shows them all.
-func writeGrants(cmd *cobra.Command, format format, view *launch.View, grants ...*placement.Grant) error {
+func writeGrants(cmd *cobra.Command, format format, view *job.View, grants ...*placement.Grant) error {
 	report := newHeldReport(view, grants)
 	if format == formatJSON {
 		return writeJSON(cmd.OutOrStdout(), report)
@@ -166,7 +166,7 @@ func writeHeld(w io.Writer, s *placement.State, pods []heldPod) error {
 	return table.Flush()
 }
 
-func writeStatus(w io.Writer, view *launch.View) error {
+func writeStatus(w io.Writer, view *job.View) error {
 	report := newStatusReport(view)
 	if err := writeHeld(w, view.State, report.Pods); err != nil {
 		return err

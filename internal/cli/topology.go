@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/render"
+	"github.com/berth/berth/internal/text/render"
 	"github.com/berth/berth/placement"
 )
 

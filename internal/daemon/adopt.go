@@ -7,8 +7,8 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/containermap"
-	"github.com/berth/berth/internal/launch"
-	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/job"
 	"github.com/berth/berth/placement"
 )
 
@@ -112,7 +112,7 @@ func (k *keeper) reclaimJobs() error {
 	if empty == nil {
 		return err
 	}
-	jobs, err := launch.Open(launch.Options{
+	jobs, err := job.Open(job.Options{
 		Dir: k.StateDir, Load: func() (*placement.State, error) { return empty, nil },
 		Inform: func(message string) { k.Log.Info(message) }, Warn: func(message string) { k.Log.Warn(message) },
 	})

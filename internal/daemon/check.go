@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/containermap"
-	"github.com/berth/berth/internal/cri"
+	"github.com/berth/berth/internal/k8s/cri"
 )
 
 // check compares the roster with the runtime's own list, and has everything read

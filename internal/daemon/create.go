@@ -9,8 +9,8 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/device"
-	"github.com/berth/berth/internal/compromise"
-	"github.com/berth/berth/internal/nri"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/k8s/nri"
 	"github.com/berth/berth/placement"
 )
 
@@ -174,7 +174,7 @@ func (k *keeper) isStrict(p *pod) bool {
 		return false
 	}
 	r := k.order(s, p, nil).Request
-	return compromise.Strict(s.Policy(), &r) && pinsAny(s.Policy(), &r)
+	return decide.Strict(s.Policy(), &r) && pinsAny(s.Policy(), &r)
 }
 
 // adjust returns what a container is to be created with, and takes it as done.

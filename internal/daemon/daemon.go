@@ -21,12 +21,12 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/apiserver"
 	"github.com/berth/berth/internal/backoff"
-	"github.com/berth/berth/internal/cri"
-	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/internal/metrics"
-	"github.com/berth/berth/internal/podresources"
+	"github.com/berth/berth/internal/daemon/metrics"
+	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/k8s/apiserver"
+	"github.com/berth/berth/internal/k8s/cri"
+	"github.com/berth/berth/internal/k8s/podresources"
 	"github.com/berth/berth/placement"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/containermap"
-	"github.com/berth/berth/internal/nri"
+	"github.com/berth/berth/internal/k8s/nri"
 	"github.com/berth/berth/placement"
 )
 

@@ -7,8 +7,8 @@ import (
 	"fmt"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/compromise"
-	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/placement"
 )
 
@@ -52,11 +52,11 @@ func (k *keeper) settle(p *pod, starting *container, mayRefuse bool) error {
 }
 
 // decide places an order, without its reservation if that costs the pod anything.
-func (k *keeper) decide(s *placement.State, order compromise.Order) (*placement.Grant, error) {
-	grant, err := compromise.Decide(k.placer, s, order)
-	if containers := order.Request.Containers; len(containers) > 1 && isReservation(containers[0]) && (err != nil || compromise.Shortfall(grant) != nil) {
+func (k *keeper) decide(s *placement.State, order decide.Order) (*placement.Grant, error) {
+	grant, err := decide.Decide(k.placer, s, order)
+	if containers := order.Request.Containers; len(containers) > 1 && isReservation(containers[0]) && (err != nil || decide.Shortfall(grant) != nil) {
 		order.Request.Containers = containers[1:]
-		return compromise.Decide(k.placer, s, order)
+		return decide.Decide(k.placer, s, order)
 	}
 	return grant, err
 }
@@ -65,23 +65,23 @@ func (k *keeper) announce(p *pod, old, next *placement.Grant) {
 	if old == nil {
 		k.metrics.Admissions.Inc()
 	}
-	if shortfall := compromise.Shortfall(next); shortfall != nil && reasonOf(shortfall) != reasonOf(compromise.Shortfall(old)) {
+	if shortfall := decide.Shortfall(next); shortfall != nil && reasonOf(shortfall) != reasonOf(decide.Shortfall(old)) {
 		k.metrics.Shortfalls.WithLabelValues(string(shortfall.Reason)).Inc()
 		k.Log.Warn(k.would("settle for less"), "pod", p.String(), "reason", shortfall.Reason, "message", shortfall.Message)
 	}
 }
 
 // suits reports whether deciding again could not improve a grant.
-func suits(s *placement.State, g *placement.Grant, order *compromise.Order) bool {
+func suits(s *placement.State, g *placement.Grant, order *decide.Order) bool {
 	return sameStored(&g.Request, &order.Request) && !isOwed(s, g) &&
-		(order.Fault == nil || reasonOf(order.Fault) == reasonOf(compromise.Shortfall(g)))
+		(order.Fault == nil || reasonOf(order.Fault) == reasonOf(decide.Shortfall(g)))
 }
 
 // isOwed reports whether a grant waits for room. One that is short only by a newer
 // policy does not: that leaves running work alone.
 func isOwed(s *placement.State, g *placement.Grant) bool {
 	for i := range g.Containers {
-		if len(g.Notes) > 0 && compromise.Lacks(s.Policy(), g, i) {
+		if len(g.Notes) > 0 && decide.Lacks(s.Policy(), g, i) {
 			return true
 		}
 	}
@@ -92,7 +92,7 @@ func isOwed(s *placement.State, g *placement.Grant) bool {
 func sameOutcome(a, b *placement.Grant) bool {
 	reworded := *b
 	reworded.Notes = a.Notes
-	return reasonOf(compromise.Shortfall(a)) == reasonOf(compromise.Shortfall(b)) && sameStored(a, &reworded)
+	return reasonOf(decide.Shortfall(a)) == reasonOf(decide.Shortfall(b)) && sameStored(a, &reworded)
 }
 
 // sameStored compares values as the ledger would, where an empty map and none are one.

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/runtimetest"
+	"github.com/berth/berth/internal/testutil/runtimetest"
 )
 
 var histories = flag.Int("histories", 6, "how many random histories to run")

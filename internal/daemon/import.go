@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/kube/checkpoint"
 	"github.com/berth/berth/placement"
 )

@@ -9,7 +9,7 @@ import (
 
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/nri"
+	"github.com/berth/berth/internal/k8s/nri"
 )
 
 // probe is one reading of a container's cgroup, made without the lock.

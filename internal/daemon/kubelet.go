@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/berth/berth/internal/ledger"
+	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/kube/checkpoint"
 	"github.com/berth/berth/placement"

@@ -10,8 +10,8 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/internal/podresources"
+	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/k8s/podresources"
 	"github.com/berth/berth/placement"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/runtimetest"
+	"github.com/berth/berth/internal/testutil/runtimetest"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/topology"
 )

@@ -11,10 +11,10 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/device"
-	"github.com/berth/berth/internal/deviceplugin"
 	"github.com/berth/berth/internal/devices"
-	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/internal/nri"
+	"github.com/berth/berth/internal/devices/deviceplugin"
+	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/k8s/nri"
 	"github.com/berth/berth/placement"
 )
 

@@ -21,8 +21,8 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/device/host"
 	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/deviceplugin/plugintest"
-	"github.com/berth/berth/internal/runtimetest"
+	"github.com/berth/berth/internal/devices/deviceplugin/plugintest"
+	"github.com/berth/berth/internal/testutil/runtimetest"
 )
 
 const ownGPU, ownNIC = "example.com/gpu", "example.com/nic"

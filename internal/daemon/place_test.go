@@ -6,7 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/internal/runtimetest"
+	"github.com/berth/berth/internal/testutil/runtimetest"
 )
 
 // eitherWay runs a test with pods known whole from an API server, and a container at a time.

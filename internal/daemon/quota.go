@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/cgroup"
-	"github.com/berth/berth/internal/nri"
+	"github.com/berth/berth/internal/k8s/nri"
 )
 
 // sliceQuota is a change to a pod's cgroup that systemd is yet to be told of.

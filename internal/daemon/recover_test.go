@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/internal/cri"
 	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/internal/runtimetest"
+	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/k8s/cri"
+	"github.com/berth/berth/internal/testutil/runtimetest"
 )
 
 func TestRestartsMoveNothing(t *testing.T) {

@@ -8,11 +8,11 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/berth/berth/internal/apiserver"
 	"github.com/berth/berth/internal/backoff"
-	"github.com/berth/berth/internal/compromise"
-	"github.com/berth/berth/internal/explain"
-	"github.com/berth/berth/internal/metrics"
+	"github.com/berth/berth/internal/daemon/metrics"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/k8s/apiserver"
+	"github.com/berth/berth/internal/plan/explain"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
 )
@@ -78,7 +78,7 @@ func (k *keeper) nextReport() (_ *pod, _ apiserver.Report, reason string) {
 		if p.reported == nil {
 			p.reported = new(p.source.Reported())
 		}
-		trouble := cmp.Or(p.refusal, compromise.Shortfall(p.grant))
+		trouble := cmp.Or(p.refusal, decide.Shortfall(p.grant))
 		if reasonOf(trouble) == *p.reported {
 			continue
 		}
@@ -122,10 +122,10 @@ func (k *keeper) misaligned(s *placement.State, c *container) bool {
 	}
 	i := g.Index(c.Name)
 	held := &g.Containers[i]
-	nodes := compromise.Nodes(s, held)
+	nodes := decide.Nodes(s, held)
 	strays := len(held.Memory) > 0 && !k.unset.With(c.seen).MemoryNodes.SubsetOf(nodes) && !s.Policy().SeparateWideMemory
-	return strays || compromise.Lacks(s.Policy(), g, i) || !held.CPUs.SubsetOf(s.Machine().CPUs) ||
-		nodes.Len() > 1 && compromise.Shortfall(g) != nil
+	return strays || decide.Lacks(s.Policy(), g, i) || !held.CPUs.SubsetOf(s.Machine().CPUs) ||
+		nodes.Len() > 1 && decide.Shortfall(g) != nil
 }
 
 // alive answers unless the daemon is stuck under its lock.

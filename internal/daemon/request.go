@@ -4,20 +4,20 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/berth/berth/internal/compromise"
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 )
 
 // order says what a pod needs now. starting is the container that is about to be
 // created, if any.
-func (k *keeper) order(s *placement.State, p *pod, starting *container) compromise.Order {
+func (k *keeper) order(s *placement.State, p *pod, starting *container) decide.Order {
 	old := s.Grant(p.UID)
 	k.readManifest(p)
 	if p.wishes == nil || old == nil {
 		p.wishes = k.readWishes(p, old)
 	}
-	order := compromise.Order{Fault: p.wishes.fault}
+	order := decide.Order{Fault: p.wishes.fault}
 	if p.manifest != nil {
 		order.Request = p.wholeRequest(old)
 	} else {

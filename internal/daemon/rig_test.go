@@ -16,10 +16,10 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/apiserver"
 	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/metrics"
-	"github.com/berth/berth/internal/runtimetest"
+	"github.com/berth/berth/internal/daemon/metrics"
+	"github.com/berth/berth/internal/k8s/apiserver"
+	"github.com/berth/berth/internal/testutil/runtimetest"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 )

@@ -6,9 +6,9 @@ import (
 
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/apiserver"
-	"github.com/berth/berth/internal/nri"
-	"github.com/berth/berth/internal/podresources"
+	"github.com/berth/berth/internal/k8s/apiserver"
+	"github.com/berth/berth/internal/k8s/nri"
+	"github.com/berth/berth/internal/k8s/podresources"
 	"github.com/berth/berth/placement"
 )
 

@@ -6,9 +6,9 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/compromise"
-	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/internal/nri"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/k8s/nri"
 )
 
 // refresh brings each container's due into line with the books. It is cheap where
@@ -20,7 +20,7 @@ func (k *keeper) refresh() {
 		newMachine := s.Machine() != k.machine
 		if newMachine {
 			k.machine = s.Machine()
-			k.unset = nri.Settings{CPUs: k.machine.CPUs, MemoryNodes: compromise.MemoryNodes(s), QuotaMicros: nri.NoQuota}
+			k.unset = nri.Settings{CPUs: k.machine.CPUs, MemoryNodes: decide.MemoryNodes(s), QuotaMicros: nri.NoQuota}
 		}
 		for uid, p := range k.pods {
 			g := s.Grant(uid)

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/internal/runtimetest"
+	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/testutil/runtimetest"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/kube/checkpoint"
 )

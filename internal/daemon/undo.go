@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/berth/berth/cgroup"
-	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/internal/proc"
+	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/host/proc"
 	"github.com/berth/berth/placement"
 )
 

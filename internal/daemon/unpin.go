@@ -10,9 +10,9 @@ import (
 
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/cri"
-	"github.com/berth/berth/internal/ledger"
-	"github.com/berth/berth/internal/nri"
+	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/k8s/cri"
+	"github.com/berth/berth/internal/k8s/nri"
 	"github.com/berth/berth/placement"
 )
 

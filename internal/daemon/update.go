@@ -5,7 +5,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/berth/berth/internal/nri"
+	"github.com/berth/berth/internal/k8s/nri"
 )
 
 // correction returns the update that a container needs, and whether that undoes

@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/compromise"
-	"github.com/berth/berth/internal/nri"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/k8s/nri"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 )
@@ -54,7 +54,7 @@ func (k *keeper) readWishes(p *pod, old *placement.Grant) *wishes {
 		return w
 	}
 	// A pod keeps what it was once allowed.
-	if earlier := compromise.Shortfall(old); old == nil || earlier != nil && earlier.Reason == kube.AnnotationNotAllowed {
+	if earlier := decide.Shortfall(old); old == nil || earlier != nil && earlier.Reason == kube.AnnotationNotAllowed {
 		if fault := k.config.Permit(&r); fault != nil {
 			return &wishes{fault: fault}
 		}

@@ -17,7 +17,7 @@ import (
 
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/sharedtest"
+	"github.com/berth/berth/internal/testutil/sharedtest"
 	"github.com/berth/berth/kube/checkpoint"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"

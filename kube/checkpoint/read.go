@@ -9,7 +9,7 @@ import (
 	"io/fs"
 
 	"github.com/berth/berth/containermap"
-	"github.com/berth/berth/internal/textfile"
+	"github.com/berth/berth/internal/text/textfile"
 	"github.com/berth/berth/placement"
 )
 

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/twin"
+	"github.com/berth/berth/internal/testutil/twin"
 	"github.com/berth/berth/placement"
 )
 

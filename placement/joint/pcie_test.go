@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/twin"
+	"github.com/berth/berth/internal/testutil/twin"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )

@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/sharedtest"
+	"github.com/berth/berth/internal/testutil/sharedtest"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"

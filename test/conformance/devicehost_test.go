@@ -20,9 +20,9 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/device/host"
-	"github.com/berth/berth/internal/deviceplugin/plugintest"
-	"github.com/berth/berth/internal/podresources"
-	"github.com/berth/berth/internal/unixsock"
+	"github.com/berth/berth/internal/devices/deviceplugin/plugintest"
+	"github.com/berth/berth/internal/host/unixsock"
+	"github.com/berth/berth/internal/k8s/podresources"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )

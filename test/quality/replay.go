@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/twin"
+	"github.com/berth/berth/internal/testutil/twin"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
 )

@@ -23,8 +23,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/berth/berth/internal/proc"
-	"github.com/berth/berth/internal/runtimetest"
+	"github.com/berth/berth/internal/host/proc"
+	"github.com/berth/berth/internal/testutil/runtimetest"
 	"github.com/berth/berth/topology"
 )
 

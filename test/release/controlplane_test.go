@@ -18,7 +18,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/berth/berth/internal/apiserver"
+	"github.com/berth/berth/internal/k8s/apiserver"
 )
 
 // controlPlane is etcd and kube-apiserver on loopback, with RBAC.

@@ -26,7 +26,7 @@ import (
 
 	"github.com/berth/berth/internal/cli"
 	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/runtimetest"
+	"github.com/berth/berth/internal/testutil/runtimetest"
 )
 
 var (

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/test/conformance/managers"
 )
 

@@ -39,7 +39,7 @@ var targets = []target{
 	{"`berth plan`, 1,000,000 events, none refused", "linear", replay, linear("roomy")},
 	{"The same, over half refused", "linear", replay, linear("crowded")},
 	{"`berth plan`, 1,000 machines and 30,000 pods", "30 s", benchmark{"./internal/cli", "Fleet", "1x"}, under(30_000*milliseconds, "", "ns/op")},
-	{"`berth run -- true`, start to exit, on tmpfs", "30 ms", benchmark{"./internal/launch", "Run/(cpus|memory)", "1s"}, under(30*milliseconds, "", "ns/op")},
+	{"`berth run -- true`, start to exit, on tmpfs", "30 ms", benchmark{"./internal/job", "Run/(cpus|memory)", "1s"}, under(30*milliseconds, "", "ns/op")},
 }
 
 var (

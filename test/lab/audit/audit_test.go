@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/berth/berth/internal/audit"
+	"github.com/berth/berth/internal/inspect/audit"
 	"github.com/berth/berth/test/lab"
 	"github.com/berth/berth/test/lab/audit/audittest"
 )

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/audit"
+	"github.com/berth/berth/internal/inspect/audit"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/test/lab"
 	"github.com/berth/berth/test/lab/audit/audittest"

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/berth/berth/internal/audit"
+	"github.com/berth/berth/internal/inspect/audit"
 	"github.com/berth/berth/test/lab"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/internal/audit"
+	"github.com/berth/berth/internal/inspect/audit"
 	"github.com/berth/berth/test/lab"
 	"github.com/berth/berth/test/lab/audit/audittest"
 	"github.com/berth/berth/test/lab/cluster"

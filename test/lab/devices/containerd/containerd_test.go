@@ -18,8 +18,8 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/deviceplugin/plugintest"
-	"github.com/berth/berth/internal/unixsock"
+	"github.com/berth/berth/internal/devices/deviceplugin/plugintest"
+	"github.com/berth/berth/internal/host/unixsock"
 	"github.com/berth/berth/test/lab"
 	"github.com/berth/berth/test/lab/cluster"
 )

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/suggest"
+	"github.com/berth/berth/internal/text/suggest"
 )
 
 // Guest is one virtual machine. All have the same CPUs, nodes and devices.

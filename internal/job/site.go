@@ -1,0 +1,119 @@
+package job
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/berth/berth/cgroup"
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/host/proc"
+	"github.com/berth/berth/placement"
+)
+
+const scopeSlice = "system.slice"
+
+// site chooses where the job's cgroup will be, or says why it can have none.
+func (j *Job) site(wanted []cgroup.Controller) error {
+	hierarchy, err := cgroup.Mounted()
+	if err != nil {
+		return err
+	}
+	own, err := hierarchy.Of(os.Getpid())
+	if err != nil {
+		return err
+	}
+	if err := own.Require(cgroup.Cpuset); err != nil {
+		return err
+	}
+	own, top := own.Only(wanted...), hierarchy.Top().Only(wanted...)
+	mode, parent, name := ByCgroup, own, j.Tag.String()
+	switch {
+	case own.Version == cgroup.V1:
+		// A cpuset must lie within its parent's, and a job that starts another gives up CPUs to it.
+		if dir := own.Dirs[cgroup.Cpuset]; parseTag(filepath.Base(dir)).folder() == j.Tag.folder() {
+			parent = own.Only(wanted...)
+			parent.Dirs[cgroup.Cpuset] = filepath.Dir(dir)
+		}
+	case underSystemd():
+		if os.Geteuid() != 0 {
+			return errors.New("systemd gives a cpuset only to root")
+		}
+		mode, parent, name = ByScope, top.Child(scopeSlice), j.Tag.scope()
+	case own.IsRoot():
+	case own.Parent().Exists():
+		// On v2 a group with processes, as ours has, cannot hand controllers down.
+		parent = own.Parent()
+	default:
+		return fmt.Errorf("%s has processes, and no cgroup above it is visible", own)
+	}
+	if j.Isolate && own.Version == cgroup.V2 && top.IsRoot() {
+		parent = top // A partition needs a parent that is one.
+	}
+	if err := checkWritable(parent.Dirs[cgroup.Cpuset]); err != nil && mode == ByCgroup {
+		return fmt.Errorf("%s: %w", parent.Dirs[cgroup.Cpuset], err)
+	}
+	j.Mode, j.Cgroup, j.Origin = mode, parent.Child(name), own
+	return nil
+}
+
+func underSystemd() bool {
+	_, err := os.Stat("/run/systemd/system")
+	return err == nil
+}
+
+// controllersFor returns those that hold a job to what it asks for.
+func controllersFor(c *placement.Container) []cgroup.Controller {
+	wanted, requests := []cgroup.Controller{cgroup.Cpuset}, c.Requests
+	if c.Pinning == placement.PinNone || c.Pinning == placement.PinMixed {
+		wanted = append(wanted, cgroup.CPU)
+	}
+	if requests[placement.Memory] > 0 {
+		wanted = append(wanted, cgroup.Memory)
+	}
+	for resource := range requests {
+		if resource.PageBytes() > 0 {
+			return append(wanted, cgroup.HugeTLB)
+		}
+	}
+	return wanted
+}
+
+// confineToCaller bounds a request by this process's own cpuset and affinity.
+// isolated is what jobs have taken from everyone's affinity for the time being.
+func confineToCaller(s *placement.State, intent *placement.Intent, isolated idset.Set) error {
+	machine := s.Machine()
+	cpus, err := proc.Affinity(os.Getpid())
+	if err != nil {
+		return err
+	}
+	if intent.Isolated && !cpus.Overlaps(machine.Isolated) {
+		// isolcpus takes these out of the affinity that everyone inherits, but
+		// not out of cpusets.
+		cpus = cpus.Union(machine.Isolated.Intersect(ownCpuset(machine.CPUs)))
+	}
+	if cpus = cpus.Union(isolated); !machine.CPUs.SubsetOf(cpus) {
+		intent.AllowedCPUs = cpus
+	}
+	nodes, err := idset.Parse(proc.Field(os.Getpid(), "status", "Mems_allowed_list:"))
+	for i := range machine.Nodes {
+		if node := &machine.Nodes[i]; node.HasMemory() && !nodes.Has(node.ID) {
+			intent.AllowedMemoryNodes = nodes
+		}
+	}
+	return err
+}
+
+// ownCpuset returns the CPUs of this process's cpuset, or all where it has none.
+func ownCpuset(all idset.Set) idset.Set {
+	hierarchy, err := cgroup.Mounted()
+	if err != nil {
+		return all
+	}
+	own, _ := hierarchy.Of(os.Getpid()) // The zero group has no cpuset either.
+	if cpus, _, err := own.Cpuset(); err == nil {
+		return cpus
+	}
+	return all
+}

@@ -1,0 +1,111 @@
+package podresources
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"google.golang.org/grpc"
+	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/host/unixsock"
+	"github.com/berth/berth/placement"
+)
+
+// KubeletSocket is where a kubelet serves, relative to its root folder.
+const KubeletSocket = "pod-resources/kubelet.sock"
+
+// Client asks a kubelet which devices it has, and whom it gave them to.
+type Client struct {
+	conn    *grpc.ClientConn
+	kubelet podresourcesapi.PodResourcesListerClient
+}
+
+// NewClient returns a client that connects when it is first used.
+func NewClient(socket string) (*Client, error) {
+	conn, err := unixsock.Dial(socket)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{conn, podresourcesapi.NewPodResourcesListerClient(conn)}, nil
+}
+
+// Close ends the connection.
+func (c *Client) Close() error { return c.conn.Close() }
+
+// Chosen is a pod's devices by container. The kubelet lists app containers and
+// sidecars, with devices or without, and no init container.
+type Chosen map[string][]placement.Device
+
+// Chosen returns the devices of one pod.
+func (c *Client) Chosen(ctx context.Context, namespace, name string) (Chosen, error) {
+	reply, err := c.kubelet.Get(ctx, &podresourcesapi.GetPodResourcesRequest{PodNamespace: namespace, PodName: name})
+	if err == nil {
+		return chosenOf(reply.PodResources), nil
+	}
+	// Before 1.34 Get is behind a feature gate, and its error has no code of its own.
+	all, err := c.AllChosen(ctx)
+	if chosen, listed := all[namespace+"/"+name]; listed || err != nil {
+		return chosen, err
+	}
+	return nil, fmt.Errorf("the kubelet does not list pod %s/%s", namespace, name)
+}
+
+// AllChosen returns the devices of every pod, by "namespace/name".
+func (c *Client) AllChosen(ctx context.Context) (map[string]Chosen, error) {
+	reply, err := c.kubelet.List(ctx, &podresourcesapi.ListPodResourcesRequest{})
+	if err != nil {
+		return nil, fmt.Errorf("ask the kubelet for its pods' devices: %w", err)
+	}
+	all := make(map[string]Chosen, len(reply.PodResources))
+	for _, pod := range reply.PodResources {
+		all[pod.Namespace+"/"+pod.Name] = chosenOf(pod)
+	}
+	return all, nil
+}
+
+// Devices returns the healthy devices, held or not.
+func (c *Client) Devices(ctx context.Context) ([]placement.Device, error) {
+	reply, err := c.kubelet.GetAllocatableResources(ctx, &podresourcesapi.AllocatableResourcesRequest{})
+	if err != nil {
+		return nil, fmt.Errorf("ask the kubelet for its devices: %w", err)
+	}
+	return readDevices(reply.Devices), nil
+}
+
+func chosenOf(pod *podresourcesapi.PodResources) Chosen {
+	chosen := Chosen{}
+	for _, container := range pod.GetContainers() {
+		chosen[container.Name] = readDevices(container.Devices)
+	}
+	return chosen
+}
+
+// readDevices joins the entries of a device that has several nodes: the kubelet
+// lists it once for each.
+func readDevices(entries []*podresourcesapi.ContainerDevices) (devices []placement.Device) {
+	for _, entry := range entries {
+		var nodes idset.Set
+		for _, node := range entry.GetTopology().GetNodes() {
+			if node.ID >= 0 && node.ID < idset.Limit {
+				nodes = nodes.Union(idset.Of(int(node.ID)))
+			}
+		}
+		for _, id := range entry.DeviceIds {
+			device := placement.Device{Resource: placement.Resource(entry.ResourceName), ID: placement.DeviceID(id), Nodes: nodes}
+			if at, found := slices.BinarySearchFunc(devices, device, CompareDevices); found {
+				devices[at].Nodes = devices[at].Nodes.Union(nodes)
+			} else if id != "" && device.Resource != "" && device.Resource.IsDevice() {
+				devices = slices.Insert(devices, at, device)
+			}
+		}
+	}
+	return devices
+}
+
+// CompareDevices is the order of the lists that a Client returns.
+func CompareDevices(a, b placement.Device) int {
+	return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.ID, b.ID))
+}

@@ -1,0 +1,255 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/plan/replay"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/placement/kubelet"
+)
+
+// Place is where a setting is made.
+type Place string
+
+// The places.
+const (
+	InConfig     Place = "config"
+	InAnnotation Place = "annotation"
+	InFlag       Place = "flag"
+)
+
+// Setting is a field of the config, an annotation of the pod, or a flag of the job.
+type Setting struct {
+	In Place `json:"in"`
+	// Name has a dot between a field and its key.
+	Name string `json:"name"`
+	// Value is empty if the setting is to be left out.
+	Value string `json:"value"`
+}
+
+func (s Setting) phrase() string {
+	switch {
+	case s.Value == "":
+		return "leave out " + s.Name
+	case s.In == InFlag:
+		return "use " + s.Name + " " + s.Value
+	case s.In == InAnnotation:
+		return fmt.Sprintf("annotate the pod with %s: %s", s.Name, s.Value)
+	case strings.Contains(s.Name, "."):
+		// The kubelet takes an option's value only as a string.
+		return fmt.Sprintf("set %s: %q", s.Name, s.Value)
+	}
+	return fmt.Sprintf("set %s: %s", s.Name, s.Value)
+}
+
+// What a setting gives up. Settings are tried in the order of their sum.
+const (
+	costsWish       = 2
+	costsOption     = 4
+	costsAlignment  = 6
+	costsMemoryPins = 12
+	costsAllPins    = 30
+	// A change for the whole machine costs a little more than the same for one pod.
+	costsEveryone = 1
+
+	mostSettings = 3
+)
+
+// option is a setting, and what it does to the policy or else to the request.
+type option struct {
+	Setting
+	cost    int
+	policy  func(*placement.Policy)
+	request func(*placement.Request)
+}
+
+func (h *search) relaxation() *Remedy {
+	if exceedsTotals(h.state, &h.request) {
+		return nil
+	}
+	var inPlaceOnly *Remedy
+	for _, options := range combinations(slices.Concat(h.podOptions(), h.configOptions())) {
+		policy, r := *h.state.Policy(), h.request
+		for _, o := range options {
+			if o.policy != nil {
+				o.policy(&policy)
+			} else {
+				o.request(&r)
+			}
+		}
+		s := h.state
+		inConfig := slices.ContainsFunc(options, func(o option) bool { return o.In == InConfig })
+		if inConfig {
+			s = h.under(s, policy)
+		}
+		switch {
+		case s == nil || !h.admits(s, r):
+		case !inConfig || h.admitsFromTheStart(policy, r):
+			return h.newRelaxation(options)
+		case inPlaceOnly == nil:
+			inPlaceOnly = h.newRelaxation(options)
+			inPlaceOnly.Message += ", with the earlier pods staying where they are"
+		}
+	}
+	return inPlaceOnly
+}
+
+func (h *search) newRelaxation(options []option) *Remedy {
+	remedy := &Remedy{Kind: Relax}
+	var phrases []string
+	for _, o := range options {
+		remedy.Settings, phrases = append(remedy.Settings, o.Setting), append(phrases, o.phrase())
+	}
+	remedy.Message = listed(phrases)
+	// The state files name the policy that wrote them.
+	if h.Audience == Kubelet && slices.ContainsFunc(options, func(o option) bool { return o.cost >= costsMemoryPins }) {
+		remedy.Message += " (the kubelet must be drained for that)"
+	}
+	return remedy
+}
+
+// under returns the state under another policy, or nil if that is not valid.
+func (h *search) under(s *placement.State, policy placement.Policy) *placement.State {
+	if h.exhausted() {
+		return nil
+	}
+	h.spend(4 + 16*copyCost(s))
+	if h.Audience == Kubelet {
+		if _, err := kubelet.Resolve(s.Machine(), policy); err != nil {
+			return nil
+		}
+	}
+	next, err := s.With(s.Machine(), policy, s.AllDevices())
+	if err != nil {
+		return nil
+	}
+	return next
+}
+
+// admitsFromTheStart replays the history, if there is one, under a policy.
+func (h *search) admitsFromTheStart(policy placement.Policy, last placement.Request) bool {
+	if h.History == nil {
+		return true
+	}
+	s := h.under(h.History.Start, policy)
+	if s == nil {
+		return false
+	}
+	again, events := replay.New(s, h.Placer, func(string) {}), h.History.Events
+	for _, event := range events[:len(events)-1] {
+		h.spend(trialCost(s, &event.Request))
+		if _, err := again.Step(event); err != nil || h.exhausted() {
+			return false
+		}
+	}
+	return h.admits(s, last)
+}
+
+// combinations returns the sets of a few options with different names, cheapest first.
+func combinations(options []option) (sets [][]option) {
+	for size := 1; size <= mostSettings; size++ {
+		eachSubset(options, size, func(set []option) bool {
+			// Options of one name stand side by side.
+			for i := 1; i < len(set); i++ {
+				if set[i].Name == set[i-1].Name {
+					return true
+				}
+			}
+			sets = append(sets, slices.Clone(set))
+			return true
+		})
+	}
+	cost := func(set []option) (sum int) {
+		for _, o := range set {
+			sum += o.cost
+		}
+		return sum
+	}
+	slices.SortStableFunc(sets, func(a, b []option) int { return cmp.Compare(cost(a), cost(b)) })
+	return sets
+}
+
+func alignmentCost(policy placement.TopologyPolicy) int {
+	return costsAlignment + len(placement.TopologyPolicies()) - 1 - slices.Index(placement.TopologyPolicies(), policy)
+}
+
+// looser returns the policies that admit more under the joint placement.
+func looser(policy placement.TopologyPolicy) []placement.TopologyPolicy {
+	switch policy {
+	case placement.TopologySingleNode:
+		return []placement.TopologyPolicy{placement.TopologyRestricted, placement.TopologyBestEffort}
+	case placement.TopologyRestricted:
+		return []placement.TopologyPolicy{placement.TopologyBestEffort}
+	}
+	return nil
+}
+
+func (h *search) podOptions() (options []option) {
+	if h.Audience == Kubelet {
+		return nil
+	}
+	add := func(applies bool, annotation, flag, value string, cost int, edit func(*placement.Request)) {
+		setting := Setting{InAnnotation, annotation, value}
+		if h.Audience == Jobs {
+			setting = Setting{InFlag, flag, value}
+		}
+		if applies && setting.Name != "" {
+			options = append(options, option{Setting: setting, cost: cost, request: edit})
+		}
+	}
+	type request = placement.Request
+	intent, policy := h.request.Intent, h.state.Policy()
+	whole := intent.Cores == placement.WholeCores || intent.Cores == "" && policy.CPUOptions.FullPCPUsOnly
+	add(whole, "berth/cores", "--cores", string(placement.RoundUpCores), costsWish-1, func(r *request) { r.Intent.Cores = placement.RoundUpCores })
+	add(intent.Cores != "", "berth/cores", "--cores", "", costsWish, func(r *request) { r.Intent.Cores = "" })
+	add(intent.PCIe != "", "berth/pcie", "", "", costsWish, func(r *request) { r.Intent.PCIe = "" })
+	add(intent.CoreKind != "", "berth/core-kind", "--core-kind", "", costsWish, func(r *request) { r.Intent.CoreKind = "" })
+	add(intent.MemoryKind != "", "berth/memory-kind", "--memory-kind", "", costsWish, func(r *request) { r.Intent.MemoryKind = "" })
+	add(intent.Isolated, "berth/isolated", "--isolcpus", "", costsWish, func(r *request) { r.Intent.Isolated = false })
+	add(!intent.Near.IsZero(), "", "--near", "", costsOption, func(r *request) { r.Intent.Near = idset.Set{} })
+	add(intent.Topology != "", "berth/topology-policy", "--topology-policy", "", costsAlignment, func(r *request) { r.Intent.Topology = "" })
+	for _, topology := range looser(cmp.Or(intent.Topology, policy.Topology)) {
+		add(true, "berth/topology-policy", "--topology-policy", string(topology), alignmentCost(topology), func(r *request) { r.Intent.Topology = topology })
+	}
+	overridden := slices.ContainsFunc(h.request.Containers, func(c placement.Container) bool { return c.Pinning != "" })
+	add(overridden, "berth/pinning", "", "", costsAllPins-1, func(r *request) { *r = withPinning(*r, "") })
+	add(true, "berth/pinning", "--pinning", string(placement.PinNone), costsAllPins, func(r *request) { *r = withPinning(*r, placement.PinNone) })
+	return options
+}
+
+func (h *search) configOptions() (options []option) {
+	add := func(applies bool, field, value string, cost int, edit func(*placement.Policy)) {
+		if applies {
+			options = append(options, option{Setting: Setting{InConfig, field, value}, cost: cost + costsEveryone, policy: edit})
+		}
+	}
+	type policy = placement.Policy
+	now, predicts := h.state.Policy(), h.Audience == Kubelet
+	pods := int(h.state.Requested(placement.Pods))
+	add(now.MaxPods > 0 && pods >= now.MaxPods, "maxPods", strconv.Itoa(pods+1), costsWish, func(p *policy) { p.MaxPods = pods + 1 })
+	scope := placement.PodScope
+	if now.Scope == scope {
+		scope = placement.ContainerScope
+	}
+	add(len(h.request.Containers) > 1, "topologyManagerScope", string(scope), costsWish, func(p *policy) { p.Scope = scope })
+	add(now.CPUOptions.FullPCPUsOnly, "cpuManagerPolicyOptions.full-pcpus-only", "false", costsOption, func(p *policy) { p.CPUOptions.FullPCPUsOnly = false })
+	add(now.SeparateWideMemory && !predicts, "separateWideMemory", "false", costsOption, func(p *policy) { p.SeparateWideMemory = false })
+	topologies := looser(now.Topology)
+	if predicts && now.Topology != placement.TopologyNone {
+		// Its hints can mislead the kubelet even under best-effort.
+		topologies = append(topologies, placement.TopologyNone)
+	}
+	for _, topology := range topologies {
+		add(true, "topologyManagerPolicy", string(topology), alignmentCost(topology), func(p *policy) { p.Topology = topology })
+	}
+	add(predicts && now.Memory == placement.MemoryStatic, "memoryManagerPolicy", string(placement.MemoryNone), costsMemoryPins,
+		func(p *policy) { p.Memory = placement.MemoryNone })
+	add(predicts && now.CPU == placement.CPUStatic && now.CPUOptions == placement.CPUOptions{}, "cpuManagerPolicy", string(placement.CPUNone), costsAllPins,
+		func(p *policy) { p.CPU = placement.CPUNone })
+	return options
+}

@@ -1,0 +1,133 @@
+// Package workload reads manifests, lists of pods and watch streams as a run of
+// events, in the order in which they stand.
+package workload
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/plan/replay"
+	"github.com/berth/berth/internal/text/document"
+)
+
+// Event is one pod's arrival, change or departure.
+type Event struct {
+	replay.Event
+	// Pod has only the fields that bear on placement. Replicas share theirs, so it
+	// must not be changed, and it may lack the name that Request has.
+	Pod *corev1.Pod
+	// Replica counts the pods of one controller from 0.
+	Replica int
+	// DaemonSet is "namespace/name" of the DaemonSet that the pod stands for, if any.
+	DaemonSet string
+	// Position is "file:line".
+	Position string
+}
+
+// Options says what to read and how.
+type Options struct {
+	// Paths are files, folders, or "-" for Stdin.
+	Paths []string
+	Stdin io.Reader
+	// Node, if set, keeps the pods of one Kubernetes node, and manifests that name none.
+	Node string
+	// Fleet says that the pods are not all for one machine.
+	Fleet bool
+	// IgnoreIntent drops berth/ annotations with a warning, as the kubelet has no use for them.
+	IgnoreIntent bool
+	// Retry offers the pods that a kubelet has refused again, after all others.
+	Retry bool
+	// Statuses keeps the container IDs in each pod's status.
+	Statuses bool
+	// Warn hears of single objects, and Summary, at the end, of all that was left out.
+	Warn, Summary func(string)
+}
+
+type reader struct {
+	Options
+	visit func(*Event) error
+	// inFolder excuses files that are not manifests, such as a chart's values.
+	inFolder  bool
+	tally     tally
+	documents int
+	// replicas counts the pods made from all templates, and scale each controller's.
+	replicas int
+	scale    map[controllerKey]int
+	lineage  lineage
+	// retries has one refused pod for each key of retried: its owner, or else itself.
+	retries []*Event
+	retried map[controllerKey]bool
+}
+
+// Read calls visit for each event, and stops at the first error.
+func Read(options Options, visit func(*Event) error) error {
+	r := &reader{Options: options, visit: visit, tally: newTally(), scale: map[controllerKey]int{}, lineage: lineage{}, retried: map[controllerKey]bool{}}
+	if first := slices.Index(r.Paths, "-"); first >= 0 && slices.Contains(r.Paths[first+1:], "-") {
+		return errors.New("standard input can be read only once")
+	}
+	for _, path := range r.Paths {
+		if err := r.readPath(path); err != nil {
+			return err
+		}
+	}
+	if err := r.retry(); err != nil {
+		return err
+	}
+	return r.tally.report(r.Node, r.Fleet, r.Summary)
+}
+
+var extensions = []string{".yaml", ".yml", ".json", ".jsonl", ".ndjson"}
+
+func (r *reader) readPath(path string) error {
+	r.inFolder = false
+	if path == "-" {
+		return document.Read(r.Stdin, "standard input", shape, r.readDocument)
+	}
+	files := []string{path}
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		r.inFolder = true
+		if files, err = manifestsIn(path); err != nil {
+			return err
+		}
+	}
+	for _, file := range files {
+		before := r.documents
+		if err := document.ReadFile(file, shape, r.readDocument); err != nil {
+			return err
+		}
+		if r.documents == before && len(files)+len(r.Paths) > 2 {
+			r.Warn(file + ": the file holds no object")
+		}
+	}
+	return nil
+}
+
+// manifestsIn lists the files below a folder by name. It leaves out hidden ones,
+// which editors, Git and mounted ConfigMaps put there.
+func manifestsIn(folder string) (files []string, err error) {
+	err = fs.WalkDir(os.DirFS(folder), ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return document.FileError(filepath.Join(folder, name), err)
+		case name != "." && strings.HasPrefix(entry.Name(), "."):
+			if entry.IsDir() {
+				return fs.SkipDir
+			}
+		case !entry.IsDir() && slices.Contains(extensions, strings.ToLower(filepath.Ext(name))):
+			files = append(files, filepath.Join(folder, name))
+		}
+		return nil
+	})
+	if err == nil && len(files) == 0 {
+		err = fmt.Errorf("%s: the folder has no file named *%s", folder, strings.Join(extensions, ", *"))
+	}
+	return files, err
+}

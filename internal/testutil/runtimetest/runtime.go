@@ -1,0 +1,270 @@
+// Package runtimetest is a container runtime for tests of `berth serve`: NRI's own
+// runtime side and a CRI server, on sockets, over cgroups that are ordinary files.
+// It behaves as containerd does, and misbehaves on request. A kubelet's
+// PodResources API and an API server go with it. No container runs anything.
+package runtimetest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/containerd/nri/pkg/adaptation"
+	"github.com/containerd/nri/pkg/api"
+	nrilog "github.com/containerd/nri/pkg/log"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/berth/berth/internal/host/unixsock"
+)
+
+// patience is long enough for a loaded host. A time-out comes only on request.
+const patience = time.Minute
+
+// Runtime is safe for concurrent use. Its methods fail the test over faults of their own.
+type Runtime struct {
+	Host                 *Host
+	NRISocket, CRISocket string
+	// Dir is a folder whose path is short enough for sockets.
+	Dir string
+	// Systemd names the cgroups of later pods as the systemd driver does.
+	Systemd bool
+	// Kubelet and API, if set, hear of later pods.
+	Kubelet *Kubelet
+	API     *APIServer
+
+	tb   testing.TB
+	nri  *adaptation.Adaptation
+	wire *wire
+
+	// events is held over each event and the updates in its reply.
+	events sync.Mutex
+	// mu guards the rest, and every Sandbox and Container.
+	mu         sync.Mutex
+	sandboxes  map[string]*Sandbox
+	containers map[string]*Container
+	serial     int
+	faults     Faults
+	counts     Counts
+}
+
+// Faults are the ways in which the runtime misbehaves.
+type Faults struct {
+	// FailUpdates fails every update. In a reply, nobody is told.
+	FailUpdates bool
+	// CRIVersion replaces "v1".
+	CRIVersion string
+}
+
+// Counts is what the runtime has been asked for.
+type Counts struct {
+	Synchronizations, Listings int
+	// Updates counts the plugin's. Idle ones changed nothing, and Excess ones set
+	// more than CPUs, memory nodes and the quota.
+	Updates, IdleUpdates, ExcessUpdates int
+}
+
+var configureNRI = sync.OnceFunc(func() {
+	nrilog.Set(silence{})
+	adaptation.SetPluginRegistrationTimeout(patience)
+	adaptation.SetPluginRequestTimeout(patience)
+})
+
+// New starts a runtime, until the test ends, on a machine as NewHost takes it.
+func New(tb testing.TB, machine string) *Runtime {
+	tb.Helper()
+	if runtime.GOOS != "linux" {
+		tb.Skip("berth serves only on Linux")
+	}
+	configureNRI()
+	dir, err := os.MkdirTemp("", "berth") //nolint:usetesting // The test's name makes the path too long for a socket.
+	r := &Runtime{
+		Dir: dir, NRISocket: filepath.Join(dir, "nri.sock"), CRISocket: filepath.Join(dir, "cri.sock"),
+		tb: tb, sandboxes: map[string]*Sandbox{}, containers: map[string]*Container{},
+	}
+	r.check(err)
+	tb.Cleanup(func() { r.check(os.RemoveAll(dir)) })
+	r.Host, err = NewHost(filepath.Join(dir, "cgroup"), machine)
+	r.check(err)
+
+	inner := filepath.Join(dir, "inner.sock")
+	r.nri, err = adaptation.New("runtimetest", "v1", r.synchronize, r.refuseUnsolicited,
+		adaptation.WithSocketPath(inner), adaptation.WithPluginPath(filepath.Join(dir, "none")), adaptation.WithPluginConfigPath(filepath.Join(dir, "none")))
+	r.check(err)
+	r.check(r.nri.Start())
+	tb.Cleanup(r.nri.Stop)
+	r.counts = Counts{}
+	r.wire = newWire(tb, r.NRISocket, inner)
+	serveGRPC(tb, r.CRISocket, func(server *grpc.Server) { runtimeapi.RegisterRuntimeServiceServer(server, &criServer{r: r}) })
+	return r
+}
+
+func serveGRPC(tb testing.TB, socket string, register func(*grpc.Server)) {
+	tb.Helper()
+	listener, err := unixsock.Listen(socket)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	server := grpc.NewServer(grpc.WaitForHandlers(true))
+	register(server)
+	go func() { _ = server.Serve(listener) }() // It fails only when it is stopped.
+	tb.Cleanup(server.Stop)
+}
+
+func (r *Runtime) check(err error) {
+	r.tb.Helper()
+	if err != nil {
+		r.tb.Fatal(err)
+	}
+}
+
+// SetFaults replaces the faults.
+func (r *Runtime) SetFaults(f Faults) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.faults = f
+}
+
+// Counts returns the counts so far.
+func (r *Runtime) Counts() Counts {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.counts
+}
+
+// Disconnect ends the plugin's connection, as a restart of the runtime does, and
+// lets it make none until Reconnect.
+func (r *Runtime) Disconnect() { r.wire.setBlocked(true) }
+
+// Reconnect lets the plugin connect, and waits until it has.
+func (r *Runtime) Reconnect() {
+	r.tb.Helper()
+	r.AwaitPlugin(func() { r.wire.setBlocked(false) })
+}
+
+// AwaitPlugin calls start, and waits until a plugin has then been synchronized.
+func (r *Runtime) AwaitPlugin(start func()) {
+	r.tb.Helper()
+	before := r.Counts().Synchronizations
+	start()
+	Eventually(r.tb, func() error {
+		if r.Counts().Synchronizations == before {
+			return errors.New("no plugin has connected")
+		}
+		return nil
+	})
+	// The plugin is listed before this lock is free.
+	r.nri.BlockPluginSync().Unblock()
+}
+
+// Eventually calls check until it returns nil, or fails the test with its last error.
+func Eventually(tb testing.TB, check func() error) {
+	tb.Helper()
+	deadline := time.Now().Add(patience / 2)
+	for pause := 200 * time.Microsecond; ; pause = min(2*pause, 10*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			tb.Fatalf("gave up waiting: %v", err)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// synchronize lists stopped sandboxes but no exited container, as runtimes do.
+func (r *Runtime) synchronize(ctx context.Context, send adaptation.SyncCB) error {
+	r.events.Lock()
+	defer r.events.Unlock()
+	var pods []*api.PodSandbox
+	var containers []*api.Container
+	r.mu.Lock()
+	for _, s := range r.sandboxes {
+		pods = append(pods, s.message)
+	}
+	for _, c := range r.containers {
+		if c.message.State != api.ContainerState_CONTAINER_STOPPED {
+			containers = append(containers, proto.CloneOf(c.message))
+		}
+	}
+	r.mu.Unlock()
+	updates, err := send(ctx, pods, containers)
+	if err != nil {
+		return err
+	}
+	r.applyReply(updates)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.counts.Synchronizations++
+	return nil
+}
+
+func (r *Runtime) refuseUnsolicited(_ context.Context, updates []*api.ContainerUpdate) ([]*api.ContainerUpdate, error) {
+	r.tb.Error("the plugin sent an unsolicited update, which can deadlock the runtimes in use")
+	return updates, nil
+}
+
+func (r *Runtime) applyReply(updates []*api.ContainerUpdate) {
+	for _, update := range updates {
+		r.count(update.GetContainerId(), update.GetLinux().GetResources())
+		_ = r.apply(update.GetContainerId(), update.GetLinux().GetResources()) // containerd only logs a failure.
+	}
+}
+
+func (r *Runtime) count(id string, to *api.LinuxResources) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.counts.Updates++
+	if c := r.containers[id]; c != nil && c.message.State == api.ContainerState_CONTAINER_RUNNING {
+		has := r.Host.Read(c.cgroup)
+		if spec := settingsOf(c.message.Linux.Resources); has.with(settingsOf(to)) == has && spec.with(settingsOf(to)) == spec {
+			r.counts.IdleUpdates++
+		}
+	}
+	if len(to.GetDevices())+len(to.GetHugepageLimits())+len(to.GetUnified()) > 0 || to.GetMemory().GetLimit() != nil || to.GetCpu().GetShares() != nil {
+		r.counts.ExcessUpdates++
+	}
+}
+
+// apply changes a container's spec, and writes the whole of that to its cgroup.
+func (r *Runtime) apply(id string, to *api.LinuxResources) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c := r.containers[id]
+	if c == nil || r.faults.FailUpdates {
+		return errors.New("the container cannot be updated")
+	}
+	merge(c.message.Linux.Resources, to)
+	if c.message.State != api.ContainerState_CONTAINER_RUNNING {
+		return nil
+	}
+	return r.Host.Write(c.cgroup, settingsOf(c.message.Linux.Resources))
+}
+
+// merge takes the fields that are set. Only the hugepages are a list, and never change.
+func merge(spec, update *api.LinuxResources) {
+	proto.Merge(spec, &api.LinuxResources{Cpu: update.GetCpu(), Memory: update.GetMemory()})
+}
+
+func settingsOf(r *api.LinuxResources) Settings {
+	return Settings{r.GetCpu().GetCpus(), r.GetCpu().GetMems(), r.GetCpu().GetQuota().GetValue()}
+}
+
+func (s Settings) with(other Settings) Settings {
+	return Settings{cmp.Or(other.CPUs, s.CPUs), cmp.Or(other.MemoryNodes, s.MemoryNodes), cmp.Or(other.Quota, s.Quota)}
+}
+
+type silence struct{}
+
+func (silence) Debugf(context.Context, string, ...any) {}
+func (silence) Infof(context.Context, string, ...any)  {}
+func (silence) Warnf(context.Context, string, ...any)  {}
+func (silence) Errorf(context.Context, string, ...any) {}
