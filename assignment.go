@@ -1,11 +1,12 @@
 package berth
 
 import (
-	"slices"
+	"context"
 
 	"github.com/berth/berth/device"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/placement"
 )
 
@@ -26,86 +27,22 @@ type Assignment struct {
 	Degraded bool
 }
 
+func assignment(a engine.Assignment, err error) (Assignment, error) {
+	return Assignment{a.CPUs, a.Exclusive, a.MemoryNodes, a.Memory, a.Devices, a.RunOptions, a.Degraded}, err
+}
+
 // Assignment returns a container's CPUs, memory and devices, or ErrNotAllocated.
 //
 // An init container that is run again after it has finished gets the shared
 // pool, and its devices if the pod still holds them all.
 func (m *Manager) Assignment(pod placement.PodUID, container string) (Assignment, error) {
-	return view(m, func(b *ledger.Books) (Assignment, error) {
-		record, index, err := m.allocated(b, pod, container)
-		if err != nil {
-			return Assignment{}, err
-		}
-		return m.assignment(b.State(), record, index), nil
-	})
-}
-
-func (m *Manager) assignment(s *placement.State, record *ledger.Pod, index int) Assignment {
-	var a Assignment
-	if m.pinsNothing() {
-		return a
-	}
-	c := &record.Grant.Containers[index]
-	if !c.Returned {
-		a.Exclusive = c.CPUs.Intersect(s.Machine().CPUs)
-		a.Degraded = !a.Exclusive.Equal(c.CPUs)
-		a.MemoryNodes, a.Memory = presentNodes(s, c.MemoryNodes), slices.Clone(c.Memory)
-	}
-	if a.CPUs = a.Exclusive; a.CPUs.IsZero() || c.AlsoShared {
-		a.CPUs = a.CPUs.Union(m.sharedCPUs(s))
-	}
-	if !c.Returned || stillHolds(s, record.Grant.Request.UID, c) {
-		a.Devices = cloneDevices(c.Devices)
-		for _, allocation := range record.Allocations {
-			if allocation.Container == record.Grant.Request.Containers[index].Name {
-				a.RunOptions.Merge(allocation.Options)
-			}
-		}
-	}
-	return a
-}
-
-// presentNodes leaves out nodes that have gone, which the kernel would refuse.
-func presentNodes(s *placement.State, nodes idset.Set) idset.Set {
-	for node := range nodes.All() {
-		if i, ok := s.Machine().NodeIndex(node); !ok || !s.Machine().Nodes[i].HasMemory() {
-			nodes = nodes.Minus(idset.Of(node))
-		}
-	}
-	return nodes
-}
-
-func stillHolds(s *placement.State, pod placement.PodUID, c *placement.ContainerGrant) bool {
-	for resource, ids := range c.Devices {
-		for _, id := range ids {
-			if stock, _ := s.Device(resource, id); stock.Holder != pod {
-				return false
-			}
-		}
-	}
-	return true
+	return assignment(m.engine.Assignment(context.Background(), pod, container))
 }
 
 // SharedCPUs returns the cpuset of containers that have no CPUs of their own.
 // Under Joint it leaves out isolated CPUs, which go only to those who ask.
 func (m *Manager) SharedCPUs() (idset.Set, error) {
-	return view(m, func(b *ledger.Books) (idset.Set, error) { return m.sharedCPUs(b.State()), nil })
-}
-
-// sharedCPUs is never empty, as a runtime reads that as "leave it as it is".
-// Only a change of machine or policy can make it fall back.
-func (m *Manager) sharedCPUs(s *placement.State) idset.Set {
-	pool, online := s.SharedCPUs(), s.Machine().CPUs
-	if scheduled := pool.Minus(s.Machine().Isolated); m.placement == Joint && !scheduled.IsZero() {
-		return scheduled
-	}
-	if pool.IsZero() {
-		pool = online.Minus(s.HeldCPUs())
-	}
-	if pool.IsZero() {
-		return online
-	}
-	return pool
+	return view(m, func(b *engine.Books) (idset.Set, error) { return m.engine.Placement().SharedPool(b.State(), nil), nil })
 }
 
 // Allocatable is what can be granted, whether or not it is held now.
@@ -121,28 +58,44 @@ type Allocatable struct {
 
 // Allocatable returns what can be granted.
 func (m *Manager) Allocatable() (Allocatable, error) {
-	return view(m, func(b *ledger.Books) (a Allocatable, _ error) {
-		s := b.State()
-		if m.pinsNothing() {
-			return a, nil
-		}
-		if s.Policy().CPU == placement.CPUStatic {
-			a.CPUs = s.GrantableCPUs()
-		}
-		for _, resource := range s.Resources() {
-			amounts, _ := s.MemoryByNode(resource)
-			for i, bytes := range amounts {
-				if bytes > 0 && s.Policy().Memory == placement.MemoryStatic {
-					a.Memory = append(a.Memory, placement.Block{Resource: resource, Node: s.Machine().Nodes[i].ID, Bytes: bytes})
-				}
-			}
-		}
-		a.Devices = slices.DeleteFunc(s.AllDevices(), func(d placement.Device) bool { return d.Unhealthy })
-		return a, nil
+	return view(m, func(b *engine.Books) (Allocatable, error) {
+		return Allocatable(m.engine.Placement().Allocatable(b.State())), nil
 	})
 }
 
 // Snapshot returns a copy of the whole state, to read or to plan on.
 func (m *Manager) Snapshot() (*placement.State, error) {
-	return view(m, func(b *ledger.Books) (*placement.State, error) { return b.State().Clone(), nil })
+	return m.engine.Snapshot(context.Background())
+}
+
+// Hint is a set of nodes that could supply one resource now.
+type Hint struct {
+	Nodes idset.Set
+	// Preferred means that no narrower set would do even on the idle machine.
+	Preferred bool
+}
+
+// Hints returns, for each resource on its own, the narrowest sets of nodes that
+// could supply a container, or the whole pod if container is empty. Kubelet gives
+// all of that width, and Joint the best. A resource that is not aligned has no
+// entry, and one that fits nowhere an empty one. For a pod with a grant, the hint
+// is where the resource is held.
+func (m *Manager) Hints(request placement.Request, container string) (map[placement.Resource][]Hint, error) {
+	if err := request.Validate(); err != nil {
+		return nil, err
+	}
+	found, err := view(m, func(b *engine.Books) (decide.Hints, error) {
+		return m.engine.Decider().Hints(b.State(), request, container)
+	})
+	if err != nil {
+		return nil, err
+	}
+	hints := make(map[placement.Resource][]Hint, len(found))
+	for resource, list := range found {
+		hints[resource] = make([]Hint, len(list))
+		for i, hint := range list {
+			hints[resource][i] = Hint(hint)
+		}
+	}
+	return hints, nil
 }

@@ -1,12 +1,9 @@
 package berth
 
 import (
-	"errors"
-	"maps"
-	"slices"
+	"context"
 
-	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
@@ -28,80 +25,27 @@ type Config struct {
 // CPUs have gone offline gets others on the same nodes if there are any, and is
 // otherwise degraded. Mend resolves the other conflicts on request.
 func (m *Manager) Reconfigure(edit func(*Config)) ([]placement.Conflict, error) {
-	m.configuring.Lock()
-	defer m.configuring.Unlock()
-	previous, next := m.config, m.config
-	next.Devices = slices.Clone(next.Devices)
-	edit(&next)
-	if next.Machine == nil {
-		return nil, errors.New("the configuration has no machine")
-	}
-	empty, err := m.emptyState(next)
-	if err != nil {
+	ctx := context.Background()
+	if err := m.engine.Reconfigure(ctx, func(c *engine.Config) { edit((*Config)(c)) }); err != nil {
 		return nil, err
 	}
-	if err := m.ledger.Rebase(empty); err != nil {
-		return nil, err
-	}
-	next.Devices = slices.Clone(next.Devices)
-	m.config = next
-	m.followMachine(previous.Machine)
+	m.replaceOffline(ctx)
 	return m.Conflicts()
 }
 
 // Conflicts lists what is held but would not be granted under the present
 // machine, policy and devices.
 func (m *Manager) Conflicts() ([]placement.Conflict, error) {
-	return view(m, func(b *ledger.Books) ([]placement.Conflict, error) { return b.State().Conflicts(), nil })
+	return view(m, func(b *engine.Books) ([]placement.Conflict, error) { return b.State().Conflicts(), nil })
 }
 
-// followMachine replaces offline CPUs where it can. previous, if not nil, knows
-// which nodes they were on. Failing to store that leaves holders degraded, which
-// is no reason to stop, and Reconcile tries again.
-func (m *Manager) followMachine(previous *topology.Machine) {
-	r, err := m.reviser()
-	if err != nil || m.readOnly {
+// replaceOffline only warns of a failure: that leaves holders degraded, which is no
+// reason to stop, and Reconcile tries again.
+func (m *Manager) replaceOffline(ctx context.Context) {
+	if m.readOnly {
 		return
 	}
-	err = m.ledger.Update(func(tx *ledger.Tx) error {
-		s := tx.State()
-		if s.HeldCPUs().SubsetOf(s.Machine().CPUs) {
-			return nil
-		}
-		for _, pod := range tx.Pods() {
-			// A job's cgroup is moved by the command that made it.
-			if pod.Job != nil || pod.Grant.CPUs().SubsetOf(s.Machine().CPUs) {
-				continue
-			}
-			change, err := r.Revise(s, pod.Grant.Request)
-			if err != nil || change.Grant == nil || !staysPut(previous, s.Machine(), pod.Grant, change.Grant) {
-				continue
-			}
-			if err := tx.Commit(tx.Entry(change)); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	if err != nil {
+	if err := m.engine.ReplaceOffline(ctx); err != nil {
 		m.log.Warn("cannot replace offline CPUs", "error", err)
 	}
-}
-
-// staysPut reports whether a revised grant differs only in CPUs, and has those
-// on nodes where each container already was.
-func staysPut(previous, machine *topology.Machine, old, revised *placement.Grant) bool {
-	for i := range old.Containers {
-		was, now := &old.Containers[i], &revised.Containers[i]
-		var home idset.Set
-		if previous != nil {
-			home = previous.NodesOf(was.CPUs)
-		}
-		home = home.Union(machine.NodesOf(was.CPUs)).Union(was.MemoryNodes)
-		if !home.IsZero() && !machine.NodesOf(now.CPUs).SubsetOf(home) ||
-			!now.MemoryNodes.Equal(was.MemoryNodes) || !maps.EqualFunc(now.Devices, was.Devices, slices.Equal) {
-			return false
-		}
-	}
-	return true
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
@@ -65,7 +66,7 @@ func onDisk(tb testing.TB, options Options) Options {
 
 func startOn(tb testing.TB, options Options, running Inventory, storage ledger.Options) *Manager {
 	tb.Helper()
-	m, err := start(options, running, "linux", storage)
+	m, err := start(options, running, "linux", engine.Options{Storage: storage})
 	ok(tb, err)
 	tb.Cleanup(m.Stop)
 	return m
@@ -196,11 +197,11 @@ func (f *fakeRuntime) remove(uid placement.PodUID) {
 func settle(t *testing.T, m *Manager, runtime *fakeRuntime) Report {
 	t.Helper()
 	report, err := m.Reconcile(t.Context(), runtime)
-	before := version(m)
+	before, first := version(m), content(t, m)
 	again, otherErr := m.Reconcile(t.Context(), runtime)
 	ok(t, cmp.Or(err, otherErr))
 	if len(again.Updated)+len(again.Adopted)+len(again.Released) > 0 || version(m) != before {
-		t.Fatalf("a second pass wrote again: %+v\n%s", again, content(t, m))
+		t.Fatalf("a second pass wrote again: %+v\n%s\n%s", again, first, content(t, m))
 	}
 	return report
 }

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/internal/engine/ledger/ledgertest"
 	"github.com/berth/berth/placement"
@@ -48,14 +50,14 @@ func step(ctx context.Context, m *Manager, runtime *fakeRuntime, random *rand.Ra
 		return !slices.ContainsFunc(runtime.Containers, func(run Container) bool { return run.Pod == uid && run.Name == c.Name })
 	})
 	switch choice := random.IntN(6); {
-	case choice == 0 && m.placement == Joint && next < 0:
+	case choice == 0 && m.engine.Placement() == decide.Joint && next < 0:
 		return grow(ctx, m, runtime, at)
 	case choice == 1 || next < 0:
 		runtime.remove(uid)
 		return m.Release(uid)
 	}
 	for i := range runtime.Containers {
-		if c := &runtime.Containers[i]; c.Pod == uid && r.Containers[indexOf(r.Containers, c.Name)].Role == placement.Init {
+		if c := &runtime.Containers[i]; c.Pod == uid && r.Containers[decide.IndexOf(r.Containers, c.Name)].Role == placement.Init {
 			c.State = Completed
 		}
 	}
@@ -63,7 +65,7 @@ func step(ctx context.Context, m *Manager, runtime *fakeRuntime, random *rand.Ra
 }
 
 func grow(ctx context.Context, m *Manager, runtime *fakeRuntime, at int) error {
-	r := cloneRequest(runtime.Pods[at])
+	r := decide.CloneRequest(runtime.Pods[at])
 	last := len(r.Containers) - 1
 	r.Containers[last].Requests[placement.CPU] += 1000
 	g, err := m.Resize(ctx, r)
@@ -94,7 +96,7 @@ func TestRestartChangesNoLaterDecision(t *testing.T) {
 			runtimes := [2]fakeRuntime{}
 			randoms := [2]*rand.Rand{rand.New(rand.NewPCG(seed, 0)), rand.New(rand.NewPCG(seed, 0))}
 			for i := range fewerIfShort(60, 20) {
-				restarted := must(start(options, Inventory{}, "linux", ledger.Options{Folder: disk.Process(), MinLog: 1}))
+				restarted := must(start(options, Inventory{}, "linux", engine.Options{Storage: ledger.Options{Folder: disk.Process(), MinLog: 1}}))
 				want, got := step(t.Context(), steady, &runtimes[0], randoms[0]), step(t.Context(), restarted, &runtimes[1], randoms[1])
 				if !reflect.DeepEqual(got, want) || want != nil && !refused(want) || content(t, restarted) != content(t, steady) {
 					t.Fatalf("seed %d, step %d: got %v, %s\nwant %v, %s", seed, i, got, content(t, restarted), want, content(t, steady))
@@ -108,7 +110,7 @@ func TestRestartChangesNoLaterDecision(t *testing.T) {
 // playOn plays a history until its end or the first failure.
 func playOn(ctx context.Context, options Options, folder ledger.Folder, seed uint64, steps int) *fakeRuntime {
 	runtime, random := &fakeRuntime{Inventory: Inventory{Complete: true}}, rand.New(rand.NewPCG(seed, 0))
-	m, err := start(options, Inventory{}, "linux", ledger.Options{Folder: folder, MinLog: 1})
+	m, err := start(options, Inventory{}, "linux", engine.Options{Storage: ledger.Options{Folder: folder, MinLog: 1}})
 	for ; steps > 0 && (err == nil || refused(err)); steps-- {
 		err = step(ctx, m, runtime, random)
 	}
@@ -120,13 +122,14 @@ func playOn(ctx context.Context, options Options, folder ledger.Folder, seed uin
 func wantRunningWorkSafe(t *testing.T, when string, m *Manager, runtime *fakeRuntime) {
 	t.Helper()
 	var inUse idset.Set
-	seen := runtime.byPod()
+	inventory := runtime.observed()
+	seen := inventory.ByPod()
 	for _, c := range runtime.Containers {
 		if c.State != Running {
 			continue
 		}
 		a, err := m.Assignment(c.Pod, c.Name)
-		pinned := seen[c.Pod].request.QoS == placement.Guaranteed
+		pinned := seen[c.Pod].Request.QoS == placement.Guaranteed
 		// A growth that was stored but not acknowledged may stand.
 		if err != nil || pinned && !c.CPUs.SubsetOf(a.Exclusive) || !c.MemoryNodes.SubsetOf(a.MemoryNodes) || !maps.EqualFunc(a.Devices, c.Devices, slices.Equal) {
 			t.Fatalf("%s: %+v has %+v, %v\n%s", when, c, a, err, content(t, m))

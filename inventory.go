@@ -2,11 +2,10 @@ package berth
 
 import (
 	"context"
-	"fmt"
-	"slices"
 
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/placement"
 )
 
@@ -57,70 +56,13 @@ const (
 	Completed
 )
 
-func (inv *Inventory) validate() error {
-	pods := map[placement.PodUID]bool{}
-	for i := range inv.Pods {
-		r := &inv.Pods[i]
-		if r.UID == "" || pods[r.UID] {
-			return fmt.Errorf("inventory: pod %q has no UID, or one that is listed twice", r.String())
-		}
-		pods[r.UID] = true
-	}
-	ids := map[containermap.ID]bool{}
+func (inv Inventory) observed() decide.Inventory {
+	observed := decide.Inventory{Pods: inv.Pods, Complete: inv.Complete}
 	for _, c := range inv.Containers {
-		if c.ID == "" || ids[c.ID] {
-			return fmt.Errorf("inventory: container %q of pod %q has no ID, or one that is listed twice", c.Name, c.Pod)
-		}
-		ids[c.ID] = true
+		observed.Containers = append(observed.Containers, decide.Container{
+			ID: c.ID, Pod: c.Pod, Name: c.Name, Running: c.State == Running, Completed: c.State == Completed,
+			CPUs: c.CPUs, MemoryNodes: c.MemoryNodes, Devices: c.Devices,
+		})
 	}
-	return nil
-}
-
-// sighting is what an inventory says of one pod.
-type sighting struct {
-	// request is nil if the pod is not listed.
-	request    *placement.Request
-	containers []Container
-}
-
-func (inv *Inventory) byPod() map[placement.PodUID]sighting {
-	seen := make(map[placement.PodUID]sighting, len(inv.Pods))
-	for i := range inv.Pods {
-		seen[inv.Pods[i].UID] = sighting{request: &inv.Pods[i]}
-	}
-	for _, c := range inv.Containers {
-		s := seen[c.Pod]
-		s.containers = append(s.containers, c)
-		seen[c.Pod] = s
-	}
-	return seen
-}
-
-// running returns the running container of this name, or nil.
-func (s sighting) running(name string) *Container {
-	i := slices.IndexFunc(s.containers, func(c Container) bool { return c.Name == name && c.State == Running })
-	if i < 0 {
-		return nil
-	}
-	return &s.containers[i]
-}
-
-func (s sighting) anyRunning() bool {
-	return slices.ContainsFunc(s.containers, func(c Container) bool { return c.State == Running })
-}
-
-// ended returns the init containers that have completed, or must have because a
-// later container runs.
-func (s sighting) ended(containers []placement.Container) (ended []placement.Container) {
-	overtaken := false
-	for _, c := range slices.Backward(containers) {
-		completed := slices.ContainsFunc(s.containers, func(run Container) bool { return run.Name == c.Name && run.State == Completed })
-		if s.running(c.Name) != nil {
-			overtaken = true
-		} else if c.Role == placement.Init && (overtaken || completed) {
-			ended = append(ended, c)
-		}
-	}
-	slices.Reverse(ended)
-	return ended
+	return observed
 }

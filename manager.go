@@ -3,15 +3,15 @@ package berth
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"runtime"
-	"slices"
-	"sync"
 
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/devices"
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
@@ -20,13 +20,13 @@ import (
 // *placement.Refusal instead.
 var (
 	// ErrNotAllocated means that the pod or container has no grant.
-	ErrNotAllocated = errors.New("nothing is allocated")
+	ErrNotAllocated = engine.ErrNotAllocated
 	// ErrStopped is what every call returns after Stop.
-	ErrStopped = ledger.ErrClosed
+	ErrStopped = engine.ErrClosed
 	// ErrReadOnly is what a call that could write returns under Options.ReadOnly.
-	ErrReadOnly = ledger.ErrReadOnly
+	ErrReadOnly = engine.ErrReadOnly
 	// ErrNewerFormat means that a later berth wrote the state folder.
-	ErrNewerFormat = ledger.ErrNewerFormat
+	ErrNewerFormat = engine.ErrNewerFormat
 )
 
 // Options configures a Manager. The zero value manages this machine under the
@@ -57,125 +57,119 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-type (
-	handle       = ledger.Handle
-	deviceHandle = devices.Handle
+// Placement names a way of deciding.
+type Placement string
+
+// The placements.
+const (
+	// Joint is berth's own: it decides a pod whole, and admits it if it fits.
+	Joint Placement = "joint"
+	// Kubelet makes the kubelet's decisions. Like the kubelet it never changes a
+	// grant, so Resize, Reserve, Bind, Unbind and Mend return errors.ErrUnsupported.
+	Kubelet Placement = "kubelet"
 )
 
 // Manager decides, stores and reports grants. It is safe for concurrent use,
 // and holds no lock on the state while it calls a Runtime or a DeviceAllocator.
 type Manager struct {
-	handle
-	deviceHandle
-	ledger            *ledger.Ledger
-	placer            placement.Placer
-	placement         Placement
-	readOnly          bool
-	allocator         DeviceAllocator
-	moveAdoptedMemory bool
-	log               *slog.Logger
-
-	// configuring guards config, and is taken before the ledger's lock.
-	configuring sync.Mutex
-	config      Config
-	turns       turns
-	sources     sourcing
+	engine   *engine.Engine
+	readOnly bool
+	log      *slog.Logger
 }
 
-// Start returns a Manager that has loaded the stored state and squared it with
+// Start returns a Manager that has loaded the stored state and reconciled it with
 // what is running, as Reconcile does but without updating any container. The
 // zero Inventory frees and adopts nothing, and a read-only Manager ignores it.
 //
 // Stored grants stay even if the policy or the machine has changed; see Conflicts.
 func Start(options Options, running Inventory) (*Manager, error) {
-	return start(options, running, runtime.GOOS, ledger.Options{})
+	return start(options, running, runtime.GOOS, engine.Options{})
 }
 
-func start(options Options, running Inventory, system string, storage ledger.Options) (*Manager, error) {
-	m := &Manager{
-		placement:         cmp.Or(options.Placement, Joint),
-		readOnly:          options.ReadOnly,
-		allocator:         options.DeviceAllocator,
-		moveAdoptedMemory: options.MoveAdoptedMemory,
-		log:               cmp.Or(options.Logger, slog.Default()),
-		config:            Config{options.Machine, options.Policy, slices.Clone(options.Devices)},
-	}
-	if err := m.choosePlacer(); err != nil {
+// start fills in the engine's options, of which tests set the storage.
+func start(options Options, running Inventory, system string, o engine.Options) (*Manager, error) {
+	how := cmp.Or(options.Placement, Joint)
+	if err := suggest.OneOf("placement", how, Joint, Kubelet); err != nil {
 		return nil, err
 	}
-	if err := m.findMachine(system); err != nil {
+	o = engine.Options{
+		Config:    engine.Config{Machine: options.Machine, Policy: options.Policy, Devices: options.Devices},
+		Placement: decide.Placement(how), StateDir: options.StateDir, ReadOnly: options.ReadOnly, Storage: o.Storage,
+		DeviceSource: devices.Opener(options.DeviceSource), Allocator: options.DeviceAllocator,
+		MoveMemory: options.MoveAdoptedMemory, Log: cmp.Or(options.Logger, slog.Default()),
+	}
+	if err := findMachine(&o, system); err != nil {
 		return nil, err
 	}
-	empty, err := m.emptyState(m.config)
+	e, err := engine.Open(o)
 	if err != nil {
 		return nil, err
 	}
-	storage.Dir, storage.ReadOnly = options.StateDir, options.ReadOnly
-	storage.Warn = func(message string) { m.log.Warn(message) }
-	if m.ledger, err = ledger.Open(storage, empty); err != nil {
-		return nil, err
-	}
-	m.handle, m.deviceHandle = m.ledger.Handle(), devices.NewHandle(m.awaitDevices)
-	if err = m.startSources(options.DeviceSource, options.StateDir); err == nil {
-		err = m.resume(running)
-	}
-	if err != nil {
+	m := &Manager{engine: e, readOnly: o.ReadOnly, log: o.Log}
+	if err := m.resume(running.observed()); err != nil {
 		m.Stop()
 		return nil, err
 	}
 	return m, nil
 }
 
-func (m *Manager) findMachine(system string) error {
+func findMachine(o *engine.Options, system string) error {
 	switch {
-	case m.config.Machine != nil:
+	case o.Machine != nil:
 	case system != "linux":
-		m.config.Machine, m.placer = plainMachine(), unpinned{}
+		o.Machine = plainMachine()
+		o.Placement = decide.Noop
 	default:
 		machine, warnings, err := topology.Local()
 		if err != nil {
 			return fmt.Errorf("read this machine: %w", err)
 		}
 		for _, warning := range warnings {
-			m.log.Warn(warning)
+			o.Log.Warn(warning)
 		}
-		m.config.Machine = machine
+		o.Machine = machine
 	}
 	return nil
 }
 
-func (m *Manager) resume(running Inventory) error {
-	if err := running.validate(); err != nil || m.readOnly {
+// plainMachine stands in for a machine whose system has no cpusets.
+func plainMachine() *topology.Machine {
+	cpus := idset.Range(0, runtime.NumCPU()-1)
+	machine := &topology.Machine{CPUs: cpus, Sockets: []idset.Set{cpus}, Nodes: []topology.Node{{CPUs: cpus}}}
+	for cpu := range cpus.All() {
+		machine.Cores = append(machine.Cores, idset.Of(cpu))
+	}
+	return machine
+}
+
+func (m *Manager) resume(running decide.Inventory) error {
+	if err := running.Validate(); err != nil || m.readOnly {
 		return err
 	}
-	if err := m.takeOverAccounts(); err != nil {
+	if err := m.engine.TakeOver(context.Background()); err != nil {
 		return err
 	}
-	if _, err := m.square(running, nil); err != nil {
-		return err
-	}
-	m.followMachine(nil)
-	return nil
+	_, err := m.reconcileBooks(context.Background(), running, nil)
+	return err
 }
 
 // Stop closes the state folder. Grants stay in it, and running work is left as
 // it is. Calling Stop again does nothing.
 func (m *Manager) Stop() {
-	m.sources.stop()
-	m.ledger.Close()
+	m.engine.Close()
 }
 
 // Fresh reports whether the Manager started with no stored state. A caller that
 // publishes device capacity should then zero it until the plugins are back.
 func (m *Manager) Fresh() (bool, error) {
-	return view(m, func(b *ledger.Books) (bool, error) { return b.Fresh(), nil })
+	return view(m, func(b *engine.Books) (bool, error) { return b.Fresh(), nil })
 }
 
 // NeedsRebuild reports whether the stored state was damaged and has not yet been
-// squared with a complete Inventory. Until it is, a new pod may be granted what a
+// reconciled with a complete Inventory. Until it is, a new pod may be granted what a
 // forgotten one is using, so Reconcile before admitting any.
 func (m *Manager) NeedsRebuild() (bool, error) {
-	return view(m, func(b *ledger.Books) (bool, error) { return b.Lost().Containers, nil })
+	return view(m, func(b *engine.Books) (bool, error) { return b.Lost().Containers, nil })
 }
 
 // Watch returns a channel that receives soon after the state has changed: at
@@ -183,31 +177,10 @@ func (m *Manager) NeedsRebuild() (bool, error) {
 // that pile up arrive as one. The channel is closed when ctx ends or the
 // Manager stops.
 func (m *Manager) Watch(ctx context.Context) <-chan struct{} {
-	changes := make(chan struct{}, 1)
-	// If the books cannot be read now, the first version that can be is news.
-	seen, _ := view(m, func(b *ledger.Books) (ledger.Version, error) { return b.Version(), nil })
-	go func() {
-		defer close(changes)
-		for {
-			version, err := m.ledger.Wait(ctx, seen)
-			if err != nil {
-				return
-			}
-			seen = version
-			select {
-			case changes <- struct{}{}:
-			default:
-			}
-		}
-	}()
-	return changes
+	return m.engine.Watch(ctx)
 }
 
 // view returns what read makes of the up-to-date books.
-func view[T any](m *Manager, read func(*ledger.Books) (T, error)) (result T, err error) {
-	err = m.ledger.View(func(b *ledger.Books) error {
-		result, err = read(b)
-		return err
-	})
-	return result, err
+func view[T any](m *Manager, read func(*engine.Books) (T, error)) (T, error) {
+	return engine.Read(context.Background(), m.engine, read)
 }

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/containermap"
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/placement"
 )
 
@@ -154,7 +154,7 @@ func TestIsolatedCPUsAreNotShared(t *testing.T) {
 func TestOtherSystemsAdmitAllAndPinNothing(t *testing.T) {
 	options := testOptions(Kubelet)
 	options.Machine = nil
-	m := must(start(options, Inventory{}, "windows", ledger.Options{}))
+	m := must(start(options, Inventory{}, "windows", engine.Options{}))
 	defer m.Stop()
 	runtime := &fakeRuntime{Inventory: Inventory{Complete: true}}
 	ok(t, runtime.run(t.Context(), m, pod("huge", initial("i", 1), app("c", 9000, 70)), "c"))

@@ -72,7 +72,7 @@ func TestReconcileLearnsIDsAndEndedInitContainers(t *testing.T) {
 func TestReconcileSparesJobsAndWhatChangesUnderIt(t *testing.T) {
 	m, runtime := started(t, testOptions(Joint)), &fakeRuntime{Inventory: Inventory{Complete: true}}
 	job := must(m.Admit(t.Context(), pod("job", app("c", 1, 0))))
-	ok(t, ledger.Of(m).Update(func(tx *ledger.Tx) error {
+	ok(t, m.engine.Ledger().Update(t.Context(), func(tx *ledger.Tx) error {
 		return tx.Commit(ledger.Entry{UID: "job", Pod: &ledger.Pod{Grant: job, Job: json.RawMessage("{}")}})
 	}))
 	ok(t, runtime.run(t.Context(), m, pod("leaving", app("c", 1, 0)), "c"))

@@ -2,24 +2,24 @@ package berth
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/placement"
 )
 
 // Reservation is the name under which Reserve holds a pod's totals, as if for
 // an init container. No container of Kubernetes can have it.
-const Reservation = "berth/reservation"
+const Reservation = decide.Reservation
 
 // Resize gives a pod that has a grant a new request. A container that grows
 // keeps what it holds, one that shrinks keeps a part, and the others are left
 // alone. If the request does not fit, it is refused and nothing changes.
 func (m *Manager) Resize(ctx context.Context, request placement.Request) (*placement.Grant, error) {
-	if err := m.awaitSources(ctx, request.UID, request.Containers...); err != nil {
+	if err := m.engine.AwaitDevicesOf(ctx, request.UID, request.Containers...); err != nil {
 		return nil, err
 	}
-	return m.revise(ctx, request.UID, func(r *placement.Request) { *r = request })
+	return m.engine.Revise(ctx, request.UID, func(r *placement.Request) { *r = request })
 }
 
 // Reserve admits a pod whose containers are not known yet. totals stands for
@@ -27,10 +27,11 @@ func (m *Manager) Resize(ctx context.Context, request placement.Request) (*place
 // Bind then places each container within the reservation if it can, and
 // Finish(pod, Reservation) gives back the rest. A pod that has a grant keeps it.
 func (m *Manager) Reserve(ctx context.Context, request placement.Request, totals placement.Container) (*placement.Grant, error) {
-	if _, err := m.reviser(); err != nil {
+	if err := m.engine.Decider().CanRevise(); err != nil {
 		return nil, err
 	}
-	totals.Name, totals.Role = Reservation, placement.Init
+	totals.Name = Reservation
+	totals.Role = placement.Init
 	request.Containers = []placement.Container{totals}
 	return m.Admit(ctx, request)
 }
@@ -38,11 +39,11 @@ func (m *Manager) Reserve(ctx context.Context, request placement.Request, totals
 // Bind adds a container to a pod's grant, or resizes the one of that name, and
 // returns what to create it with. Binding it again changes nothing.
 func (m *Manager) Bind(ctx context.Context, pod placement.PodUID, container placement.Container) (Assignment, error) {
-	if err := m.awaitSources(ctx, pod, container); err != nil {
+	if err := m.engine.AwaitDevicesOf(ctx, pod, container); err != nil {
 		return Assignment{}, err
 	}
-	_, err := m.revise(ctx, pod, func(r *placement.Request) {
-		if i := indexOf(r.Containers, container.Name); i >= 0 {
+	_, err := m.engine.Revise(ctx, pod, func(r *placement.Request) {
+		if i := decide.IndexOf(r.Containers, container.Name); i >= 0 {
 			r.Containers[i] = container
 			return
 		}
@@ -55,14 +56,14 @@ func (m *Manager) Bind(ctx context.Context, pod placement.PodUID, container plac
 	if err != nil {
 		return Assignment{}, err
 	}
-	return m.assignmentToCreate(ctx, pod, container.Name)
+	return assignment(m.engine.Allocate(ctx, pod, container.Name))
 }
 
 // Unbind takes a container that will not run again out of a pod's grant. What it
 // held stays with the pod as far as the reservation covers it. A pod's only
 // container cannot be unbound: Release the pod.
 func (m *Manager) Unbind(ctx context.Context, pod placement.PodUID, container string) error {
-	_, err := m.revise(ctx, pod, func(r *placement.Request) {
+	_, err := m.engine.Revise(ctx, pod, func(r *placement.Request) {
 		r.Containers = slices.DeleteFunc(r.Containers, func(c placement.Container) bool { return c.Name == container })
 	})
 	return err
@@ -73,33 +74,5 @@ func (m *Manager) Unbind(ctx context.Context, pod placement.PodUID, container st
 // is refused and nothing changes. Reconcile then moves the running containers;
 // one whose devices have changed must be created anew.
 func (m *Manager) Mend(ctx context.Context, pod placement.PodUID) (*placement.Grant, error) {
-	return m.regrant(ctx, pod, func(s *placement.State, r reviser) (placement.Change, error) { return r.Mend(s, pod) })
-}
-
-// revise lets edit change a copy of a pod's request, and grants that.
-func (m *Manager) revise(ctx context.Context, pod placement.PodUID, edit func(*placement.Request)) (*placement.Grant, error) {
-	return m.regrant(ctx, pod, func(s *placement.State, r reviser) (placement.Change, error) {
-		request := s.Grant(pod).Request
-		request.Containers = slices.Clone(request.Containers)
-		edit(&request)
-		if err := request.Validate(); err != nil {
-			return placement.Change{}, err
-		}
-		return r.Revise(s, cloneRequest(request))
-	})
-}
-
-func (m *Manager) regrant(
-	ctx context.Context, pod placement.PodUID, decide func(*placement.State, reviser) (placement.Change, error),
-) (*placement.Grant, error) {
-	r, err := m.reviser()
-	if err != nil {
-		return nil, err
-	}
-	return m.grant(ctx, pod, func(s *placement.State) (placement.Change, error) {
-		if s.Grant(pod) == nil {
-			return placement.Change{}, fmt.Errorf("%w to pod %q: call Admit or Reserve first", ErrNotAllocated, pod)
-		}
-		return decide(s, r)
-	})
+	return m.engine.Mend(ctx, pod)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
@@ -22,20 +23,16 @@ type annotation struct {
 	key    string
 	values []string
 	apply  func(r *placement.Request, value string) error
-	// used returns the values that a request has for the key.
-	used func(r *placement.Request) []string
 }
 
-const pinningKey = "berth/pinning"
-
 var annotations = []annotation{
-	choice("berth/core-kind", placement.CoreKinds(), func(i *placement.Intent) *placement.CoreKind { return &i.CoreKind }),
-	choice("berth/cores", placement.CoreUses(), func(i *placement.Intent) *placement.CoreUse { return &i.Cores }),
-	{"berth/isolated", []string{"true", "false"}, applyIsolated, usedIsolated},
-	choice("berth/memory-kind", topology.MemoryKinds(), func(i *placement.Intent) *topology.MemoryKind { return &i.MemoryKind }),
-	choice("berth/pcie", placement.PCIeLevels(), func(i *placement.Intent) *placement.PCIeLevel { return &i.PCIe }),
-	{pinningKey, asStrings(placement.Pinnings()), applyPinning, usedPinnings},
-	choice("berth/topology-policy", placement.TopologyPolicies(), func(i *placement.Intent) *placement.TopologyPolicy { return &i.Topology }),
+	choice(decide.CoreKindKey, placement.CoreKinds(), func(i *placement.Intent) *placement.CoreKind { return &i.CoreKind }),
+	choice(decide.CoresKey, placement.CoreUses(), func(i *placement.Intent) *placement.CoreUse { return &i.Cores }),
+	{decide.IsolatedKey, []string{"true", "false"}, applyIsolated},
+	choice(decide.MemoryKindKey, topology.MemoryKinds(), func(i *placement.Intent) *topology.MemoryKind { return &i.MemoryKind }),
+	choice(decide.PCIeKey, placement.PCIeLevels(), func(i *placement.Intent) *placement.PCIeLevel { return &i.PCIe }),
+	{decide.PinningKey, asStrings(placement.Pinnings()), applyPinning},
+	choice(decide.TopologyKey, placement.TopologyPolicies(), func(i *placement.Intent) *placement.TopologyPolicy { return &i.Topology }),
 }
 
 func findAnnotation(key string) (*annotation, error) {
@@ -73,12 +70,6 @@ func choice[T ~string](key string, valid []T, field func(*placement.Intent) *T) 
 			*field(&r.Intent) = T(value)
 			return suggest.OneOf("value", T(value), valid...)
 		},
-		used: func(r *placement.Request) []string {
-			if value := *field(&r.Intent); value != "" {
-				return []string{string(value)}
-			}
-			return nil
-		},
 	}
 }
 
@@ -93,13 +84,6 @@ func asStrings[T ~string](values []T) []string {
 func applyIsolated(r *placement.Request, value string) error {
 	r.Intent.Isolated = value == "true"
 	return suggest.OneOf("value", value, "true", "false")
-}
-
-func usedIsolated(r *placement.Request) []string {
-	if r.Intent.Isolated {
-		return []string{"true"}
-	}
-	return nil
 }
 
 // applyPinning reads a list such as "none, app=exclusive": an entry without a
@@ -133,14 +117,4 @@ func applyPinning(r *placement.Request, value string) error {
 		}
 	}
 	return nil
-}
-
-func usedPinnings(r *placement.Request) []string {
-	var used []string
-	for i := range r.Containers {
-		if pinning := r.Containers[i].Pinning; pinning != "" {
-			used = append(used, string(pinning))
-		}
-	}
-	return used
 }

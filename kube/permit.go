@@ -1,10 +1,9 @@
 package kube
 
 import (
-	"fmt"
-	"slices"
 	"strings"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/text/document"
 	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/placement"
@@ -12,33 +11,17 @@ import (
 
 // AnnotationNotAllowed is the reason for a pod that asks for more than the
 // config lets its namespace.
-const AnnotationNotAllowed placement.Reason = "AnnotationNotAllowed"
-
-// anything stands for every other namespace, and for every annotation.
-const anything = "*"
+const AnnotationNotAllowed = decide.AnnotationNotAllowed
 
 // Permit returns the refusal for a request whose intent the config's
 // allowedAnnotations do not grant its namespace, or nil.
 func (c *Config) Permit(r *placement.Request) *placement.Refusal {
-	allowed, listed := c.allowed[r.Namespace]
-	if !listed {
-		allowed = c.allowed[anything]
-	}
-	if c.allowed == nil || slices.Contains(allowed, anything) {
-		return nil
-	}
-	for _, a := range annotations {
-		for _, value := range a.used(r) {
-			if entry := a.key + "=" + value; !slices.Contains(allowed, a.key) && !slices.Contains(allowed, entry) {
-				return &placement.Refusal{
-					Reason:  AnnotationNotAllowed,
-					Message: fmt.Sprintf("the config's allowedAnnotations do not allow %s in namespace %s", entry, r.Namespace),
-				}
-			}
-		}
-	}
-	return nil
+	return decide.Limits(c.allowed).Check(r, nil)
 }
+
+// AllowedAnnotations returns that field of the config, which must not be changed.
+// It is nil if every namespace may use every annotation.
+func (c *Config) AllowedAnnotations() map[string][]string { return c.allowed }
 
 func (c *Config) readAllowedAnnotations(v *document.Value) error {
 	namespaces, err := v.Fields()
@@ -47,8 +30,8 @@ func (c *Config) readAllowedAnnotations(v *document.Value) error {
 	}
 	c.allowed = map[string][]string{}
 	for _, namespace := range namespaces {
-		if name := namespace.Key(); name != anything && strings.Contains(name, anything) {
-			return namespace.Errorf("a namespace is a whole name, or %q for all others", anything)
+		if name := namespace.Key(); name != decide.Anything && strings.Contains(name, decide.Anything) {
+			return namespace.Errorf("a namespace is a whole name, or %q for all others", decide.Anything)
 		}
 		entries, err := namespace.Elements()
 		if err != nil {
@@ -69,7 +52,7 @@ func (c *Config) readAllowedAnnotations(v *document.Value) error {
 }
 
 func checkAllowance(entry string) error {
-	if entry == anything {
+	if entry == decide.Anything {
 		return nil
 	}
 	key, value, hasValue := strings.Cut(entry, "=")

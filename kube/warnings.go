@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/text/document"
 	"github.com/berth/berth/placement"
 )
@@ -138,7 +139,7 @@ func fractionAdvice(milli int64) string {
 	case milli < 1000:
 		return reason
 	}
-	return fmt.Sprintf("%s (round it, or under joint set %s: %s)", reason, pinningKey, placement.PinMixed)
+	return fmt.Sprintf("%s (round it, or under joint set %s: %s)", reason, decide.PinningKey, placement.PinMixed)
 }
 
 func whyBurstable(c *container, containers []container) string {
@@ -160,5 +161,5 @@ func whyBurstable(c *container, containers []container) string {
 	}
 	noun := map[placement.Role]string{placement.App: "container", placement.Init: "init container", placement.Sidecar: "sidecar"}
 	return fmt.Sprintf("the pod is Burstable, as %s %s %s (make requests equal limits, or under joint set %s: %s=%s)",
-		noun[culprit.role], culprit.name, fault, pinningKey, c.name, placement.PinExclusive)
+		noun[culprit.role], culprit.name, fault, decide.PinningKey, c.name, placement.PinExclusive)
 }

@@ -17,6 +17,9 @@ type Grant struct {
 	Unproven bool `json:"unproven,omitempty"`
 	// Notes tells people what else they should know about the decision.
 	Notes []string `json:"notes,omitempty"`
+	// Shortfall is set for a pod that could not be refused, and got less than it is
+	// due. It has the reason and message of the refusal that it would have met.
+	Shortfall *Refusal `json:"shortfall,omitempty"`
 }
 
 // ContainerGrant is what one container holds. Containers that do not run at the

@@ -9,10 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/device/host"
 	"github.com/berth/berth/internal/daemon"
+	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/devices/cdi"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/internal/host/unixsock"
 	"github.com/berth/berth/internal/k8s/podresources"
@@ -101,13 +102,11 @@ func (f *hostFlags) serveAlone(ctx context.Context, cmd *cobra.Command, serve *s
 		return err
 	}
 	defer served.Close()
-	manager, err := berth.Start(berth.Options{
-		Machine: state.Machine(), Policy: *state.Policy(), Devices: state.AllDevices(), DeviceSource: o.DeviceSource, StateDir: o.StateDir, Logger: o.Log,
-	}, berth.Inventory{})
+	manager, err := engine.Open(engine.Options{Config: engine.ConfigOf(state), DeviceSource: devices.Opener(o.DeviceSource), StateDir: o.StateDir, Log: o.Log})
 	if err != nil {
 		return err
 	}
-	defer manager.Stop()
+	defer manager.Close()
 	o.Log.Info("hosting device plugins for berth run; no runtime is named, so no container is placed", "folder", f.root)
 	for _, servePodResources := range o.Components {
 		if err := servePodResources(ctx, daemon.Env{Manager: manager, Log: o.Log}); err != nil {
@@ -141,5 +140,5 @@ func servePodResources(ctx context.Context, env daemon.Env, path string) error {
 		return fmt.Errorf("serve the PodResources API: %w", err)
 	}
 	env.Log.Info("serving the PodResources API", "socket", path)
-	return podresources.Serve(ctx, listener, env.Manager)
+	return podresources.Serve(ctx, listener, env.Manager.Snapshot)
 }

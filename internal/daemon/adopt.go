@@ -5,8 +5,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/berth/berth"
-	"github.com/berth/berth/containermap"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/internal/job"
 	"github.com/berth/berth/placement"
@@ -16,7 +16,7 @@ import (
 // out of it, before anything is decided.
 func (k *keeper) recoverBooks(ctx context.Context) {
 	lost := false
-	k.warn("cannot read the ledger", k.books.View(func(b *ledger.Books) error {
+	k.warn("cannot read the ledger", k.books.View(context.Background(), func(b *ledger.Books) error {
 		lost = b.Lost() != ledger.Loss{}
 		for uid, p := range k.pods {
 			lost = lost || p.grant != nil && b.State().Grant(uid) == nil
@@ -35,14 +35,15 @@ func (k *keeper) square(ctx context.Context) {
 		return
 	}
 	k.warn("cannot check on the jobs of berth run", k.reclaimJobs())
-	var inventory berth.Inventory
-	err := k.books.View(func(b *ledger.Books) error {
+	var inventory decide.Inventory
+	err := k.books.View(context.Background(), func(b *ledger.Books) error {
 		inventory = k.inventory(b)
 		return nil
 	})
 	if err == nil {
-		var report berth.Report
-		report, err = k.manager.Reconcile(ctx, listed(inventory))
+		var report engine.Reconciled
+		report, err = k.manager.Reconcile(ctx, inventory, nil)
+		k.warn("cannot replace offline CPUs", k.manager.ReplaceOffline(ctx))
 		for _, uid := range report.Adopted {
 			k.pods[uid].unsettled = true
 			k.metrics.Adoptions.Inc()
@@ -53,8 +54,8 @@ func (k *keeper) square(ctx context.Context) {
 	k.refresh()
 }
 
-func (k *keeper) inventory(b *ledger.Books) berth.Inventory {
-	s, inventory := b.State(), berth.Inventory{Complete: true}
+func (k *keeper) inventory(b *ledger.Books) decide.Inventory {
+	s, inventory := b.State(), decide.Inventory{Complete: true}
 	for uid, p := range k.pods {
 		// Only what has no place in the books is adopted. The rest is for settle.
 		g := s.Grant(uid)
@@ -78,8 +79,8 @@ func (k *keeper) inventory(b *ledger.Books) berth.Inventory {
 	return inventory
 }
 
-func (k *keeper) describe(c *container) berth.Container {
-	described := berth.Container{ID: c.ID, Pod: c.pod.UID, Name: c.Name, CPUs: c.sent.CPUs, MemoryNodes: c.sent.MemoryNodes, Devices: c.devices}
+func (k *keeper) describe(c *container) decide.Container {
+	described := decide.Container{ID: c.ID, Pod: c.pod.UID, Name: c.Name, Running: true, CPUs: c.sent.CPUs, MemoryNodes: c.sent.MemoryNodes, Devices: c.devices}
 	if c.pod.wishes == nil || c.pod.wishes.pinningOf(c.Name) != placement.PinMixed {
 		return described
 	}
@@ -92,17 +93,10 @@ func (k *keeper) describe(c *container) berth.Container {
 	return described
 }
 
-// listed is a runtime that only lists. The daemon makes its own updates, which
-// also cover quotas and must not be made under its lock.
-type listed berth.Inventory
-
-func (l listed) List(context.Context) (berth.Inventory, error)                 { return berth.Inventory(l), nil }
-func (listed) Update(context.Context, containermap.ID, berth.Assignment) error { return nil }
-
 // reclaimJobs frees the jobs that have ended, and finds those that the ledger has lost.
 func (k *keeper) reclaimJobs() error {
 	var empty *placement.State
-	err := k.books.View(func(b *ledger.Books) (err error) {
+	err := k.books.View(context.Background(), func(b *ledger.Books) (err error) {
 		s := b.State()
 		if b.Lost().Jobs || slices.ContainsFunc(b.Pods(), func(p *ledger.Pod) bool { return p.Job != nil }) {
 			empty, err = placement.NewState(s.Machine(), *s.Policy(), s.AllDevices())

@@ -62,7 +62,7 @@ func (k *keeper) create(ctx context.Context, sandbox *nri.Pod, seen *nri.Contain
 		k.unbind(c.pod, c.Name)
 		return nri.Adjustment{}, nil, fmt.Errorf("berth: %w", err)
 	}
-	if err := k.manager.AddContainer(sandbox.UID, c.Name, c.ID); !errors.Is(err, berth.ErrNotAllocated) {
+	if err := k.manager.AddContainer(context.Background(), sandbox.UID, c.Name, c.ID); !errors.Is(err, berth.ErrNotAllocated) {
 		k.warn("cannot record a container's ID", err)
 	}
 	k.refresh()
@@ -169,7 +169,7 @@ func (k *keeper) admit(ctx context.Context, sandbox *nri.Pod, seen *nri.Containe
 
 // isStrict reports whether a pod must not start without a grant.
 func (k *keeper) isStrict(p *pod) bool {
-	s, err := k.manager.Snapshot()
+	s, err := k.manager.Snapshot(context.Background())
 	if err != nil {
 		return false
 	}

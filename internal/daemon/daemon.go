@@ -23,6 +23,7 @@ import (
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/backoff"
 	"github.com/berth/berth/internal/daemon/metrics"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/internal/k8s/cri"
@@ -70,7 +71,7 @@ const DefaultInterval = time.Minute
 // Env is what a component works with.
 type Env struct {
 	// Manager keeps its state in memory under Observe.
-	Manager *berth.Manager
+	Manager *engine.Engine
 	// API is nil where there is no API server.
 	API     *apiserver.Client
 	Log     *slog.Logger
@@ -107,7 +108,7 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	defer k.manager.Stop()
+	defer k.manager.Close()
 	if k.runtime, err = cri.New(options.CRISocket); err != nil {
 		return err
 	}

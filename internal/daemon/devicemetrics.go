@@ -1,9 +1,11 @@
 package daemon
 
 import (
+	"context"
+
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/berth/berth"
+	"github.com/berth/berth/internal/engine"
 )
 
 var (
@@ -12,7 +14,7 @@ var (
 )
 
 // deviceMetrics is a prometheus.Collector.
-type deviceMetrics struct{ manager *berth.Manager }
+type deviceMetrics struct{ manager *engine.Engine }
 
 func (deviceMetrics) Describe(descriptions chan<- *prometheus.Desc) {
 	descriptions <- deviceCapacity
@@ -20,7 +22,7 @@ func (deviceMetrics) Describe(descriptions chan<- *prometheus.Desc) {
 }
 
 func (d deviceMetrics) Collect(metrics chan<- prometheus.Metric) {
-	c, err := d.manager.DeviceCapacity()
+	c, err := d.manager.DeviceCapacity(context.Background())
 	if err != nil {
 		return // The daemon logs a ledger that cannot be read.
 	}

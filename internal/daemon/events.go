@@ -165,14 +165,14 @@ func (k *keeper) Stopped(id containermap.ID, completed bool) {
 func (k *keeper) stopped(id containermap.ID, completed bool) {
 	c := k.containers[id]
 	k.dropContainer(id)
-	k.warn("cannot forget a container's ID", k.manager.RemoveContainer(id))
+	k.warn("cannot forget a container's ID", k.manager.RemoveContainer(context.Background(), id))
 	if c == nil || !completed || c.pod.running(c.Name) != nil {
 		return
 	}
 	if p := c.pod; !slices.Contains(p.completed, c.Name) {
 		p.completed, p.unsettled = append(p.completed, c.Name), true
 	}
-	k.warn("cannot free what an init container held", k.manager.Finish(c.pod.UID, c.Name))
+	k.warn("cannot free what an init container held", k.manager.Finish(context.Background(), c.pod.UID, c.Name))
 }
 
 // SandboxStopped implements nri.Handler.

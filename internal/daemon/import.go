@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -38,12 +39,12 @@ func Import(storage ledger.Options, empty *placement.State, kubeletDir string) (
 	defer books.Close()
 	imported := &Imported{Grants: grants, Warnings: warnings}
 	if storage.ReadOnly {
-		return imported, books.View(func(b *ledger.Books) error {
+		return imported, books.View(context.Background(), func(b *ledger.Books) error {
 			_, err := imported.entries(b)
 			return err
 		})
 	}
-	return imported, books.Update(func(tx *ledger.Tx) error {
+	return imported, books.Update(context.Background(), func(tx *ledger.Tx) error {
 		entries, err := imported.entries(tx.Books)
 		if err != nil {
 			return err

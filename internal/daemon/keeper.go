@@ -4,10 +4,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/daemon/metrics"
+	"github.com/berth/berth/internal/devices"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/internal/k8s/cri"
@@ -22,7 +23,7 @@ import (
 // keeper is the daemon's state. It is the runtime's nri.Handler.
 type keeper struct {
 	Options
-	manager *berth.Manager
+	manager *engine.Engine
 	books   *ledger.Ledger
 	placer  *joint.Placer
 	metrics *metrics.Metrics
@@ -83,14 +84,14 @@ func newKeeper(options Options) (*keeper, error) {
 	if err != nil {
 		return nil, err
 	}
-	manager := berth.Options{Machine: machine, Policy: policy, Devices: k.Devices, MoveAdoptedMemory: k.MoveMemory, Logger: k.Log}
+	manager := engine.Options{Config: engine.Config{Machine: machine, Policy: policy, Devices: k.Devices}, MoveMemory: k.MoveMemory, Log: k.Log}
 	if !k.Observe {
-		manager.StateDir, manager.DeviceSource = k.StateDir, k.DeviceSource
+		manager.StateDir, manager.DeviceSource = k.StateDir, devices.Opener(k.DeviceSource)
 	}
-	if k.manager, err = berth.Start(manager, berth.Inventory{}); err != nil {
+	if k.manager, err = engine.Open(manager); err != nil {
 		return nil, err
 	}
-	k.books = ledger.Of(k.manager)
+	k.books = k.manager.Ledger()
 	// Each waking costs an idle daemon more than the look itself, and every glance looks.
 	k.books.PollEvery(time.Hour)
 	k.metrics.Registry.MustRegister(deviceMetrics{k.manager})

@@ -85,7 +85,7 @@ func (k *keeper) surrender() {
 			releases, p.grant = append(releases, ledger.Entry{UID: uid}), nil
 		}
 	}
-	k.warn("cannot give up the pods' grants", k.books.Update(func(tx *ledger.Tx) error { return tx.Commit(releases...) }))
+	k.warn("cannot give up the pods' grants", k.books.Update(context.Background(), func(tx *ledger.Tx) error { return tx.Commit(releases...) }))
 }
 
 // compareKubelet warns where the kubelet's config does not go with berth's.
@@ -93,7 +93,7 @@ func (k *keeper) compareKubelet() {
 	if _, err := os.Stat(k.KubeletConfig); errors.Is(err, fs.ErrNotExist) || len(k.Configs) == 0 {
 		return
 	}
-	ours, err := k.manager.Snapshot()
+	ours, err := k.manager.Snapshot(context.Background())
 	if err != nil {
 		return
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/internal/k8s/podresources"
 	"github.com/berth/berth/placement"
@@ -152,7 +153,7 @@ func (k *keeper) listDevices() {
 	if slices.EqualFunc(devices, k.listed, same) {
 		return
 	}
-	_, err := k.manager.Reconfigure(func(c *berth.Config) {
+	err := k.manager.Reconfigure(context.Background(), func(c *engine.Config) {
 		others := slices.DeleteFunc(slices.Clone(c.Devices), func(d placement.Device) bool {
 			_, ours := slices.BinarySearchFunc(k.listed, d, podresources.CompareDevices)
 			return ours
@@ -168,7 +169,7 @@ func (k *keeper) listDevices() {
 // one. Their containers have ended, though their sandboxes may not have.
 func (k *keeper) freeFormerHolders(p *pod) {
 	var holders []placement.PodUID
-	k.warn("cannot read the ledger", k.books.View(func(b *ledger.Books) error {
+	k.warn("cannot read the ledger", k.books.View(context.Background(), func(b *ledger.Books) error {
 		for _, device := range p.devicesOf(berth.Reservation) {
 			stock, _ := b.State().Device(device.Resource, device.ID)
 			holders = append(holders, stock.Holder)

@@ -62,7 +62,7 @@ func (k *keeper) maintain(ctx context.Context) error {
 func (k *keeper) unchanged() (same bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.warn("cannot read the ledger", k.books.View(func(b *ledger.Books) error {
+	k.warn("cannot read the ledger", k.books.View(context.Background(), func(b *ledger.Books) error {
 		same = !k.checkDue && (b.Version() == k.version || !k.deciding())
 		return nil
 	}))

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/device"
 	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/devices/deviceplugin"
@@ -56,7 +55,7 @@ func (k *keeper) requestDevices(ctx context.Context, sandbox *nri.Pod, seen *nri
 	if err := deviceplugin.ParseAmounts(needs, strings.Split(text, ",")); err != nil {
 		return nil, fmt.Errorf("annotation %s: %w", devicesAnnotation, err)
 	}
-	if err := devices.Await(ctx, k.manager, needs); err != nil {
+	if err := k.manager.AwaitDevices(ctx, needs); err != nil {
 		return nil, err
 	}
 	k.mu.Lock()
@@ -64,7 +63,7 @@ func (k *keeper) requestDevices(ctx context.Context, sandbox *nri.Pod, seen *nri
 	if !k.deciding() {
 		return nil, fmt.Errorf("no devices are granted while %s", k.rival)
 	}
-	s, err := k.manager.Snapshot()
+	s, err := k.manager.Snapshot(context.Background())
 	if err != nil {
 		return nil, err
 	}
@@ -97,14 +96,7 @@ func hasFailedDevice(s *placement.State, uid placement.PodUID, container string)
 
 // prepareDevices makes the plugins' calls for what a container was granted.
 func (k *keeper) prepareDevices(ctx context.Context, uid placement.PodUID, container string) (deviceIDs, device.RunOptions, error) {
-	var a berth.Assignment
-	grant, err := k.grantOf(uid)
-	if err == nil {
-		a, err = k.manager.Allocate(ctx, grant.Request, container)
-	}
-	if err == nil {
-		err = k.manager.PreStart(ctx, uid, container)
-	}
+	a, err := k.manager.Prepare(ctx, uid, container)
 	if err == nil {
 		err = nri.CheckFiles(a.RunOptions.Files)
 	}
@@ -116,7 +108,7 @@ func (k *keeper) prepareDevices(ctx context.Context, uid placement.PodUID, conta
 
 // unbind takes a container that does not run out of its pod's grant.
 func (k *keeper) unbind(p *pod, container string) {
-	k.warn("cannot free what a container held", k.books.Update(func(tx *ledger.Tx) error {
+	k.warn("cannot free what a container held", k.books.Update(context.Background(), func(tx *ledger.Tx) error {
 		old := tx.State().Grant(p.UID)
 		if old == nil || old.Index(container) < 0 {
 			return nil

@@ -2,14 +2,15 @@ package daemon
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
@@ -155,7 +156,7 @@ func (k *keeper) reconfigure(config *kube.Config, machine *topology.Machine) err
 	if back := machine.CPUs.Minus(k.machine.CPUs); !back.IsZero() && k.enforcing() {
 		k.readmit(back)
 	}
-	if _, err := k.manager.Reconfigure(func(c *berth.Config) { c.Machine, c.Policy = machine, policy }); err != nil {
+	if err := k.manager.Reconfigure(context.Background(), func(c *engine.Config) { c.Machine, c.Policy = machine, policy }); err != nil {
 		return err
 	}
 	k.config, k.checkDue = config, true
@@ -164,7 +165,7 @@ func (k *keeper) reconfigure(config *kube.Config, machine *topology.Machine) err
 }
 
 func (k *keeper) warnOfConflicts() {
-	conflicts, _ := k.manager.Conflicts() // A failure to read the ledger has been logged.
+	conflicts, _ := engine.Read(context.Background(), k.manager, func(b *engine.Books) ([]placement.Conflict, error) { return b.State().Conflicts(), nil }) // A failure to read the ledger has been logged.
 	for _, conflict := range conflicts {
 		switch conflict.Kind {
 		case placement.MissingDevice: // The kubelet looks after its devices, and the host logs a plugin that is gone.

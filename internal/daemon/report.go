@@ -50,7 +50,7 @@ func (k *keeper) report(ctx context.Context) error {
 
 // remedies says what would let a refused pod start. The search holds no lock.
 func (k *keeper) remedies(p *pod) (text string) {
-	s, err := k.manager.Snapshot()
+	s, err := k.manager.Snapshot(context.Background())
 	k.mu.Lock()
 	refusal := p.refusal
 	if err != nil || refusal == nil || p.manifest == nil || p.grant != nil {
@@ -78,7 +78,7 @@ func (k *keeper) nextReport() (_ *pod, _ apiserver.Report, reason string) {
 		if p.reported == nil {
 			p.reported = new(p.source.Reported())
 		}
-		trouble := cmp.Or(p.refusal, decide.Shortfall(p.grant))
+		trouble := cmp.Or(p.refusal, decide.ShortfallOf(p.grant))
 		if reasonOf(trouble) == *p.reported {
 			continue
 		}
@@ -98,7 +98,7 @@ func (k *keeper) nextReport() (_ *pod, _ apiserver.Report, reason string) {
 
 // reading gives the metrics their gauges.
 func (k *keeper) reading() (metrics.Reading, error) {
-	s, err := k.manager.Snapshot()
+	s, err := k.manager.Snapshot(context.Background())
 	if err != nil {
 		return metrics.Reading{}, err
 	}
@@ -125,7 +125,7 @@ func (k *keeper) misaligned(s *placement.State, c *container) bool {
 	nodes := decide.Nodes(s, held)
 	strays := len(held.Memory) > 0 && !k.unset.With(c.seen).MemoryNodes.SubsetOf(nodes) && !s.Policy().SeparateWideMemory
 	return strays || decide.Lacks(s.Policy(), g, i) || !held.CPUs.SubsetOf(s.Machine().CPUs) ||
-		nodes.Len() > 1 && decide.Shortfall(g) != nil
+		nodes.Len() > 1 && decide.ShortfallOf(g) != nil
 }
 
 // alive answers unless the daemon is stuck under its lock.

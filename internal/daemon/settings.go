@@ -1,11 +1,11 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"time"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/internal/k8s/nri"
@@ -15,12 +15,12 @@ import (
 // nothing has changed, whoever may have changed it.
 func (k *keeper) refresh() {
 	var changed []*pod
-	err := k.books.View(func(b *ledger.Books) error {
+	err := k.books.View(context.Background(), func(b *ledger.Books) error {
 		s := b.State()
 		newMachine := s.Machine() != k.machine
 		if newMachine {
 			k.machine = s.Machine()
-			k.unset = nri.Settings{CPUs: k.machine.CPUs, MemoryNodes: decide.MemoryNodes(s), QuotaMicros: nri.NoQuota}
+			k.unset = nri.Settings{CPUs: k.machine.CPUs, MemoryNodes: decide.MemoryNodes(s.Machine()), QuotaMicros: nri.NoQuota}
 		}
 		for uid, p := range k.pods {
 			g := s.Grant(uid)
@@ -28,17 +28,12 @@ func (k *keeper) refresh() {
 				p.grant, changed = g, append(changed, p)
 			}
 			// Any change may have made room.
-			p.unsettled = p.unsettled || g != nil && b.Version() != k.version && isOwed(s, g)
+			p.unsettled = p.unsettled || g != nil && b.Version() != k.version && decide.Owed(s.Policy(), g)
 		}
 		k.version = b.Version()
+		k.pool = decide.Joint.SharedPool(s, nil)
 		return nil
 	})
-	if err == nil {
-		var pool idset.Set
-		if pool, err = k.manager.SharedCPUs(); err == nil {
-			k.pool = pool
-		}
-	}
 	k.warn("cannot read the ledger", err)
 	for _, p := range changed {
 		for _, c := range p.containers {
@@ -54,7 +49,7 @@ func (k *keeper) assign(c *container) {
 	if c.pod.grant == nil {
 		return
 	}
-	a, err := k.manager.Assignment(c.pod.UID, c.Name)
+	a, err := k.manager.Assignment(context.Background(), c.pod.UID, c.Name)
 	if err != nil && !errors.Is(err, berth.ErrNotAllocated) {
 		return
 	}

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -27,7 +28,7 @@ func (k *keeper) recordUndos() {
 	if len(stale) == 0 {
 		return
 	}
-	k.warn("cannot record how to unpin a pod", k.books.Update(func(tx *ledger.Tx) error {
+	k.warn("cannot record how to unpin a pod", k.books.Update(context.Background(), func(tx *ledger.Tx) error {
 		var entries []ledger.Entry
 		for _, p := range stale {
 			old := ledger.Undo{}
@@ -77,7 +78,7 @@ func (k *keeper) undoWrites(p *pod, stored []ledger.Write) (writes []ledger.Writ
 
 // dropStaleUndos removes the records of pods that ended while no daemon ran.
 func (k *keeper) dropStaleUndos() {
-	k.warn("cannot tidy the ledger", k.books.Update(func(tx *ledger.Tx) error {
+	k.warn("cannot tidy the ledger", k.books.Update(context.Background(), func(tx *ledger.Tx) error {
 		var entries []ledger.Entry
 		for _, undo := range tx.Undos() {
 			if uid, ours := strings.CutPrefix(undo.Owner, undoPrefix); ours && k.pods[placement.PodUID(uid)] == nil {

@@ -60,7 +60,7 @@ func podUndoWrites(stateDir string, empty *placement.State) (writes []ledger.Wri
 		return nil, err
 	}
 	defer books.Close()
-	err = books.View(func(b *ledger.Books) error {
+	err = books.View(context.Background(), func(b *ledger.Books) error {
 		for _, undo := range b.Undos() {
 			if strings.HasPrefix(undo.Owner, undoPrefix) {
 				writes = append(writes, undo.Writes...)

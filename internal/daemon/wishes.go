@@ -54,7 +54,7 @@ func (k *keeper) readWishes(p *pod, old *placement.Grant) *wishes {
 		return w
 	}
 	// A pod keeps what it was once allowed.
-	if earlier := decide.Shortfall(old); old == nil || earlier != nil && earlier.Reason == kube.AnnotationNotAllowed {
+	if earlier := decide.ShortfallOf(old); old == nil || earlier != nil && earlier.Reason == kube.AnnotationNotAllowed {
 		if fault := k.config.Permit(&r); fault != nil {
 			return &wishes{fault: fault}
 		}

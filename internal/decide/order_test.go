@@ -1,6 +1,7 @@
 package decide_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -9,7 +10,6 @@ import (
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/joint"
 	"github.com/berth/berth/topology"
 )
 
@@ -41,17 +41,18 @@ func TestOnlyAStrictPolicyRefuses(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	random, placer, outcomes := rand.New(rand.NewPCG(1, 2)), joint.New(), map[string]int{}
+	random, placer, outcomes := rand.New(rand.NewPCG(1, 2)), decide.New(decide.Joint, nil), map[string]int{}
 	for range 1500 {
 		uid := placement.PodUID(fmt.Sprint("p", random.IntN(6)))
-		old, order := s.Grant(uid), decide.Order{Request: randomRequest(random, uid), MayRefuse: true}
+		old, order := s.Grant(uid), decide.Order{Request: randomRequest(random, uid), Starting: "c0", MayRefuse: true}
 		if old != nil && random.IntN(2) == 0 {
 			apply(t, s, uid, nil)
 			continue
 		} else if old != nil {
 			order = decide.Order{Request: old.Request}
 		}
-		g, err := decide.Decide(placer, s, order)
+		change, err := placer.Fill(s, order)
+		g := cmp.Or(change.Grant, old)
 		if _, refused := errors.AsType[*placement.Refusal](err); refused && order.MayRefuse && decide.Strict(&policy, &order.Request) {
 			outcomes["refused"]++
 			continue
@@ -83,7 +84,7 @@ func judge(t *testing.T, policy *placement.Policy, old, g *placement.Grant) (out
 			t.Fatalf("a container lost CPUs: %+v became %+v", old, g)
 		}
 		switch lacks := decide.Lacks(policy, g, i); {
-		case lacks && decide.Shortfall(g) == nil:
+		case lacks && g.Shortfall == nil:
 			t.Fatalf("%+v is short, and does not say so", g)
 		case lacks:
 			outcome = "short"

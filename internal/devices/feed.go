@@ -7,7 +7,7 @@ import (
 	"github.com/berth/berth/placement"
 )
 
-// Feed keeps a Manager's Sources up to date.
+// Feed keeps an engine's Sources up to date.
 type Feed interface {
 	// Refresh looks again at what sends no news by itself.
 	Refresh() error
@@ -19,7 +19,7 @@ type Feed interface {
 	Stop()
 }
 
-// Consumer is the Manager that a Feed serves.
+// Consumer is the engine that a Feed serves.
 type Consumer struct {
 	StateDir string
 	ReadOnly bool
@@ -40,20 +40,3 @@ func (o Opener) IsZero() bool { return o.open == nil }
 
 // Open starts the Feed.
 func (o Opener) Open(consumer Consumer) (Feed, error) { return o.open(consumer) }
-
-// Handle lets the daemon, which makes its own decisions, wait for plugins as a
-// Manager does: the Manager embeds one, and Await uses it.
-type Handle struct {
-	wait func(context.Context, placement.Amounts) error
-}
-
-// NewHandle wraps a Manager's way of waiting.
-func NewHandle(wait func(context.Context, placement.Amounts) error) Handle { return Handle{wait} }
-
-func (h Handle) devices() Handle { return h }
-
-// Await gives the sources of some devices their time to come to a *berth.Manager,
-// and refuses if a plugin stays away.
-func Await(ctx context.Context, manager interface{ devices() Handle }, needs placement.Amounts) error {
-	return manager.devices().wait(ctx, needs)
-}

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -90,7 +91,7 @@ func (b *Books) Look() (*View, error) {
 		}
 	}
 	var view *View
-	err := b.ledger.View(func(books *ledger.Books) error {
+	err := b.ledger.View(context.Background(), func(books *ledger.Books) error {
 		view = viewOf(books)
 		for uid, job := range view.Jobs {
 			if !job.Alive() {
@@ -124,7 +125,7 @@ func (b *Books) update(work func(*ledger.Tx) error) error {
 	if _, err := b.followHotplug(); err != nil {
 		return err
 	}
-	return b.ledger.Update(func(tx *ledger.Tx) error {
+	return b.ledger.Update(context.Background(), func(tx *ledger.Tx) error {
 		if err := b.reconcile(tx); err != nil {
 			return err
 		}
@@ -144,7 +145,7 @@ func (b *Books) followHotplug() (changed bool, err error) {
 	}
 	changed = !empty.Machine().CPUs.Equal(b.empty.Machine().CPUs)
 	b.empty = empty
-	return changed, b.ledger.Rebase(empty)
+	return changed, b.ledger.Rebase(context.Background(), empty)
 }
 
 // find returns the pod that has a name, a "namespace/name" or a UID.

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -16,7 +17,7 @@ import (
 func (b *Books) Release(name string) error {
 	known := false
 	// A job that has just ended is reclaimed on the way, which is all that was asked.
-	if err := b.ledger.View(func(books *ledger.Books) error {
+	if err := b.ledger.View(context.Background(), func(books *ledger.Books) error {
 		_, err := find(books, name)
 		known = err == nil
 		return nil

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -184,7 +185,7 @@ func (b *Books) watch(grant *placement.Grant, group cgroup.Group, cpuset idset.S
 // CPUs have changed, as when a library's Manager has granted some. A pool that
 // differs only by another command's config is no reason to move the job back.
 func (b *Books) poolHasLeft(uid placement.PodUID, held *idset.Set) (left bool) {
-	_ = b.ledger.View(func(books *ledger.Books) error { // Books that cannot be read are tried again.
+	_ = b.ledger.View(context.Background(), func(books *ledger.Books) error { // Books that cannot be read are tried again.
 		if state, pod := books.State(), books.Pod(uid); !state.HeldCPUs().Equal(*held) {
 			job := JobOf(pod)
 			*held, left = state.HeldCPUs(), job != nil && !job.Bound.Equal(runnableCPUs(state, pod.Grant))

@@ -7,7 +7,7 @@ import (
 
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/host/proc"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
@@ -65,7 +65,7 @@ func (s *sighting) adopt(state *placement.State) (placement.Change, error) {
 		request, first = s.grant.Request, s.grant.Containers[0]
 	}
 	request.UID = s.job.Tag.uid()
-	holding := ledger.Holding{CPUs: first.CPUs, IdleCPUs: first.IdleCPUs, MemoryNodes: first.MemoryNodes, Devices: first.Devices}
+	holding := decide.Holding{CPUs: first.CPUs, IdleCPUs: first.IdleCPUs, MemoryNodes: first.MemoryNodes, Devices: first.Devices}
 	amounts := placement.Amounts{}
 	maps.Copy(amounts, request.Containers[0].Requests)
 	request.Containers[0].Requests = amounts
@@ -90,5 +90,5 @@ func (s *sighting) adopt(state *placement.State) (placement.Change, error) {
 	if s.job.Cgroup.Version == cgroup.V2 {
 		s.job.Cgroup = s.job.Cgroup.Only(controllersFor(&request.Containers[0])...)
 	}
-	return ledger.Adopt(state, request, []ledger.Holding{holding})
+	return decide.Book(state, request, []decide.Holding{holding})
 }

@@ -161,7 +161,9 @@ func TestKubeletsPodResourcesClient(t *testing.T) {
 	h.create("db")
 	socket, served := h.path("pod-resources/kubelet.sock"), make(chan error, 1)
 	listener := must(unixsock.Listen(socket))
-	go func() { served <- podresources.Serve(h.ctx, listener, h.Manager) }()
+	go func() {
+		served <- podresources.Serve(h.ctx, listener, func(context.Context) (*placement.State, error) { return h.Snapshot() })
+	}()
 	t.Cleanup(func() { h.check(<-served) })
 	client, conn, err := kubeletresources.GetV1Client(h.ctx, "unix://"+socket, plugintest.Patience, 16<<20)
 	h.check(err)

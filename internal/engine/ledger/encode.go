@@ -91,6 +91,9 @@ func (e *encoder) grant(g *placement.Grant) {
 	if len(g.Notes) > 0 {
 		reflected(e.key("notes"), g.Notes)
 	}
+	if g.Shortfall != nil {
+		reflected(e.key("shortfall"), g.Shortfall)
+	}
 	e.close()
 }
 

@@ -1,6 +1,7 @@
 package ledger_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -55,7 +56,7 @@ func hold(uid placement.PodUID, cpus ...int) ledger.Entry {
 }
 
 func commit(l *ledger.Ledger, entries ...ledger.Entry) error {
-	return l.Update(func(tx *ledger.Tx) error { return tx.Commit(entries...) })
+	return l.Update(context.Background(), func(tx *ledger.Tx) error { return tx.Commit(entries...) })
 }
 
 func mustCommit(tb testing.TB, l *ledger.Ledger, entries ...ledger.Entry) {
@@ -67,7 +68,7 @@ func mustCommit(tb testing.TB, l *ledger.Ledger, entries ...ledger.Entry) {
 
 func inspect(tb testing.TB, l *ledger.Ledger, read func(*ledger.Books)) {
 	tb.Helper()
-	if err := l.View(func(b *ledger.Books) error {
+	if err := l.View(context.Background(), func(b *ledger.Books) error {
 		read(b)
 		return b.State().Verify()
 	}); err != nil {

@@ -13,7 +13,6 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/berth/berth/placement"
@@ -23,6 +22,7 @@ import (
 var (
 	ErrClosed   = errors.New("the manager is stopped")
 	ErrReadOnly = errors.New("the state is open only for reading")
+	ErrBusy     = errors.New("gave up waiting for its lock")
 )
 
 // pollInterval is how soon Wait notices the change of another process.
@@ -38,8 +38,8 @@ type Options struct {
 
 	// Folder replaces the disk, and Dir is then only a name for messages.
 	Folder Folder
-	// Patience is how long to wait for the lock while the ledger stands still. The default is a minute.
-	Patience time.Duration
+	// LockTimeout is how long to wait for the lock while the ledger stands still. The default is a minute.
+	LockTimeout time.Duration
 	// MinLog is how many lines the file may gain before it is compacted, beyond
 	// the allowance for what is held. Each process that starts reads them all.
 	MinLog int
@@ -50,7 +50,8 @@ type Ledger struct {
 	options Options
 	poll    time.Duration
 
-	mu    sync.Mutex
+	// turn is a mutex, with a wait that can end. It guards the rest.
+	turn  chan struct{}
 	books *Books
 	// empty is the state without grants, from which books are loaded.
 	empty *placement.State
@@ -66,7 +67,7 @@ type Ledger struct {
 // Open reads a ledger into a state that holds nothing yet. A writer makes the
 // folder if need be, and repairs a damaged file if the disk lets it.
 func Open(options Options, empty *placement.State) (*Ledger, error) {
-	l := &Ledger{options: options, empty: empty}
+	l := &Ledger{options: options, empty: empty, turn: make(chan struct{}, 1)}
 	if options.Dir == "" && options.Folder == nil {
 		l.books = newBooks(empty)
 		l.books.fresh = true
@@ -83,11 +84,11 @@ func Open(options Options, empty *placement.State) (*Ledger, error) {
 	l.store = &store{
 		folder:   options.Folder,
 		readOnly: options.ReadOnly,
-		patience: cmp.Or(options.Patience, time.Minute),
+		timeout:  cmp.Or(options.LockTimeout, time.Minute),
 		minLog:   cmp.Or(options.MinLog, 128),
 		warn:     func(message string) { l.warnings = append(l.warnings, message) },
 	}
-	if err := l.transact(!options.ReadOnly, func() error { return nil }); err != nil {
+	if err := l.transact(context.Background(), !options.ReadOnly, func() error { return nil }); err != nil {
 		l.Close()
 		return nil, err
 	}
@@ -96,7 +97,7 @@ func Open(options Options, empty *placement.State) (*Ledger, error) {
 
 // Close may be called twice. All that was committed is already on disk.
 func (l *Ledger) Close() {
-	l.mu.Lock()
+	l.turn <- struct{}{}
 	defer l.leave()
 	l.closed = true
 	if l.store != nil {
@@ -106,8 +107,9 @@ func (l *Ledger) Close() {
 }
 
 // View calls read with up-to-date books. read must not call the ledger.
-func (l *Ledger) View(read func(*Books) error) error {
-	return l.transact(false, func() error { return read(l.books) })
+// ctx bounds only the wait for the lock, here and in the other calls.
+func (l *Ledger) View(ctx context.Context, read func(*Books) error) error {
+	return l.transact(ctx, false, func() error { return read(l.books) })
 }
 
 // Tx is the books while no other goroutine or process can change them.
@@ -121,11 +123,11 @@ type Tx struct {
 // Update calls write with the lock held. What it has committed stands even if
 // it then fails; once it succeeds, all that it saw is durable. write must not
 // call the ledger, or wait on the outside.
-func (l *Ledger) Update(write func(*Tx) error) error {
+func (l *Ledger) Update(ctx context.Context, write func(*Tx) error) error {
 	if l.options.ReadOnly {
 		return ErrReadOnly
 	}
-	return l.transact(true, func() error {
+	return l.transact(ctx, true, func() error {
 		tx := &Tx{Books: l.books, ledger: l}
 		if err := write(tx); err != nil || tx.committed {
 			return err
@@ -169,8 +171,8 @@ func (tx *Tx) Commit(entries ...Entry) error {
 
 // Rebase puts the grants under the machine, policy and devices of a state that
 // holds nothing. Those are not stored: each process brings its own.
-func (l *Ledger) Rebase(empty *placement.State) error {
-	return l.transact(false, func() error {
+func (l *Ledger) Rebase(ctx context.Context, empty *placement.State) error {
+	return l.transact(ctx, false, func() error {
 		next := empty.Clone()
 		for _, change := range l.books.state.Snapshot() {
 			if err := next.Apply(change); err != nil {
@@ -195,7 +197,7 @@ func (l *Ledger) Wait(ctx context.Context, since Version) (Version, error) {
 	for {
 		var version Version
 		var changed <-chan struct{}
-		err := l.View(func(b *Books) error {
+		err := l.View(ctx, func(b *Books) error {
 			if l.changed == nil {
 				l.changed, l.announced = make(chan struct{}), b.version
 			}
@@ -216,8 +218,10 @@ func (l *Ledger) Wait(ctx context.Context, since Version) (Version, error) {
 
 // transact runs work on up-to-date books. Only a writer keeps the folder's lock
 // for as long as that takes.
-func (l *Ledger) transact(writing bool, work func() error) error {
-	l.mu.Lock()
+func (l *Ledger) transact(ctx context.Context, writing bool, work func() error) error {
+	if err := l.enter(ctx); err != nil {
+		return l.wrap(err)
+	}
 	defer l.leave()
 	s := l.store
 	switch {
@@ -232,10 +236,10 @@ func (l *Ledger) transact(writing bool, work func() error) error {
 		closeFile(&s.lockFile)
 		s.unwritable = nil
 	}
-	if err := s.lock(writing); err != nil {
+	if err := s.lock(ctx, writing); err != nil {
 		return l.wrap(err)
 	}
-	err := l.catchUp(writing)
+	err := l.catchUp(ctx, writing)
 	if writing {
 		defer s.unlock()
 	} else {
@@ -247,9 +251,9 @@ func (l *Ledger) transact(writing bool, work func() error) error {
 	return work()
 }
 
-func (l *Ledger) catchUp(writing bool) error {
+func (l *Ledger) catchUp(ctx context.Context, writing bool) error {
 	s := l.store
-	books, err := s.catchUp(l.books, l.empty, writing)
+	books, err := s.catchUp(ctx, l.books, l.empty, writing)
 	if err != nil {
 		return err
 	}
@@ -265,6 +269,21 @@ func (l *Ledger) catchUp(writing bool) error {
 	return nil
 }
 
+func (l *Ledger) enter(ctx context.Context) error {
+	// A free lock is taken even after ctx has ended.
+	select {
+	case l.turn <- struct{}{}:
+		return nil
+	default:
+	}
+	select {
+	case l.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("%w: %w", ErrBusy, ctx.Err())
+	}
+}
+
 // leave unlocks, and then tells the outside what has happened.
 func (l *Ledger) leave() {
 	if l.changed != nil && (l.closed || l.books.version != l.announced) {
@@ -273,7 +292,7 @@ func (l *Ledger) leave() {
 	}
 	warnings := l.warnings
 	l.warnings = nil
-	l.mu.Unlock()
+	<-l.turn
 	for _, warning := range warnings {
 		if l.options.Warn != nil {
 			l.options.Warn(fmt.Sprintf("state folder %s: %s", l.options.Dir, warning))

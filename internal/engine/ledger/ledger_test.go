@@ -3,6 +3,7 @@ package ledger_test
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -84,8 +85,8 @@ func TestRemovedLockStillExcludes(t *testing.T) {
 	l := open(t, ledger.Options{Dir: dir})
 	mustCommit(t, l, hold("a", 1))
 	must(0, os.Remove(filepath.Join(dir, "lock")))
-	must(0, l.Update(func(*ledger.Tx) error {
-		if other, err := ledger.Open(ledger.Options{Dir: dir, Patience: time.Millisecond}, emptyState); err == nil {
+	must(0, l.Update(context.Background(), func(*ledger.Tx) error {
+		if other, err := ledger.Open(ledger.Options{Dir: dir, LockTimeout: time.Millisecond}, emptyState); err == nil {
 			other.Close()
 			t.Error("two writers hold the lock")
 		}
@@ -191,7 +192,7 @@ func TestFolderIsPrivate(t *testing.T) {
 func TestLockDiesWithItsProcess(t *testing.T) {
 	const variable = "BERTH_TEST_HOLD_LOCK"
 	if dir := os.Getenv(variable); dir != "" {
-		must(0, open(t, ledger.Options{Dir: dir}).Update(func(tx *ledger.Tx) error {
+		must(0, open(t, ledger.Options{Dir: dir}).Update(context.Background(), func(tx *ledger.Tx) error {
 			fmt.Println(tx.Commit(hold("child", 1)))
 			_, err := io.Copy(io.Discard, os.Stdin)
 			return err
@@ -205,7 +206,7 @@ func TestLockDiesWithItsProcess(t *testing.T) {
 	output := bufio.NewReader(must(child.StdoutPipe()))
 	must(0, child.Start())
 	must(output.ReadString('\n'))
-	if _, err := ledger.Open(ledger.Options{Dir: dir, Patience: time.Millisecond}, emptyState); err == nil || !strings.Contains(err.Error(), "held its lock") {
+	if _, err := ledger.Open(ledger.Options{Dir: dir, LockTimeout: time.Millisecond}, emptyState); err == nil || !strings.Contains(err.Error(), "held its lock") {
 		t.Errorf("Open beside a holder = %v", err)
 	}
 	// The request that was given up must not keep the lock either, once its turn comes.

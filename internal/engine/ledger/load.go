@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -29,7 +30,7 @@ const maxFileBytes = 1 << 30
 type store struct {
 	folder   Folder
 	readOnly bool
-	patience time.Duration
+	timeout  time.Duration
 	minLog   int
 	warn     func(string)
 
@@ -89,9 +90,9 @@ func (s *store) current() bool {
 
 // catchUp returns books that include what other processes have written: b
 // itself if they only appended. b is nil the first time.
-func (s *store) catchUp(b *Books, empty *placement.State, exclusive bool) (*Books, error) {
+func (s *store) catchUp(ctx context.Context, b *Books, empty *placement.State, exclusive bool) (*Books, error) {
 	// A lock on a file that has lost its name keeps out nobody who comes later.
-	removed, err := s.relockIfRemoved(exclusive)
+	removed, err := s.relockIfRemoved(ctx, exclusive)
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,7 +12,7 @@ import (
 
 // lock takes the folder's lock. A reader that finds no lock file goes without,
 // as it may create nothing and no writer has been there.
-func (s *store) lock(exclusive bool) error {
+func (s *store) lock(ctx context.Context, exclusive bool) error {
 	if s.lockFile == nil {
 		err := s.openLock()
 		if s.readOnly && errors.Is(err, fs.ErrNotExist) {
@@ -23,7 +24,7 @@ func (s *store) lock(exclusive bool) error {
 	if taken, err := s.lockFile.TryLock(exclusive); taken || err != nil {
 		return err
 	}
-	return s.awaitLock(exclusive)
+	return s.awaitLock(ctx, exclusive)
 }
 
 // queueable is a File on which the kernel can queue a process. The others are
@@ -34,15 +35,18 @@ type queueable interface {
 }
 
 // awaitLock waits for as long as the ledger moves on, and gives up on a holder that does not.
-func (s *store) awaitLock(exclusive bool) error {
+func (s *store) awaitLock(ctx context.Context, exclusive bool) error {
 	var taken <-chan error
 	var poll <-chan time.Time
-	if file, ok := s.lockFile.(queueable); ok {
+	// A withdrawn request keeps a thread until the holder lets go, so those that
+	// may well give up, again and again, do not queue.
+	_, hurried := ctx.Deadline()
+	if file, ok := s.lockFile.(queueable); ok && !hurried {
 		taken = file.queueForLock(exclusive)
 	} else {
 		poll = time.Tick(time.Millisecond)
 	}
-	for seen, review := s.readMark(), time.Tick(s.patience); ; {
+	for seen, review := s.readMark(), time.Tick(s.timeout); ; {
 		select {
 		case err := <-taken:
 			return err
@@ -50,11 +54,14 @@ func (s *store) awaitLock(exclusive bool) error {
 			if taken, err := s.lockFile.TryLock(exclusive); taken || err != nil {
 				return err
 			}
+		case <-ctx.Done():
+			closeFile(&s.lockFile)
+			return fmt.Errorf("%w: %w", ErrBusy, ctx.Err())
 		case <-review:
 			now := s.readMark()
 			if now == seen {
 				closeFile(&s.lockFile)
-				return fmt.Errorf("another process has held its lock for %s; it may be stopped or hung", s.patience)
+				return fmt.Errorf("another process has held its lock for %s; it may be stopped or hung", s.timeout)
 			}
 			seen = now
 		}
@@ -77,7 +84,7 @@ func (s *store) unlock() {
 }
 
 // relockIfRemoved moves to the present lock file if someone has deleted ours.
-func (s *store) relockIfRemoved(exclusive bool) (removed bool, err error) {
+func (s *store) relockIfRemoved(ctx context.Context, exclusive bool) (removed bool, err error) {
 	if s.lockFile == nil {
 		return false, nil
 	}
@@ -85,7 +92,7 @@ func (s *store) relockIfRemoved(exclusive bool) (removed bool, err error) {
 		return false, err
 	}
 	closeFile(&s.lockFile)
-	return true, s.lock(exclusive)
+	return true, s.lock(ctx, exclusive)
 }
 
 // readMark returns the zero mark if there is no sound one.

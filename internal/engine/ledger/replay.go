@@ -53,6 +53,7 @@ func (p *position) replayLine(b *Books, text []byte) error {
 	if err := l.validate(); err != nil {
 		return err
 	}
+	l.upgrade()
 	return b.apply(&l.Entry)
 }
 
@@ -92,6 +93,7 @@ func salvage(data []byte, empty *placement.State) *Books {
 		var l line
 		text := bytes.Join([][]byte{before[len(before)-sumDigits:], body}, []byte(lineMarker))
 		if readLine(text, &l) == nil && l.validate() == nil && soundAlone(alone, &l.Entry) {
+			l.upgrade()
 			b.force(&l.Entry)
 		}
 	}

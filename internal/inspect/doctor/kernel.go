@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/cgroup"
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/topology"
 )
 
@@ -131,7 +131,7 @@ func (e *exam) checkPermissions() {
 // checkStateDir judges a folder that is yet to be made by the nearest one above it.
 func (e *exam) checkStateDir() error {
 	dir := e.StateDir
-	if err := ledger.CheckFolder(e.path(dir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := engine.CheckFolder(e.path(dir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	for !e.mayExist(dir) && dir != path.Dir(dir) {

@@ -172,7 +172,7 @@ func (p *publisher) publish(ctx context.Context) error {
 		delete(next.Labels, keeperLabel)
 		return p.write(ctx, next, withdrawn())
 	}
-	state, err := p.Manager.Snapshot()
+	state, err := p.Manager.Snapshot(context.Background())
 	if err != nil {
 		return err
 	}

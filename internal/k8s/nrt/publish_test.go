@@ -15,8 +15,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/rest"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/internal/daemon"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
@@ -39,12 +39,12 @@ func withRig(t *testing.T, test func(*rig)) {
 		r := &rig{T: t, server: &server{nodeStatus: http.StatusOK}}
 		r.standing.Store(inCharge)
 		r.env = daemon.Env{
-			Manager: must(berth.Start(berth.Options{Machine: machineOf(0, 1), Policy: singleNode()}, berth.Inventory{})),
+			Manager: must(engine.Open(engine.Options{Config: engine.Config{Machine: machineOf(0, 1), Policy: singleNode()}})),
 			API:     must(apiserver.New(&rest.Config{Host: "http://127.0.0.1:1", Transport: r.server}, "worker")),
 			Log:     slog.New(slog.NewTextHandler(r, nil)), Metrics: prometheus.NewRegistry(),
 			Standing: func() daemon.Standing { return *r.standing.Load() },
 		}
-		t.Cleanup(r.env.Manager.Stop)
+		t.Cleanup(r.env.Manager.Close)
 		test(r)
 	})
 }
@@ -72,7 +72,7 @@ func (r *rig) admit(request placement.Request) { must(r.env.Manager.Admit(r.Cont
 
 func (r *rig) wantCurrent() {
 	r.Helper()
-	want := describe(joint.New(), must(r.env.Manager.Snapshot()))
+	want := describe(joint.New(), must(r.env.Manager.Snapshot(r.Context())))
 	if r.object == nil || r.object.Name != "worker" || !want.isIn(r.object) {
 		r.Fatalf("the object is %+v, want %q\n%s", r.object, summary(want.zones), &r.log)
 	}
@@ -118,7 +118,7 @@ func TestBoundsTheRate(t *testing.T) {
 		r.start()
 		for i := range 1000 {
 			r.admit(guaranteed(fmt.Sprint(i), 1))
-			if err := r.env.Manager.Release(placement.PodUID(fmt.Sprint(i - 3))); err != nil {
+			if err := r.env.Manager.Release(r.Context(), placement.PodUID(fmt.Sprint(i-3))); err != nil {
 				r.Fatal(err)
 			}
 			// A broken watch must not be a way round the bound.

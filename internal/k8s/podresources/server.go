@@ -13,17 +13,20 @@ import (
 	"google.golang.org/grpc/status"
 	api "k8s.io/kubelet/pkg/apis/podresources/v1"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/host/unixsock"
 	"github.com/berth/berth/placement"
 )
 
-// Serve answers the PodResources API v1 from a Manager's state until ctx ends.
+// Snapshot returns a copy of the present state.
+type Snapshot func(context.Context) (*placement.State, error)
+
+// Serve answers the PodResources API v1 from snapshots of the state until ctx ends.
 // It closes the listener.
-func Serve(ctx context.Context, listener *unixsock.Listener, manager *berth.Manager) error {
+func Serve(ctx context.Context, listener *unixsock.Listener, snapshot Snapshot) error {
 	server := grpc.NewServer()
-	api.RegisterPodResourcesListerServer(server, &lister{manager: manager})
+	api.RegisterPodResourcesListerServer(server, &lister{snapshot: snapshot})
 	defer server.Stop()
 	defer context.AfterFunc(ctx, server.Stop)()
 	if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
@@ -34,11 +37,11 @@ func Serve(ctx context.Context, listener *unixsock.Listener, manager *berth.Mana
 
 type lister struct {
 	api.UnimplementedPodResourcesListerServer
-	manager *berth.Manager
+	snapshot Snapshot
 }
 
-func (l *lister) List(context.Context, *api.ListPodResourcesRequest) (*api.ListPodResourcesResponse, error) {
-	state, err := l.manager.Snapshot()
+func (l *lister) List(ctx context.Context, _ *api.ListPodResourcesRequest) (*api.ListPodResourcesResponse, error) {
+	state, err := l.snapshot(ctx)
 	if err != nil {
 		return nil, status.Error(codes.Unavailable, err.Error())
 	}
@@ -49,8 +52,8 @@ func (l *lister) List(context.Context, *api.ListPodResourcesRequest) (*api.ListP
 	return reply, nil
 }
 
-func (l *lister) Get(_ context.Context, request *api.GetPodResourcesRequest) (*api.GetPodResourcesResponse, error) {
-	state, err := l.manager.Snapshot()
+func (l *lister) Get(ctx context.Context, request *api.GetPodResourcesRequest) (*api.GetPodResourcesResponse, error) {
+	state, err := l.snapshot(ctx)
 	if err != nil {
 		return nil, status.Error(codes.Unavailable, err.Error())
 	}
@@ -64,11 +67,12 @@ func (l *lister) Get(_ context.Context, request *api.GetPodResourcesRequest) (*a
 	return nil, status.Errorf(codes.NotFound, "pod %.253s in namespace %.253s not found", name, namespace)
 }
 
-func (l *lister) GetAllocatableResources(context.Context, *api.AllocatableResourcesRequest) (*api.AllocatableResourcesResponse, error) {
-	allocatable, err := l.manager.Allocatable()
+func (l *lister) GetAllocatableResources(ctx context.Context, _ *api.AllocatableResourcesRequest) (*api.AllocatableResourcesResponse, error) {
+	state, err := l.snapshot(ctx)
 	if err != nil {
 		return nil, status.Error(codes.Unavailable, err.Error())
 	}
+	allocatable := decide.Joint.Allocatable(state)
 	reply := &api.AllocatableResourcesResponse{CpuIds: cpuIDs(allocatable.CPUs), Memory: describeMemory(allocatable.Memory)}
 	for _, d := range allocatable.Devices {
 		reply.Devices = append(reply.Devices, describeDevice(d.Resource, d.ID, d.Nodes))

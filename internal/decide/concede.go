@@ -7,7 +7,7 @@ import (
 	"github.com/berth/berth/placement"
 )
 
-// concessions are the wishes that a pod can do without, the cheapest first.
+// concessions are the parts of its intent that a pod can do without, the cheapest first.
 var concessions = []func(*placement.Intent){
 	func(*placement.Intent) {},
 	func(i *placement.Intent) { i.PCIe = "" },
@@ -18,29 +18,30 @@ var concessions = []func(*placement.Intent){
 	func(i *placement.Intent) { *i = placement.Intent{Topology: i.Topology} },
 }
 
-// settleForLess gives up wishes before it gives up pinning, and then pins as many
+// concede gives up annotations before it gives up pinning, and then pins as many
 // containers as it can.
-func (d *decision) settleForLess() (*placement.Grant, error) {
-	r := d.Request
-	for _, concede := range concessions {
-		r.Intent = d.Request.Intent
+func (f *filling) concede() (*placement.Grant, error) {
+	r := f.Request
+	for _, giveUp := range concessions {
+		r.Intent = f.Request.Intent
 		r.Intent.Topology = placement.TopologyBestEffort
-		if concede(&r.Intent); d.choosesDevices() {
-			r.Intent.PCIe = d.Request.Intent.PCIe
+		giveUp(&r.Intent)
+		if f.choosesDevices() {
+			r.Intent.PCIe = f.Request.Intent.PCIe
 		}
-		if grant, err := d.try(r); err == nil {
+		if grant, err := f.try(r); err == nil {
 			return grant, nil
 		}
 	}
-	return d.pinSome(r)
+	return f.pinSome(r)
 }
 
 // choosesDevices reports whether berth chooses devices for the container that is
 // starting. No kubelet has admitted that one, so what it requires of them holds.
-func (d *decision) choosesDevices() bool {
-	for _, spec := range d.Request.Containers {
+func (f *filling) choosesDevices() bool {
+	for _, spec := range f.Request.Containers {
 		for resource, count := range spec.Requests {
-			if spec.Name == d.Starting && resource.IsDevice() && count > int64(len(spec.FixedDevices[resource])) {
+			if spec.Name == f.Starting && resource.IsDevice() && count > int64(len(spec.FixedDevices[resource])) {
 				return true
 			}
 		}
@@ -50,33 +51,34 @@ func (d *decision) choosesDevices() bool {
 
 // pinSome starts from what the containers hold, and adds for each in turn, the
 // lasting ones first: all that it is due, or else its CPUs, or else its memory.
-func (d *decision) pinSome(r placement.Request) (*placement.Grant, error) {
+func (f *filling) pinSome(r placement.Request) (*placement.Grant, error) {
 	r.Containers = slices.Clone(r.Containers)
 	var lasting, brief []int
-	for i, spec := range d.Request.Containers {
-		was, held, had := d.before(spec.Name)
-		if had && maps.Equal(was.Requests, spec.Requests) && !lacks(d.state.Policy(), &d.Request, &spec, &held) {
+	for i, spec := range f.Request.Containers {
+		was, held, had := f.before(spec.Name)
+		if had && maps.Equal(was.Requests, spec.Requests) && !lacks(f.state.Policy(), &f.Request, &spec, &held) {
 			continue
 		}
-		r.Containers[i] = withoutMemory(d.withHeldCPUs(spec))
+		r.Containers[i] = withoutMemory(f.withHeldCPUs(spec))
 		if spec.Role == placement.Init {
 			brief = append(brief, i)
 		} else {
 			lasting = append(lasting, i)
 		}
 	}
-	best, err := d.try(r)
+	best, err := f.try(r)
 	if err != nil {
 		return nil, err
 	}
 	for _, i := range append(lasting, brief...) {
-		spec, least := d.Request.Containers[i], r.Containers[i]
-		for _, version := range []placement.Container{spec, withoutMemory(spec), d.withHeldCPUs(spec), least} {
+		spec, least := f.Request.Containers[i], r.Containers[i]
+		for _, version := range []placement.Container{spec, withoutMemory(spec), f.withHeldCPUs(spec), least} {
 			trial := r
 			trial.Containers = slices.Clone(r.Containers)
 			trial.Containers[i] = version
-			if grant, err := d.try(trial); err == nil {
-				r, best = trial, grant
+			if grant, err := f.try(trial); err == nil {
+				r = trial
+				best = grant
 				break
 			}
 		}
@@ -86,10 +88,11 @@ func (d *decision) pinSome(r placement.Request) (*placement.Grant, error) {
 
 // withHeldCPUs asks for no more exclusive CPUs than the container has. If it is
 // due more, it has the shared pool beside them.
-func (d *decision) withHeldCPUs(spec placement.Container) placement.Container {
-	_, held, _ := d.before(spec.Name)
-	if count := held.CPUs.CountIn(d.state.Machine().CPUs); count < d.state.Policy().ExclusiveCPUs(&d.Request, &spec) {
-		spec.Requests, spec.Pinning = maps.Clone(spec.Requests), placement.PinMixed
+func (f *filling) withHeldCPUs(spec placement.Container) placement.Container {
+	_, held, _ := f.before(spec.Name)
+	if count := held.CPUs.CountIn(f.state.Machine().CPUs); count < f.state.Policy().ExclusiveCPUs(&f.Request, &spec) {
+		spec.Pinning = placement.PinMixed
+		spec.Requests = maps.Clone(spec.Requests)
 		spec.Requests[placement.CPU] = 1000*int64(count) + 1
 	}
 	return spec

@@ -1,9 +1,8 @@
-package berth
+package decide
 
 import (
 	"slices"
 
-	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/placement"
 )
 
@@ -11,25 +10,39 @@ import (
 // joint placement keeps none. This file rebuilds those accounts from the grants
 // when grants have come from elsewhere.
 
-// takeOverAccounts mends the accounts if the other placement wrote the ledger.
-func (m *Manager) takeOverAccounts() error {
-	return m.ledger.Update(func(tx *ledger.Tx) error {
-		s, foreign := tx.State(), m.placement == Joint
-		for i := range s.Machine().Nodes {
-			narrow, wide := s.MemoryGrants(i)
-			_, assignments := s.KubeletGroup(i)
-			foreign = foreign || narrow+wide > 0 && assignments == 0
-		}
-		if !foreign {
-			return nil
-		}
-		return tx.Commit(ledger.Entry{Memory: m.memoryAccounts(s)})
-	})
+// TakeOver returns the accounts that need mending if the other placement made the state.
+func (d *Decider) TakeOver(s *placement.State) []placement.NodeMemory {
+	foreign := d.placement != Kubelet
+	for i := range s.Machine().Nodes {
+		narrow, wide := s.MemoryGrants(i)
+		_, assignments := s.KubeletGroup(i)
+		foreign = foreign || narrow+wide > 0 && assignments == 0
+	}
+	if !foreign {
+		return nil
+	}
+	return d.Accounts(s)
 }
 
-// memoryAccounts returns the accounts that follow from the grants, for the nodes
+// Leaks reports whether an account has memory in use on a node where nothing is
+// assigned. The kubelet frees from the lowest node, which goes wrong where adopted
+// containers have nodes that overlap.
+func (d *Decider) Leaks(s *placement.State) bool {
+	if d.placement != Kubelet {
+		return false
+	}
+	_, used := s.MemoryByNode(placement.Memory)
+	for i, bytes := range used {
+		if _, assignments := s.KubeletGroup(i); assignments == 0 && bytes > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// Accounts returns the accounts that follow from the grants, for the nodes
 // where the state has another.
-func (m *Manager) memoryAccounts(s *placement.State) []placement.NodeMemory {
+func (d *Decider) Accounts(s *placement.State) []placement.NodeMemory {
 	accounts := make([]placement.NodeMemory, len(s.Machine().Nodes))
 	for i := range accounts {
 		accounts[i] = placement.NodeMemory{Node: s.Machine().Nodes[i].ID, Used: placement.Amounts{}}
@@ -41,7 +54,7 @@ func (m *Manager) memoryAccounts(s *placement.State) []placement.NodeMemory {
 			}
 		}
 		for i := range g.Containers {
-			if m.placement == Kubelet && !g.Containers[i].Returned {
+			if d.placement == Kubelet && !g.Containers[i].Returned {
 				joinGroup(s, accounts, &g.Containers[i])
 			}
 		}

@@ -1,4 +1,4 @@
-package ledger
+package decide
 
 import (
 	"fmt"
@@ -15,13 +15,13 @@ type Holding struct {
 	CPUs        idset.Set
 	IdleCPUs    idset.Set
 	MemoryNodes idset.Set
-	Devices     map[placement.Resource][]placement.DeviceID
+	Devices     Devices
 }
 
-// Adopt returns the change that books what is already running, with one holding
+// Book returns the change that books what is already running, with one holding
 // for each of the request's containers. It asks no policy, and fails only if
 // another pod or container holds the same CPU or device.
-func Adopt(s *placement.State, r placement.Request, holdings []Holding) (placement.Change, error) {
+func Book(s *placement.State, r placement.Request, holdings []Holding) (placement.Change, error) {
 	if err := r.Validate(); err != nil {
 		return placement.Change{}, err
 	}
@@ -30,11 +30,12 @@ func Adopt(s *placement.State, r placement.Request, holdings []Holding) (placeme
 	}
 	g := &placement.Grant{Request: r, Containers: make([]placement.ContainerGrant, len(holdings))}
 	for i, h := range holdings {
+		spec := &r.Containers[i]
 		g.Containers[i] = placement.ContainerGrant{
 			CPUs: h.CPUs, IdleCPUs: h.IdleCPUs, Devices: maps.Clone(h.Devices),
-			AlsoShared: r.Containers[i].Pinning == placement.PinMixed && r.Containers[i].Requests[placement.CPU]%1000 != 0 && !h.CPUs.IsZero(),
+			AlsoShared: spec.Pinning == placement.PinMixed && spec.Requests[placement.CPU]%1000 != 0 && !h.CPUs.IsZero(),
 		}
-		BookMemory(s, g, i, h.MemoryNodes)
+		bookMemory(s, g, i, h.MemoryNodes)
 	}
 	change := placement.Change{Pod: r.UID, Grant: g}
 	if err := s.Check(change); err != nil {
@@ -50,13 +51,14 @@ func Adopt(s *placement.State, r placement.Request, holdings []Holding) (placeme
 	return change, err
 }
 
-// BookMemory binds the memory of one container of a grant that is not yet
+// bookMemory binds the memory of one container of a grant that is not yet
 // committed to the given nodes. The kernel does not say how much lies where, so
 // it fills the nodes of the container's CPUs first, and overbooks the first of
 // them if there is no room.
-func BookMemory(s *placement.State, g *placement.Grant, container int, nodes idset.Set) {
+func bookMemory(s *placement.State, g *placement.Grant, container int, nodes idset.Set) {
 	c := &g.Containers[container]
-	c.MemoryNodes, c.Memory = nodes, nil
+	c.MemoryNodes = nodes
+	c.Memory = nil
 	if nodes.IsZero() {
 		return
 	}
