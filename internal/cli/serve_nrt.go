@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -28,7 +29,18 @@ func (f *publishFlags) addTo(options *daemon.Options) error {
 		return errors.New("--publish-interval must be at least 100ms")
 	}
 	if f.enabled {
-		options.Components = append(options.Components, nrt.Publisher(f.interval))
+		options.Components = append(options.Components, f.publish)
 	}
+	return nil
+}
+
+func (f *publishFlags) publish(ctx context.Context, env daemon.Env) error {
+	if env.API == nil || env.Observe {
+		return nil
+	}
+	nrt.Publish(ctx, nrt.Options{
+		Engine: env.Manager, API: env.API, Log: env.Log, Metrics: env.Metrics, Interval: f.interval,
+		Standing: func() nrt.Standing { return nrt.Standing(env.Standing()) },
+	})
 	return nil
 }

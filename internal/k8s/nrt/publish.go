@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -14,7 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/backoff"
-	"github.com/berth/berth/internal/daemon"
+	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/placement/joint"
 )
 
@@ -33,22 +35,31 @@ const (
 	standingPeriod = 2 * time.Second
 )
 
-// Publisher returns the component of the daemon that keeps the object current,
-// with at least interval between writes. No failure of the API server ends it.
-func Publisher(interval time.Duration) func(context.Context, daemon.Env) error {
-	return func(ctx context.Context, env daemon.Env) error {
-		if env.API != nil && !env.Observe {
-			newPublisher(env, interval).run(ctx)
-		}
-		return nil
-	}
+// Options are what Publish works with.
+type Options struct {
+	Engine  *engine.Engine
+	API     *apiserver.Client
+	Log     *slog.Logger
+	Metrics prometheus.Registerer
+	// Standing says whether the Engine's grants are what runs on the machine.
+	Standing func() Standing
+	// Interval is the least time between two writes.
+	Interval time.Duration
 }
 
+// Standing is how berth stands towards the machine's containers.
+type Standing struct {
+	// Connected is set while the runtime shows them, and Enforcing unless berth stands by.
+	Connected, Enforcing bool
+}
+
+// Publish keeps the object current until ctx ends. No failure of the API server ends it.
+func Publish(ctx context.Context, options Options) { newPublisher(options).run(ctx) }
+
 type publisher struct {
-	daemon.Env
+	Options
 	remote   remote
 	placer   *joint.Placer
-	interval time.Duration
 	pause    backoff.Pause
 	writes   prometheus.Counter
 	failures prometheus.Counter
@@ -57,17 +68,17 @@ type publisher struct {
 	// stored is the object as the server last showed it, and nil if it has none.
 	stored *object
 	// standing is the daemon's when the object was last compared.
-	standing  daemon.Standing
+	standing  Standing
 	lastWrite time.Time
 	// soughtOwner is set once a watch has asked for the Kubernetes node, and
 	// hadOwner once that has ever been found.
 	soughtOwner, hadOwner bool
 }
 
-func newPublisher(env daemon.Env, interval time.Duration) *publisher {
-	factory := promauto.With(env.Metrics)
+func newPublisher(options Options) *publisher {
+	factory := promauto.With(options.Metrics)
 	return &publisher{
-		Env: env, remote: remote{env.API}, placer: joint.New(), interval: interval, pause: backoff.Pause{Longest: longestPause},
+		Options: options, remote: remote{options.API}, placer: joint.New(), pause: backoff.Pause{Longest: longestPause},
 		writes: factory.NewCounter(prometheus.CounterOpts{
 			Name: "berth_topology_writes_total", Help: "Writes of the NodeResourceTopology object."}),
 		failures: factory.NewCounter(prometheus.CounterOpts{
@@ -78,7 +89,7 @@ func newPublisher(env daemon.Env, interval time.Duration) *publisher {
 }
 
 func (p *publisher) run(ctx context.Context) {
-	changes := p.Manager.Watch(ctx)
+	changes := p.Engine.Watch(ctx)
 	for ctx.Err() == nil {
 		began := time.Now()
 		err := p.follow(ctx, changes)
@@ -138,7 +149,7 @@ func (p *publisher) follow(ctx context.Context, changes <-chan struct{}) error {
 	}
 }
 
-func (p *publisher) untilWritable() time.Duration { return time.Until(p.lastWrite.Add(p.interval)) }
+func (p *publisher) untilWritable() time.Duration { return time.Until(p.lastWrite.Add(p.Interval)) }
 
 // take notes an event, and reports whether it is news. A watch lags behind the
 // replies to berth's own calls, so most are not.
@@ -172,7 +183,7 @@ func (p *publisher) publish(ctx context.Context) error {
 		delete(next.Labels, keeperLabel)
 		return p.write(ctx, next, withdrawn())
 	}
-	state, err := p.Manager.Snapshot(context.Background())
+	state, err := p.Engine.Snapshot(context.Background())
 	if err != nil {
 		return err
 	}

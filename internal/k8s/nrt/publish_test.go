@@ -15,36 +15,36 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/rest"
 
-	"github.com/berth/berth/internal/daemon"
 	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
 )
 
-// rig is a publisher between a real Manager and a server, on a clock that
+// rig is a publisher between a real Engine and a server, on a clock that
 // advances only when all of them wait.
 type rig struct {
 	*testing.T
 	*server
-	env      daemon.Env
-	standing atomic.Pointer[daemon.Standing]
+	env      Options
+	standing atomic.Pointer[Standing]
 	log      bytes.Buffer
 }
 
-var inCharge = &daemon.Standing{Connected: true, Enforcing: true}
+var inCharge = &Standing{Connected: true, Enforcing: true}
 
 func withRig(t *testing.T, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, server: &server{nodeStatus: http.StatusOK}}
 		r.standing.Store(inCharge)
-		r.env = daemon.Env{
-			Manager: must(engine.Open(engine.Options{Config: engine.Config{Machine: machineOf(0, 1), Policy: singleNode()}})),
-			API:     must(apiserver.New(&rest.Config{Host: "http://127.0.0.1:1", Transport: r.server}, "worker")),
-			Log:     slog.New(slog.NewTextHandler(r, nil)), Metrics: prometheus.NewRegistry(),
-			Standing: func() daemon.Standing { return *r.standing.Load() },
+		r.env = Options{
+			Interval: DefaultInterval,
+			Engine:   must(engine.Open(engine.Options{Config: engine.Config{Machine: machineOf(0, 1), Policy: singleNode()}})),
+			API:      must(apiserver.New(&rest.Config{Host: "http://127.0.0.1:1", Transport: r.server}, "worker")),
+			Log:      slog.New(slog.NewTextHandler(r, nil)), Metrics: prometheus.NewRegistry(),
+			Standing: func() Standing { return *r.standing.Load() },
 		}
-		t.Cleanup(r.env.Manager.Close)
+		t.Cleanup(r.env.Engine.Close)
 		test(r)
 	})
 }
@@ -55,11 +55,7 @@ func (r *rig) Write(text []byte) (n int, err error) {
 }
 
 func (r *rig) start() {
-	go func() {
-		if err := Publisher(DefaultInterval)(r.Context(), r.env); err != nil {
-			r.Error(err)
-		}
-	}()
+	go Publish(r.Context(), r.env)
 	synctest.Wait()
 }
 
@@ -68,11 +64,11 @@ func (r *rig) pass(d time.Duration) {
 	synctest.Wait()
 }
 
-func (r *rig) admit(request placement.Request) { must(r.env.Manager.Admit(r.Context(), request)) }
+func (r *rig) admit(request placement.Request) { must(r.env.Engine.Admit(r.Context(), request)) }
 
 func (r *rig) wantCurrent() {
 	r.Helper()
-	want := describe(joint.New(), must(r.env.Manager.Snapshot(r.Context())))
+	want := describe(joint.New(), must(r.env.Engine.Snapshot(r.Context())))
 	if r.object == nil || r.object.Name != "worker" || !want.isIn(r.object) {
 		r.Fatalf("the object is %+v, want %q\n%s", r.object, summary(want.zones), &r.log)
 	}
@@ -118,7 +114,7 @@ func TestBoundsTheRate(t *testing.T) {
 		r.start()
 		for i := range 1000 {
 			r.admit(guaranteed(fmt.Sprint(i), 1))
-			if err := r.env.Manager.Release(r.Context(), placement.PodUID(fmt.Sprint(i-3))); err != nil {
+			if err := r.env.Engine.Release(r.Context(), placement.PodUID(fmt.Sprint(i-3))); err != nil {
 				r.Fatal(err)
 			}
 			// A broken watch must not be a way round the bound.
@@ -201,7 +197,7 @@ func TestFollowsTheKubernetesNode(t *testing.T) {
 
 func TestPublishesOnlyWhileInCharge(t *testing.T) {
 	withRig(t, func(r *rig) {
-		for _, standing := range []daemon.Standing{{Enforcing: true}, {Connected: true}} {
+		for _, standing := range []Standing{{Enforcing: true}, {Connected: true}} {
 			r.standing.Store(&standing)
 			if standing.Enforcing {
 				r.start()
@@ -213,7 +209,7 @@ func TestPublishesOnlyWhileInCharge(t *testing.T) {
 		r.pass(standingPeriod)
 		r.wantCurrent()
 
-		r.standing.Store(&daemon.Standing{Connected: true})
+		r.standing.Store(&Standing{Connected: true})
 		if r.pass(standingPeriod); !withdrawn().isIn(r.object) {
 			r.Errorf("berth stands by, and left %+v", r.object)
 		}
@@ -224,14 +220,5 @@ func TestPublishesOnlyWhileInCharge(t *testing.T) {
 		})
 		r.pass(time.Hour)
 		r.wantWrites(2)
-	})
-}
-
-func TestObservingMakesNoCall(t *testing.T) {
-	withRig(t, func(r *rig) {
-		r.env.Observe = true
-		if r.start(); r.calls != 0 {
-			r.Errorf("%d calls", r.calls)
-		}
 	})
 }
