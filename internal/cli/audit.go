@@ -147,7 +147,7 @@ func (a *auditCommand) openBooks(cmd *cobra.Command) (read func() (audit.Books, 
 	return func() (audit.Books, error) { return berthBooks(books) }, books.Close, nil
 }
 
-func berthBooks(books *job.Books) (audit.Books, error) {
+func berthBooks(books *job.Runner) (audit.Books, error) {
 	view, err := books.Look()
 	if err != nil {
 		return audit.Books{}, err

@@ -52,7 +52,7 @@ func absent(path string) bool {
 }
 
 // open opens this machine's books. The caller must close them.
-func (f *stateFlags) open(cmd *cobra.Command, readOnly bool) (*job.Books, error) {
+func (f *stateFlags) open(cmd *cobra.Command, readOnly bool) (*job.Runner, error) {
 	dir, err := f.folder(cmd)
 	if err != nil {
 		return nil, err
@@ -87,7 +87,7 @@ func (f *stateFlags) load(cmd *cobra.Command) (*placement.State, error) {
 }
 
 // openExisting opens the books for a change to what they hold.
-func (f *stateFlags) openExisting(cmd *cobra.Command) (*job.Books, error) {
+func (f *stateFlags) openExisting(cmd *cobra.Command) (*job.Runner, error) {
 	if dir, err := f.folder(cmd); err == nil && absent(dir) && !f.findsJobs(cmd) {
 		return nil, fmt.Errorf("nothing is held: the state folder %s does not exist", dir)
 	}

@@ -1,9 +1,12 @@
 package job
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/berth/berth/internal/host/systemd"
 
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/idset"
@@ -72,7 +75,7 @@ func limitInPool(limits *cgroup.Limits, milliCPU int64, c *placement.ContainerGr
 // limit writes limits to the job's cgroup, and reads them back.
 func (j *Job) limit(limits cgroup.Limits) error {
 	if j.Mode == ByScope {
-		if err := limitScope(j.Tag, &limits); err != nil {
+		if err := systemd.LimitScope(context.Background(), j.Tag.scope(), &limits); err != nil {
 			return err
 		}
 		// systemd does not manage hugetlb, and may not have got to the rest yet.

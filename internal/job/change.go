@@ -14,8 +14,8 @@ import (
 
 // Resize gives a running job other amounts of the resources named, and returns
 // its new grant. If it fails, the job is as it was.
-func (b *Books) Resize(name string, amounts placement.Amounts) (grant *placement.Grant, err error) {
-	err = b.update(func(tx *ledger.Tx) error {
+func (r *Runner) Resize(name string, amounts placement.Amounts) (grant *placement.Grant, err error) {
+	err = r.update(func(tx *ledger.Tx) error {
 		job, old, err := findJob(tx.Books, name)
 		if err != nil {
 			return err
@@ -27,12 +27,12 @@ func (b *Books) Resize(name string, amounts placement.Amounts) (grant *placement
 		request.Containers = slices.Clone(request.Containers)
 		request.Containers[0].Requests = maps.Clone(request.Containers[0].Requests)
 		maps.Copy(request.Containers[0].Requests, amounts)
-		change, err := b.placer.Revise(tx.State(), request)
+		change, err := r.placer.Revise(tx.State(), request)
 		if err != nil {
 			return err
 		}
 		grant = change.Grant
-		return b.shift(tx, job, old, grant)
+		return r.shift(tx, job, old, grant)
 	})
 	return grant, err
 }
@@ -59,8 +59,8 @@ func (j *Job) canResize(old *placement.Grant, amounts placement.Amounts) error {
 
 // Mend moves holders off what the machine or the policy no longer grants, and
 // returns their new grants. Without names it takes every one that has a conflict.
-func (b *Books) Mend(names []string) (grants []*placement.Grant, err error) {
-	err = b.update(func(tx *ledger.Tx) error {
+func (r *Runner) Mend(names []string) (grants []*placement.Grant, err error) {
+	err = r.update(func(tx *ledger.Tx) error {
 		if len(names) == 0 {
 			for _, conflict := range viewOf(tx.Books).Conflicts() {
 				if conflict.Pod != "" {
@@ -73,7 +73,7 @@ func (b *Books) Mend(names []string) (grants []*placement.Grant, err error) {
 			pod, err := find(tx.Books, name)
 			if err != nil {
 				errs = errors.Join(errs, err)
-			} else if grant, err := b.mend(tx, pod); err != nil {
+			} else if grant, err := r.mend(tx, pod); err != nil {
 				errs = errors.Join(errs, fmt.Errorf("%s stays where it is: %w", &pod.Grant.Request, err))
 			} else if grant != nil {
 				grants = append(grants, grant)
@@ -85,8 +85,8 @@ func (b *Books) Mend(names []string) (grants []*placement.Grant, err error) {
 }
 
 // mend returns nil for a pod that needs no change.
-func (b *Books) mend(tx *ledger.Tx, pod *ledger.Pod) (*placement.Grant, error) {
-	change, err := b.mendBesideDevices(tx.State(), pod.Grant)
+func (r *Runner) mend(tx *ledger.Tx, pod *ledger.Pod) (*placement.Grant, error) {
+	change, err := r.mendBesideDevices(tx.State(), pod.Grant)
 	if err != nil || reflect.DeepEqual(change.Grant.Containers, pod.Grant.Containers) {
 		return nil, err
 	}
@@ -97,21 +97,21 @@ func (b *Books) mend(tx *ledger.Tx, pod *ledger.Pod) (*placement.Grant, error) {
 	case job.Foreign():
 		return nil, errForeign
 	default:
-		return change.Grant, b.shift(tx, job, pod.Grant, change.Grant)
+		return change.Grant, r.shift(tx, job, pod.Grant, change.Grant)
 	}
 }
 
 // shift takes a running job to another grant, or leaves it on the old one.
-func (b *Books) shift(tx *ledger.Tx, job *Job, old, next *placement.Grant) error {
+func (r *Runner) shift(tx *ledger.Tx, job *Job, old, next *placement.Grant) error {
 	if err := job.canTake(old, next); err != nil {
 		return err
 	}
 	if err := regrant(tx, job, next); err != nil {
 		return err
 	}
-	defer b.settleAll(tx)
-	b.makeWay(tx)
-	if err := b.settle(tx, job, next, runnableCPUs(tx.State(), next)); err != nil {
+	defer r.settleAll(tx)
+	r.makeWay(tx)
+	if err := r.settle(tx, job, next, runnableCPUs(tx.State(), next)); err != nil {
 		return errors.Join(err, regrant(tx, job, old))
 	}
 	return nil

@@ -24,7 +24,7 @@ func (spec *Spec) deviceResources() []placement.Resource {
 
 // findSources reads what the daemon's plugins and the CDI specs offer now. It
 // fails for a kind of device that nothing offers.
-func (b *Books) findSources(spec *Spec) (devices.Sources, *cdi.Specs, error) {
+func (r *Runner) findSources(spec *Spec) (devices.Sources, *cdi.Specs, error) {
 	resources := spec.deviceResources()
 	if len(resources) == 0 {
 		return nil, nil, nil
@@ -34,12 +34,12 @@ func (b *Books) findSources(spec *Spec) (devices.Sources, *cdi.Specs, error) {
 		return nil, nil, err
 	}
 	for _, warning := range specs.Warnings() {
-		b.options.Warn(warning)
+		r.options.Warn(warning)
 	}
-	elsewhere := slices.DeleteFunc(slices.Clone(resources), func(r placement.Resource) bool {
-		return specs.Devices()[r] == nil && b.empty.Devices(r) == nil
+	elsewhere := slices.DeleteFunc(slices.Clone(resources), func(kind placement.Resource) bool {
+		return specs.Devices()[kind] == nil && r.empty.Devices(kind) == nil
 	})
-	catalog, hosted, err := deviceplugin.AwaitCatalog(b.options.Dir, resources, elsewhere)
+	catalog, hosted, err := deviceplugin.AwaitCatalog(r.options.Dir, resources, elsewhere)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -47,12 +47,12 @@ func (b *Books) findSources(spec *Spec) (devices.Sources, *cdi.Specs, error) {
 	for _, resource := range resources {
 		if err := sources.Absent(resource, spec.Request.Effective(resource)); err != nil && !hosted {
 			return nil, nil, fmt.Errorf("%s comes from a device plugin, which needs `berth serve --device-plugins` running on this state folder; if the plugin is gone for good, remove %s",
-				resource, deviceplugin.CatalogPath(b.options.Dir))
+				resource, deviceplugin.CatalogPath(r.options.Dir))
 		} else if err != nil {
 			return nil, nil, err
 		}
 		if sources[resource] == nil {
-			if err := devices.CheckKnown(resource, sources.Devices(b.empty.Machine(), b.empty.AllDevices())); err != nil {
+			if err := devices.CheckKnown(resource, sources.Devices(r.empty.Machine(), r.empty.AllDevices())); err != nil {
 				return nil, nil, err
 			}
 		}
@@ -61,18 +61,18 @@ func (b *Books) findSources(spec *Spec) (devices.Sources, *cdi.Specs, error) {
 }
 
 // LookWithPlugins is Look, with the devices of the daemon's plugins.
-func (b *Books) LookWithPlugins() (*View, error) {
-	view, err := b.Look()
+func (r *Runner) LookWithPlugins() (*View, error) {
+	view, err := r.Look()
 	if err != nil {
 		return nil, err
 	}
-	return view, b.showPlugins(view)
+	return view, r.showPlugins(view)
 }
 
-func (b *Books) showPlugins(view *View) (err error) {
-	catalog, _, err := deviceplugin.ReadCatalog(b.options.Dir)
+func (r *Runner) showPlugins(view *View) (err error) {
+	catalog, _, err := deviceplugin.ReadCatalog(r.options.Dir)
 	if err != nil {
-		b.warnf("the devices of plugins are left out: %v", err)
+		r.warnf("the devices of plugins are left out: %v", err)
 	}
 	view.State, err = withSources(view.State, catalog.Over(nil))
 	return err
@@ -86,23 +86,23 @@ func withSources(s *placement.State, sources devices.Sources) (*placement.State,
 }
 
 // fitsIdle reports whether a request would fit with nothing held and every device healthy.
-func (b *Books) fitsIdle(s *placement.State, request placement.Request) bool {
+func (r *Runner) fitsIdle(s *placement.State, request placement.Request) bool {
 	all := s.AllDevices()
 	for i := range all {
 		all[i].Unhealthy = false
 	}
 	idle, err := placement.NewState(s.Machine(), *s.Policy(), all)
 	if err == nil {
-		_, err = b.placer.Place(idle, request)
+		_, err = r.placer.Place(idle, request)
 	}
 	return err == nil
 }
 
 // mendBesideDevices is Mend that leaves a grant its devices, which running work
 // cannot change.
-func (b *Books) mendBesideDevices(s *placement.State, old *placement.Grant) (placement.Change, error) {
+func (r *Runner) mendBesideDevices(s *placement.State, old *placement.Grant) (placement.Change, error) {
 	if !slices.ContainsFunc(old.Containers, func(c placement.ContainerGrant) bool { return len(c.Devices) > 0 }) {
-		return b.placer.Mend(s, old.Request.UID)
+		return r.placer.Mend(s, old.Request.UID)
 	}
 	fixed := *old
 	fixed.Request.Containers, fixed.Request.Intent.PCIe = slices.Clone(old.Request.Containers), ""
@@ -110,10 +110,10 @@ func (b *Books) mendBesideDevices(s *placement.State, old *placement.Grant) (pla
 		fixed.Request.Containers[i].FixedDevices = old.Containers[i].Devices
 	}
 	view := &View{State: s.Clone()}
-	if err := errors.Join(view.State.Apply(placement.Change{Pod: old.Request.UID, Grant: &fixed}), b.showPlugins(view)); err != nil {
+	if err := errors.Join(view.State.Apply(placement.Change{Pod: old.Request.UID, Grant: &fixed}), r.showPlugins(view)); err != nil {
 		return placement.Change{}, err
 	}
-	change, err := b.placer.Mend(view.State, old.Request.UID)
+	change, err := r.placer.Mend(view.State, old.Request.UID)
 	if err == nil {
 		change.Grant.Request = old.Request
 	}

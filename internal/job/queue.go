@@ -28,12 +28,12 @@ func (e *hopelessError) Unwrap() error { return e.refusal }
 
 // queue calls try until it is not refused or patience runs out. Those who wait
 // are served in order of arrival, so that small requests do not starve a large one.
-func (b *Books) queue(patience time.Duration, try func() error) error {
+func (r *Runner) queue(patience time.Duration, try func() error) error {
 	if patience <= 0 {
 		return try()
 	}
 	began := time.Now()
-	ticket, err := b.takeTicket(began)
+	ticket, err := r.takeTicket(began)
 	if err != nil {
 		return err
 	}
@@ -55,19 +55,19 @@ func (b *Books) queue(patience time.Duration, try func() error) error {
 			return fmt.Errorf("gave up after waiting %s: %w", patience, obstacle)
 		}
 		if !told {
-			b.informf("waiting: %v", obstacle)
+			r.informf("waiting: %v", obstacle)
 		}
 		pause := max(queueInterval, time.Since(tried), time.Duration(ahead)*queueInterval/2)
 		time.Sleep(min(pause, 20*queueInterval, patience-time.Since(began)))
 	}
 }
 
-func (b *Books) takeTicket(now time.Time) (string, error) {
+func (r *Runner) takeTicket(now time.Time) (string, error) {
 	self, err := proc.ReadStat(os.Getpid())
 	if err != nil {
 		return "", err
 	}
-	dir := filepath.Join(b.options.Dir, queueDir)
+	dir := filepath.Join(r.options.Dir, queueDir)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}

@@ -18,12 +18,12 @@ import (
 
 // mayLackJobs is true after damage, and for a new ledger too: it may stand in for
 // a folder that was deleted.
-func (b *Books) mayLackJobs(books *ledger.Books) bool {
-	return books.Lost().Jobs || books.Fresh() && !b.searched
+func (r *Runner) mayLackJobs(books *ledger.Books) bool {
+	return books.Lost().Jobs || books.Fresh() && !r.searched
 }
 
 // rebuild books the running jobs that a damaged ledger has lost.
-func (b *Books) rebuild(tx *ledger.Tx) error {
+func (r *Runner) rebuild(tx *ledger.Tx) error {
 	view := viewOf(tx.Books)
 	// What the ledger still has may be out of date, so jobs that have ended or
 	// moved must not stand in the way of their successors.
@@ -36,28 +36,28 @@ func (b *Books) rebuild(tx *ledger.Tx) error {
 			entries = append(entries, ledger.Entry{UID: uid})
 		}
 	}
-	found, err := b.findLostJobs(view)
+	found, err := r.findLostJobs(view)
 	if err != nil {
 		return err
 	}
 	for _, uid := range found {
 		grant := view.State.Grant(uid)
 		entries = append(entries, view.Jobs[uid].entry(tx.Books, grant))
-		b.warnf("%s is running on CPUs %s, and is booked again", &grant.Request, view.Jobs[uid].Bound)
+		r.warnf("%s is running on CPUs %s, and is booked again", &grant.Request, view.Jobs[uid].Bound)
 	}
-	if err := b.endStrayIsolation(view.Jobs); err != nil {
-		b.warnf("%v", err)
+	if err := r.endStrayIsolation(view.Jobs); err != nil {
+		r.warnf("%v", err)
 	}
 	err = tx.Commit(append(entries, ledger.Entry{Rebuilt: ledger.Loss{Jobs: tx.Lost().Jobs}})...)
-	b.searched = err == nil
+	r.searched = err == nil
 	return err
 }
 
 // findLostJobs adds to a view the jobs of this folder that run and are not in it.
-func (b *Books) findLostJobs(view *View) ([]placement.PodUID, error) {
+func (r *Runner) findLostJobs(view *View) ([]placement.PodUID, error) {
 	sightings := map[Tag]*sighting{}
 	err := proc.Each(func(process proc.Stat) {
-		job := b.jobOfProcess(process)
+		job := r.jobOfProcess(process)
 		if job == nil || view.Jobs[job.Tag.uid()] != nil {
 			return
 		}
@@ -81,7 +81,7 @@ func (b *Books) findLostJobs(view *View) ([]placement.PodUID, error) {
 			err = view.State.Apply(change)
 		}
 		if err != nil {
-			b.warnf("%s (process %d) is running, but cannot be booked again: %v", tag, seen.first.PID, err)
+			r.warnf("%s (process %d) is running, but cannot be booked again: %v", tag, seen.first.PID, err)
 			continue
 		}
 		seen.job.Isolate = slices.Contains(isolating, tag.String())
@@ -91,16 +91,16 @@ func (b *Books) findLostJobs(view *View) ([]placement.PodUID, error) {
 }
 
 // jobOfProcess returns the job of this folder that a process is part of, or nil.
-func (b *Books) jobOfProcess(process proc.Stat) *Job {
+func (r *Runner) jobOfProcess(process proc.Stat) *Job {
 	if process.Kernel {
 		return nil
 	}
-	if job := b.jobOfCgroup(process.PID); job != nil {
+	if job := r.jobOfCgroup(process.PID); job != nil {
 		return job
 	}
 	// The tag in the environment is no evidence, as it outlasts a release.
 	tag := stampOf(process.PID)
-	if tag.folder() != b.folder {
+	if tag.folder() != r.folder {
 		return nil
 	}
 	// Anyone can stamp a process of their own, so only ours are believed.
@@ -110,7 +110,7 @@ func (b *Books) jobOfProcess(process proc.Stat) *Job {
 	return &Job{Tag: tag, Realm: proc.Here(), Mode: ByAffinity}
 }
 
-func (b *Books) jobOfCgroup(pid int) *Job {
+func (r *Runner) jobOfCgroup(pid int) *Job {
 	hierarchy, err := cgroup.Mounted()
 	if err != nil {
 		return nil
@@ -120,7 +120,7 @@ func (b *Books) jobOfCgroup(pid int) *Job {
 	tags := map[cgroup.Controller]Tag{}
 	for c, dir := range group.Dirs {
 		for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-			if tag := parseTag(filepath.Base(dir)); tag.folder() == b.folder {
+			if tag := parseTag(filepath.Base(dir)); tag.folder() == r.folder {
 				tags[c], job.Cgroup.Dirs[c] = tag, dir
 				break
 			}
@@ -138,13 +138,13 @@ func (b *Books) jobOfCgroup(pid int) *Job {
 }
 
 // endStrayIsolation ends the claims of this folder that belong to none of the jobs.
-func (b *Books) endStrayIsolation(jobs map[placement.PodUID]*Job) error {
+func (r *Runner) endStrayIsolation(jobs map[placement.PodUID]*Job) error {
 	if os.Geteuid() != 0 {
 		return nil
 	}
 	owners, err := isolation.Owners()
 	for _, owner := range owners {
-		if tag := parseTag(owner); tag.folder() == b.folder && jobs[tag.uid()] == nil {
+		if tag := parseTag(owner); tag.folder() == r.folder && jobs[tag.uid()] == nil {
 			stray := &Job{Tag: tag, Realm: proc.Here()}
 			if hierarchy, err := cgroup.Mounted(); err == nil && hierarchy.Version() == cgroup.V2 {
 				stray.Cgroup = hierarchy.Top().Child(owner)

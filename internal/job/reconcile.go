@@ -14,9 +14,9 @@ import (
 
 // reconcile finishes what killed commands left undone, and follows the machine.
 // Trouble with one job is a warning, so that it holds up no other.
-func (b *Books) reconcile(tx *ledger.Tx) error {
-	if b.mayLackJobs(tx.Books) {
-		if err := b.rebuild(tx); err != nil {
+func (r *Runner) reconcile(tx *ledger.Tx) error {
+	if r.mayLackJobs(tx.Books) {
+		if err := r.rebuild(tx); err != nil {
 			return err
 		}
 	}
@@ -24,7 +24,7 @@ func (b *Books) reconcile(tx *ledger.Tx) error {
 	for _, pod := range tx.Pods() {
 		if job := JobOf(pod); job != nil && !job.Alive() {
 			if err := job.dismantle(); err != nil {
-				b.warnf("%s has ended, but keeps its grant until it is tidied up: %v", &pod.Grant.Request, err)
+				r.warnf("%s has ended, but keeps its grant until it is tidied up: %v", &pod.Grant.Request, err)
 				continue
 			}
 			ended = append(ended, ledger.Entry{UID: pod.Grant.Request.UID})
@@ -35,12 +35,12 @@ func (b *Books) reconcile(tx *ledger.Tx) error {
 	}
 	for _, pod := range tx.Pods() {
 		if job := JobOf(pod); job != nil && !job.Foreign() && !pod.Grant.Containers[0].CPUs.SubsetOf(tx.State().Machine().CPUs) {
-			if err := b.replaceOffline(tx, job, pod.Grant); err != nil {
+			if err := r.replaceOffline(tx, job, pod.Grant); err != nil {
 				return err
 			}
 		}
 	}
-	b.settleAll(tx)
+	r.settleAll(tx)
 	return nil
 }
 
@@ -68,7 +68,7 @@ func (j *Job) dismantle() error {
 
 // replaceOffline gives a job other CPUs of its own nodes. Without any it stays
 // degraded: its grant has a conflict until the CPUs come back or others are freed.
-func (b *Books) replaceOffline(tx *ledger.Tx, job *Job, old *placement.Grant) error {
+func (r *Runner) replaceOffline(tx *ledger.Tx, job *Job, old *placement.Grant) error {
 	machine, request := tx.State().Machine(), old.Request
 	var near idset.Set
 	for i := range machine.Nodes {
@@ -82,7 +82,7 @@ func (b *Books) replaceOffline(tx *ledger.Tx, job *Job, old *placement.Grant) er
 	if request.Intent.AllowedCPUs = near; near.IsZero() {
 		return nil
 	}
-	change, err := b.placer.Revise(tx.State(), request)
+	change, err := r.placer.Revise(tx.State(), request)
 	if _, refused := errors.AsType[*placement.Refusal](err); refused {
 		return nil
 	} else if err != nil {
@@ -92,7 +92,7 @@ func (b *Books) replaceOffline(tx *ledger.Tx, job *Job, old *placement.Grant) er
 	if grant.Request = old.Request; job.canTake(old, &grant) != nil {
 		return nil
 	}
-	b.warnf("%s now has CPUs %s, as %s went offline", &old.Request, grant.Containers[0].CPUs, old.CPUs().Minus(machine.CPUs))
+	r.warnf("%s now has CPUs %s, as %s went offline", &old.Request, grant.Containers[0].CPUs, old.CPUs().Minus(machine.CPUs))
 	return regrant(tx, job, &grant)
 }
 

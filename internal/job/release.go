@@ -14,37 +14,37 @@ import (
 
 // Release frees a grant whatever its holder is doing. It ends no process: those
 // of a job run on, bound no more.
-func (b *Books) Release(name string) error {
+func (r *Runner) Release(name string) error {
 	known := false
 	// A job that has just ended is reclaimed on the way, which is all that was asked.
-	if err := b.ledger.View(context.Background(), func(books *ledger.Books) error {
+	if err := r.ledger.View(context.Background(), func(books *ledger.Books) error {
 		_, err := find(books, name)
 		known = err == nil
 		return nil
 	}); err != nil {
 		return err
 	}
-	return b.update(func(tx *ledger.Tx) error {
+	return r.update(func(tx *ledger.Tx) error {
 		pod, err := find(tx.Books, name)
 		if err != nil && known {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		defer b.settleAll(tx)
-		if err := b.setFree(tx, pod); err != nil {
-			b.warnf("%s is struck from the books, but not all is undone: %v", &pod.Grant.Request, err)
+		defer r.settleAll(tx)
+		if err := r.setFree(tx, pod); err != nil {
+			r.warnf("%s is struck from the books, but not all is undone: %v", &pod.Grant.Request, err)
 		}
-		return b.strike(tx, pod)
+		return r.strike(tx, pod)
 	})
 }
 
-func (b *Books) strike(tx *ledger.Tx, pod *ledger.Pod) error {
-	return tx.Commit(tx.Entry(b.placer.Release(tx.State(), pod.Grant.Request.UID)))
+func (r *Runner) strike(tx *ledger.Tx, pod *ledger.Pod) error {
+	return tx.Commit(tx.Entry(r.placer.Release(tx.State(), pod.Grant.Request.UID)))
 }
 
 // setFree undoes what holds a job whose processes may still be running.
-func (b *Books) setFree(tx *ledger.Tx, pod *ledger.Pod) error {
+func (r *Runner) setFree(tx *ledger.Tx, pod *ledger.Pod) error {
 	job := JobOf(pod)
 	if job == nil {
 		return errNoJob
@@ -71,21 +71,21 @@ func (b *Books) setFree(tx *ledger.Tx, pod *ledger.Pod) error {
 		if err := job.unbind(cpus); err != nil {
 			return err
 		}
-		b.warnf("%s still has processes (%d, such as %d), which run on without a grant", &pod.Grant.Request, len(pids), pids[0])
+		r.warnf("%s still has processes (%d, such as %d), which run on without a grant", &pod.Grant.Request, len(pids), pids[0])
 	}
 	return job.dismantle()
 }
 
 // Reset frees every grant and restores every setting that these books have
 // changed. It carries on past a failure, and keeps the record of what failed.
-func (b *Books) Reset() (grants, settings int, err error) {
-	err = b.update(func(tx *ledger.Tx) error {
+func (r *Runner) Reset() (grants, settings int, err error) {
+	err = r.update(func(tx *ledger.Tx) error {
 		var errs error
 		for _, pod := range tx.Pods() {
 			// The undo records below restore the cgroups of pods.
-			if err := b.setFree(tx, pod); err != nil && !errors.Is(err, errNoJob) && !errors.Is(err, errForeign) {
+			if err := r.setFree(tx, pod); err != nil && !errors.Is(err, errNoJob) && !errors.Is(err, errForeign) {
 				errs = errors.Join(errs, fmt.Errorf("%s: %w", &pod.Grant.Request, err))
-			} else if err := b.strike(tx, pod); err != nil {
+			} else if err := r.strike(tx, pod); err != nil {
 				return errors.Join(errs, err)
 			} else {
 				grants++
@@ -98,11 +98,11 @@ func (b *Books) Reset() (grants, settings int, err error) {
 			}
 			errs = errors.Join(errs, err)
 		}
-		if owners, _ := isolation.Owners(); slices.Contains(owners, DaemonOwner(b.options.Dir)) {
-			_, err := isolation.Apply(isolation.Claim{Owner: DaemonOwner(b.options.Dir), SteeringOnly: true})
+		if owners, _ := isolation.Owners(); slices.Contains(owners, DaemonOwner(r.options.Dir)) {
+			_, err := isolation.Apply(isolation.Claim{Owner: DaemonOwner(r.options.Dir), SteeringOnly: true})
 			errs = errors.Join(errs, err)
 		}
-		return errors.Join(errs, b.endStrayIsolation(viewOf(tx.Books).Jobs))
+		return errors.Join(errs, r.endStrayIsolation(viewOf(tx.Books).Jobs))
 	})
 	return grants, settings, err
 }

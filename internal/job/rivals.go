@@ -17,11 +17,11 @@ import (
 const kubeletCPUState = "/var/lib/kubelet/cpu_manager_state"
 
 // rivals warns of others that hand out this machine's CPUs, as far as they show.
-func (b *Books) rivals(job *Job) []string {
+func (r *Runner) rivals(job *Job) []string {
 	var warnings []string
 	user, _ := userDir() // Without a home there is no such ledger.
 	for _, dir := range []string{systemDir, user} {
-		if dir != "" && hasLedger(dir) && folderTag(dir) != b.folder {
+		if dir != "" && hasLedger(dir) && folderTag(dir) != r.folder {
 			warnings = append(warnings, fmt.Sprintf("there is another ledger in %s; grants exclude each other only within one state folder", dir))
 		}
 	}
@@ -29,7 +29,7 @@ func (b *Books) rivals(job *Job) []string {
 		neighbours, _ := os.ReadDir(job.Cgroup.Parent().Dirs[cgroup.Cpuset]) // What cannot be seen is not reported.
 		if slices.ContainsFunc(neighbours, func(entry fs.DirEntry) bool {
 			tag := parseTag(entry.Name())
-			if tag == 0 || tag.folder() == b.folder {
+			if tag == 0 || tag.folder() == r.folder {
 				return false
 			}
 			pids, _ := job.Cgroup.Only(cgroup.Cpuset).Parent().Child(entry.Name()).Processes()

@@ -45,7 +45,7 @@ func NewRequest(name string, amounts placement.Amounts, pinning placement.Pinnin
 var errNameInUse = errors.New("the name is in use")
 
 // decide returns the grant that a job would get in a view.
-func (b *Books) decide(view *View, spec *Spec, tag Tag) (*placement.Grant, error) {
+func (r *Runner) decide(view *View, spec *Spec, tag Tag) (*placement.Grant, error) {
 	request := spec.Request
 	if request.UID = tag.uid(); request.Name == "" {
 		request.Name = "job"
@@ -63,9 +63,9 @@ func (b *Books) decide(view *View, spec *Spec, tag Tag) (*placement.Grant, error
 	if err := confineToCaller(view.State, &request.Intent, isolated); err != nil {
 		return nil, err
 	}
-	change, err := b.placer.Place(view.State, request)
+	change, err := r.placer.Place(view.State, request)
 	if refusal, refused := errors.AsType[*placement.Refusal](err); refused {
-		if !b.fitsIdle(view.State, request) {
+		if !r.fitsIdle(view.State, request) {
 			err = &hopelessError{err}
 		}
 		if allowed := request.Intent.AllowedCPUs; !view.State.Machine().CPUs.Minus(view.State.Machine().Isolated).SubsetOf(allowed) && !allowed.IsZero() {
@@ -88,19 +88,19 @@ func (b *Books) decide(view *View, spec *Spec, tag Tag) (*placement.Grant, error
 }
 
 // Preview returns the grant that a job would get now, and what would be held with it.
-func (b *Books) Preview(spec *Spec) (*View, *placement.Grant, error) {
-	sources, _, err := b.findSources(spec)
+func (r *Runner) Preview(spec *Spec) (*View, *placement.Grant, error) {
+	sources, _, err := r.findSources(spec)
 	if err != nil {
 		return nil, nil, err
 	}
-	view, err := b.Look()
+	view, err := r.Look()
 	if err == nil {
 		view.State, err = withSources(view.State, sources)
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	grant, err := b.decide(view, spec, b.folder.fresh())
+	grant, err := r.decide(view, spec, r.folder.fresh())
 	if err != nil {
 		return nil, nil, err
 	}
@@ -110,7 +110,7 @@ func (b *Books) Preview(spec *Spec) (*View, *placement.Grant, error) {
 // Run runs a job to the end of its command, and returns the status that a shell
 // would. It takes over this process's signals for good. If the command itself
 // cannot be run, the error is a *child.ExecError.
-func (b *Books) Run(spec *Spec) (status int, err error) {
+func (r *Runner) Run(spec *Spec) (status int, err error) {
 	path, err := child.Find(spec.Command[0])
 	if err != nil {
 		return 0, err
@@ -119,8 +119,8 @@ func (b *Books) Run(spec *Spec) (status int, err error) {
 		return 0, errors.New("--isolate needs root, to move other users' processes and interrupts")
 	}
 	var s *start
-	if err := b.queue(spec.Wait, func() error {
-		s = &start{Books: b, spec: spec, path: path}
+	if err := r.queue(spec.Wait, func() error {
+		s = &start{Runner: r, spec: spec, path: path}
 		return s.run()
 	}); err != nil {
 		if s != nil && s.process != nil {
@@ -135,20 +135,20 @@ func (b *Books) Run(spec *Spec) (status int, err error) {
 	if err = s.process.Proceed(s.job.Mode == ByAffinity && s.policyErr == nil && !s.policy.Nodes.IsZero()); err != nil {
 		s.process.Close()
 	} else {
-		stop := b.watch(s.grant, s.job.Cgroup, s.job.Bound)
+		stop := r.watch(s.grant, s.job.Cgroup, s.job.Bound)
 		status, orphans = s.process.Wait()
 		stop()
 	}
 	s.explainKill(status)
-	if endErr := b.end(s.job.Tag, orphans); endErr != nil {
-		b.warnf("the next command will take the grant back, as this one cannot: %v", endErr)
+	if endErr := r.end(s.job.Tag, orphans); endErr != nil {
+		r.warnf("the next command will take the grant back, as this one cannot: %v", endErr)
 	}
 	return status, err
 }
 
 // watch keeps the books in step with the online CPUs, and a job with the shared
 // pool, until stop returns.
-func (b *Books) watch(grant *placement.Grant, group cgroup.Group, cpuset idset.Set) (stop func()) {
+func (r *Runner) watch(grant *placement.Grant, group cgroup.Group, cpuset idset.Set) (stop func()) {
 	quit, done := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(done)
@@ -162,18 +162,18 @@ func (b *Books) watch(grant *placement.Grant, group cgroup.Group, cpuset idset.S
 				return
 			case <-ticker.C:
 			}
-			changed, err := b.followHotplug()
+			changed, err := r.followHotplug()
 			// v1 drops an offline CPU from every cpuset for good, even one that is back by now.
 			if group.Version == cgroup.V1 {
 				if now, _, err := group.Cpuset(); err == nil && !now.Equal(cpuset) {
 					changed, cpuset = true, now
 				}
 			}
-			if err == nil && (changed || failed || usesPool(grant) && b.poolHasLeft(grant.Request.UID, &held)) {
-				err = b.update(func(*ledger.Tx) error { return nil })
+			if err == nil && (changed || failed || usesPool(grant) && r.poolHasLeft(grant.Request.UID, &held)) {
+				err = r.update(func(*ledger.Tx) error { return nil })
 			}
 			if err != nil && !failed {
-				b.warnf("cannot follow a change of the CPUs: %v", err)
+				r.warnf("cannot follow a change of the CPUs: %v", err)
 			}
 			failed = err != nil
 		}
@@ -184,8 +184,8 @@ func (b *Books) watch(grant *placement.Grant, group cgroup.Group, cpuset idset.S
 // poolHasLeft reports whether a job is not bound to the shared pool after the held
 // CPUs have changed, as when a library's Manager has granted some. A pool that
 // differs only by another command's config is no reason to move the job back.
-func (b *Books) poolHasLeft(uid placement.PodUID, held *idset.Set) (left bool) {
-	_ = b.ledger.View(context.Background(), func(books *ledger.Books) error { // Books that cannot be read are tried again.
+func (r *Runner) poolHasLeft(uid placement.PodUID, held *idset.Set) (left bool) {
+	_ = r.ledger.View(context.Background(), func(books *ledger.Books) error { // Books that cannot be read are tried again.
 		if state, pod := books.State(), books.Pod(uid); !state.HeldCPUs().Equal(*held) {
 			job := JobOf(pod)
 			*held, left = state.HeldCPUs(), job != nil && !job.Bound.Equal(runnableCPUs(state, pod.Grant))
@@ -196,8 +196,8 @@ func (b *Books) poolHasLeft(uid placement.PodUID, held *idset.Set) (left bool) {
 }
 
 // end gives a job's grant back after its command, unless processes are left.
-func (b *Books) end(tag Tag, orphans bool) error {
-	return b.update(func(tx *ledger.Tx) error {
+func (r *Runner) end(tag Tag, orphans bool) error {
+	return r.update(func(tx *ledger.Tx) error {
 		pod := tx.Pod(tag.uid())
 		job := JobOf(pod)
 		if job == nil {
@@ -211,22 +211,22 @@ func (b *Books) end(tag Tag, orphans bool) error {
 			return err
 		}
 		if len(left) > 0 {
-			b.informf("%s keeps its grant until the processes that it left have ended (%d, such as %d)", &pod.Grant.Request, len(left), left[0])
+			r.informf("%s keeps its grant until the processes that it left have ended (%d, such as %d)", &pod.Grant.Request, len(left), left[0])
 			return nil
 		}
-		return b.retire(tx, job)
+		return r.retire(tx, job)
 	})
 }
 
 // retire takes back the grant of a job without processes.
-func (b *Books) retire(tx *ledger.Tx, job *Job) error {
+func (r *Runner) retire(tx *ledger.Tx, job *Job) error {
 	if err := job.dismantle(); err != nil {
 		return err
 	}
 	if err := tx.Commit(ledger.Entry{UID: job.Tag.uid()}); err != nil {
 		return err
 	}
-	b.settleAll(tx)
+	r.settleAll(tx)
 	return nil
 }
 

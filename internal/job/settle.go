@@ -9,8 +9,8 @@ import (
 // settleAll tells the kernel of every grant that it does not match. The shared
 // pool shrinks first and grows last: besides the moment of overlap, a partition
 // turns invalid if a cgroup beside it names one of its CPUs.
-func (b *Books) settleAll(tx *ledger.Tx) {
-	b.makeWay(tx)
+func (r *Runner) settleAll(tx *ledger.Tx) {
+	r.makeWay(tx)
 	for _, sharing := range []bool{false, true} {
 		for _, pod := range tx.Pods() {
 			job := JobOf(pod)
@@ -18,14 +18,14 @@ func (b *Books) settleAll(tx *ledger.Tx) {
 				continue
 			}
 			if cpus := runnableCPUs(tx.State(), pod.Grant); job.drifted(cpus) {
-				b.settleOrWarn(tx, job, pod.Grant, cpus)
+				r.settleOrWarn(tx, job, pod.Grant, cpus)
 			}
 		}
 	}
 }
 
 // makeWay takes the jobs of the shared pool off the CPUs that have left it.
-func (b *Books) makeWay(tx *ledger.Tx) {
+func (r *Runner) makeWay(tx *ledger.Tx) {
 	for _, pod := range tx.Pods() {
 		job := JobOf(pod)
 		if job == nil || job.Foreign() || job.Stale || !usesPool(pod.Grant) {
@@ -33,21 +33,21 @@ func (b *Books) makeWay(tx *ledger.Tx) {
 		}
 		cpus := runnableCPUs(tx.State(), pod.Grant)
 		if kept := job.Bound.Intersect(cpus); !kept.IsZero() && !kept.Equal(job.Bound) {
-			b.settleOrWarn(tx, job, pod.Grant, kept)
+			r.settleOrWarn(tx, job, pod.Grant, kept)
 		} else if cpus.IsZero() && !job.Bound.IsZero() {
-			b.warnf("%s stays on CPUs %s, as its caller allowed it none that are still in the shared pool", &pod.Grant.Request, job.Bound)
+			r.warnf("%s stays on CPUs %s, as its caller allowed it none that are still in the shared pool", &pod.Grant.Request, job.Bound)
 		}
 	}
 }
 
-func (b *Books) settleOrWarn(tx *ledger.Tx, job *Job, grant *placement.Grant, cpus idset.Set) {
-	if err := b.settle(tx, job, grant, cpus); err != nil {
-		b.warnf("%s cannot be bound to its grant: %v", &grant.Request, err)
+func (r *Runner) settleOrWarn(tx *ledger.Tx, job *Job, grant *placement.Grant, cpus idset.Set) {
+	if err := r.settle(tx, job, grant, cpus); err != nil {
+		r.warnf("%s cannot be bound to its grant: %v", &grant.Request, err)
 	}
 }
 
 // settle binds a running job to its grant, on these CPUs, and stores that it has.
-func (b *Books) settle(tx *ledger.Tx, job *Job, grant *placement.Grant, cpus idset.Set) error {
+func (r *Runner) settle(tx *ledger.Tx, job *Job, grant *placement.Grant, cpus idset.Set) error {
 	limits := job.limits(tx.State(), grant)
 	limits.CPUs = cpus
 	if job.Isolate {
@@ -59,7 +59,7 @@ func (b *Books) settle(tx *ledger.Tx, job *Job, grant *placement.Grant, cpus ids
 		if err != nil {
 			return err
 		}
-		b.informf("%s: %s", &grant.Request, summary)
+		r.informf("%s: %s", &grant.Request, summary)
 	} else if err := job.rebind(limits); err != nil {
 		return err
 	}

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/berth/berth/internal/host/systemd"
+
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/host/proc"
@@ -36,7 +38,7 @@ func (j *Job) site(wanted []cgroup.Controller) error {
 			parent = own.Only(wanted...)
 			parent.Dirs[cgroup.Cpuset] = filepath.Dir(dir)
 		}
-	case underSystemd():
+	case systemd.Running():
 		if os.Geteuid() != 0 {
 			return errors.New("systemd gives a cpuset only to root")
 		}
@@ -56,11 +58,6 @@ func (j *Job) site(wanted []cgroup.Controller) error {
 	}
 	j.Mode, j.Cgroup, j.Origin = mode, parent.Child(name), own
 	return nil
-}
-
-func underSystemd() bool {
-	_, err := os.Stat("/run/systemd/system")
-	return err == nil
 }
 
 // controllersFor returns those that hold a job to what it asks for.

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -8,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/berth/berth/internal/host/systemd"
 
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/internal/devices"
@@ -20,7 +23,7 @@ const grantVariable = "BERTH_GRANT"
 
 // start is one attempt to take a job from its request to a bound, held process.
 type start struct {
-	*Books
+	*Runner
 	spec *Spec
 	path string
 
@@ -149,7 +152,11 @@ func (s *start) tryHold(state *placement.State) (err error) {
 		return err
 	}
 	if job.Mode == ByScope {
-		if err := startScope(job.Tag, s.process.PID, job.Cgroup.Parent().IsRoot()); err != nil {
+		slice := scopeSlice
+		if job.Cgroup.Parent().IsRoot() {
+			slice = "-.slice"
+		}
+		if err := systemd.StartScope(context.Background(), job.Tag.scope(), slice, s.process.PID); err != nil {
 			return unavailable(err)
 		}
 		if err := job.limit(job.limits(state, s.grant)); err != nil {

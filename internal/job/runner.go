@@ -4,7 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
+
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/engine"
 
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/internal/engine/ledger"
@@ -27,9 +31,10 @@ type Options struct {
 	Inform, Warn func(message string)
 }
 
-// Books is the ledger of this machine, and the jobs in it.
-type Books struct {
+// Runner starts and changes the jobs of one state folder.
+type Runner struct {
 	options Options
+	engine  *engine.Engine
 	ledger  *ledger.Ledger
 	empty   *placement.State
 	placer  *joint.Placer
@@ -38,24 +43,92 @@ type Books struct {
 	searched bool
 }
 
-// Open opens the books. The caller must Close them.
-func Open(options Options) (*Books, error) {
+// Open returns a Runner with an engine of its own. The caller must Close it.
+func Open(options Options) (*Runner, error) {
 	empty, err := options.Load()
 	if err != nil {
 		return nil, err
 	}
-	l, err := ledger.Open(ledger.Options{Dir: options.Dir, ReadOnly: options.ReadOnly, Warn: options.Warn}, empty)
+	e, err := engine.Open(engine.Options{
+		Config: engine.ConfigOf(empty), StateDir: options.Dir, ReadOnly: options.ReadOnly,
+		Log: slog.New(warnHandler{slog.DiscardHandler, options.Warn}),
+	})
 	if err != nil {
 		return nil, err
 	}
-	return &Books{options: options, ledger: l, empty: empty, placer: joint.New(), folder: folderTag(options.Dir)}, nil
+	r := Over(e, options)
+	r.empty = empty
+	return r, nil
 }
 
-// Close closes the ledger.
-func (b *Books) Close() { b.ledger.Close() }
+// Over returns a Runner on an engine that the caller has opened on options.Dir, and
+// will close. Load is nil, as the engine's owner follows hotplug.
+func Over(e *engine.Engine, options Options) *Runner {
+	return &Runner{options: options, engine: e, ledger: e.Ledger(), placer: joint.New(), folder: folderTag(options.Dir)}
+}
+
+// Close closes the engine.
+func (r *Runner) Close() { r.engine.Close() }
+
+// warnHandler passes on the message of each record.
+type warnHandler struct {
+	slog.Handler
+	warn func(message string)
+}
+
+func (warnHandler) Enabled(context.Context, slog.Level) bool { return true }
+
+func (h warnHandler) Handle(_ context.Context, record slog.Record) error {
+	h.warn(record.Message)
+	return nil
+}
+
+// Reclaim frees the jobs that have ended, and books again those that the ledger has lost.
+func (r *Runner) Reclaim(ctx context.Context) error { return r.Reconcile(ctx) }
+
+// Reconcile is Reclaim, and also replaces offline CPUs and binds each job to its grant.
+func (r *Runner) Reconcile(context.Context) error {
+	return r.update(func(*ledger.Tx) error { return nil })
+}
+
+// Move is what mending makes of one holder. New is nil where it stays, and Err then says why.
+type Move struct {
+	Old, New *placement.Grant
+	Err      error
+}
+
+// PreviewMend returns what Runner.Mend would do to the holders that have a conflict.
+func (v *View) PreviewMend() ([]Move, error) {
+	var holders []placement.PodUID
+	for _, conflict := range v.Conflicts() {
+		if conflict.Pod != "" {
+			holders = append(holders, conflict.Pod)
+		}
+	}
+	var moves []Move
+	s, decider := v.State.Clone(), decide.New(decide.Joint, nil)
+	for _, uid := range slices.Compact(holders) {
+		old := s.Grant(uid)
+		change, err := decider.MendRunning(s, old)
+		if job := v.Jobs[uid]; job != nil && change.Grant != nil {
+			if err = job.canTake(old, change.Grant); job.Foreign() {
+				err = errForeign
+			}
+		}
+		if err != nil {
+			moves = append(moves, Move{Old: old, Err: err})
+		} else if change.Grant != nil {
+			moves = append(moves, Move{Old: old, New: change.Grant})
+			if err := s.Apply(change); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return moves, nil
+}
 
 // Machine returns this machine as it was last read.
-func (b *Books) Machine() *topology.Machine { return b.empty.Machine() }
+func (r *Runner) Machine() *topology.Machine { return r.empty.Machine() }
 
 // View is what is held now. It is the caller's own.
 type View struct {
@@ -84,14 +157,14 @@ func (v *View) Conflicts() []placement.Conflict {
 
 // Look returns what is held, without the jobs that have ended. Unless the books
 // are read-only it also reclaims those, and mends what it can.
-func (b *Books) Look() (*View, error) {
-	if !b.options.ReadOnly {
-		if err := b.update(func(*ledger.Tx) error { return nil }); err != nil {
-			b.warnf("the books cannot be brought up to date: %v", err)
+func (r *Runner) Look() (*View, error) {
+	if !r.options.ReadOnly {
+		if err := r.update(func(*ledger.Tx) error { return nil }); err != nil {
+			r.warnf("the books cannot be brought up to date: %v", err)
 		}
 	}
 	var view *View
-	err := b.ledger.View(context.Background(), func(books *ledger.Books) error {
+	err := r.ledger.View(context.Background(), func(books *ledger.Books) error {
 		view = viewOf(books)
 		for uid, job := range view.Jobs {
 			if !job.Alive() {
@@ -101,8 +174,8 @@ func (b *Books) Look() (*View, error) {
 				}
 			}
 		}
-		if b.mayLackJobs(books) {
-			_, err := b.findLostJobs(view)
+		if r.mayLackJobs(books) {
+			_, err := r.findLostJobs(view)
 			return err
 		}
 		return nil
@@ -121,12 +194,12 @@ func viewOf(books *ledger.Books) *View {
 }
 
 // update runs work under the ledger's lock, on books that match what is running.
-func (b *Books) update(work func(*ledger.Tx) error) error {
-	if _, err := b.followHotplug(); err != nil {
+func (r *Runner) update(work func(*ledger.Tx) error) error {
+	if _, err := r.followHotplug(); err != nil {
 		return err
 	}
-	return b.ledger.Update(context.Background(), func(tx *ledger.Tx) error {
-		if err := b.reconcile(tx); err != nil {
+	return r.ledger.Update(context.Background(), func(tx *ledger.Tx) error {
+		if err := r.reconcile(tx); err != nil {
 			return err
 		}
 		return work(tx)
@@ -134,18 +207,21 @@ func (b *Books) update(work func(*ledger.Tx) error) error {
 }
 
 // followHotplug reads the machine again if its online CPUs have changed.
-func (b *Books) followHotplug() (changed bool, err error) {
+func (r *Runner) followHotplug() (changed bool, err error) {
+	if r.options.Load == nil {
+		return false, nil
+	}
 	online, err := proc.OnlineCPUs()
-	if err != nil || online.Equal(b.empty.Machine().CPUs) {
+	if err != nil || online.Equal(r.empty.Machine().CPUs) {
 		return false, nil // Without that file there is no hotplug.
 	}
-	empty, err := b.options.Load()
+	empty, err := r.options.Load()
 	if err != nil {
 		return false, err
 	}
-	changed = !empty.Machine().CPUs.Equal(b.empty.Machine().CPUs)
-	b.empty = empty
-	return changed, b.ledger.Rebase(context.Background(), empty)
+	changed = !empty.Machine().CPUs.Equal(r.empty.Machine().CPUs)
+	r.empty = empty
+	return changed, r.ledger.Rebase(context.Background(), empty)
 }
 
 // find returns the pod that has a name, a "namespace/name" or a UID.
@@ -190,6 +266,6 @@ func findJob(books *ledger.Books, name string) (*Job, *placement.Grant, error) {
 	return job, pod.Grant, nil
 }
 
-func (b *Books) warnf(format string, args ...any) { b.options.Warn(fmt.Sprintf(format, args...)) }
+func (r *Runner) warnf(format string, args ...any) { r.options.Warn(fmt.Sprintf(format, args...)) }
 
-func (b *Books) informf(format string, args ...any) { b.options.Inform(fmt.Sprintf(format, args...)) }
+func (r *Runner) informf(format string, args ...any) { r.options.Inform(fmt.Sprintf(format, args...)) }

@@ -1,0 +1,106 @@
+package systemd
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/dbus"
+	godbus "github.com/godbus/dbus/v5"
+
+	"github.com/berth/berth/cgroup"
+	"github.com/berth/berth/idset"
+)
+
+// timeout is below the minute for which one job command waits for another.
+const timeout = 45 * time.Second
+
+// defaultPeriodMicros is that of a quota, for both the kernel and systemd.
+const defaultPeriodMicros = 100000
+
+// StartScope moves a process into a new scope, which ends with its last process. It needs root.
+func StartScope(ctx context.Context, scope, slice string, pid int) error {
+	properties := []dbus.Property{
+		dbus.PropDescription("berth job"), dbus.PropSlice(slice), dbus.PropPids(uint32(pid)),
+		property("Delegate", true), property("CollectMode", "inactive-or-failed"),
+		property("TasksMax", uint64(math.MaxUint64)),
+	}
+	return call(ctx, dbus.NewSystemdConnectionContext, func(ctx context.Context, conn *dbus.Conn) error {
+		done := make(chan string, 1)
+		if _, err := conn.StartTransientUnitContext(ctx, scope, "fail", properties, done); err != nil {
+			return err
+		}
+		select {
+		case result := <-done:
+			if result != "done" {
+				return fmt.Errorf("starting %s: %s", scope, result)
+			}
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+}
+
+// LimitScope sets all the limits of a scope that systemd manages. It needs root.
+func LimitScope(ctx context.Context, scope string, limits *cgroup.Limits) error {
+	var perSecond cgroup.Limit
+	if micros, bounded := limits.Quota.Bound(); bounded {
+		perSecond = cgroup.AtMost(micros * time.Second.Microseconds() / int64(cmp.Or(limits.PeriodMicros, defaultPeriodMicros)))
+	}
+	return call(ctx, dbus.NewSystemdConnectionContext, func(ctx context.Context, conn *dbus.Conn) error {
+		return conn.SetUnitPropertiesContext(ctx, scope, true,
+			property("AllowedCPUs", byteMask(limits.CPUs)),
+			property("AllowedMemoryNodes", byteMask(limits.MemoryNodes)),
+			property("MemoryMax", boundOrInfinity(limits.Memory)),
+			property("MemorySwapMax", boundOrInfinity(limits.Swap)),
+			property("CPUWeight", cmp.Or(limits.Weight, math.MaxUint64)),
+			property("CPUQuotaPerSecUSec", boundOrInfinity(perSecond)))
+	})
+}
+
+// SetSliceQuota sets the CPU quota of a slice. It tries the system bus before systemd's
+// own socket, as a daemon in a container may have been given either.
+func SetSliceQuota(ctx context.Context, slice string, microsPerSecond cgroup.Limit) error {
+	quota := property("CPUQuotaPerSecUSec", boundOrInfinity(microsPerSecond))
+	return call(ctx, dbus.NewWithContext, func(ctx context.Context, conn *dbus.Conn) error {
+		return conn.SetUnitPropertiesContext(ctx, slice, true, quota)
+	})
+}
+
+type dialer func(context.Context) (*dbus.Conn, error)
+
+func call(ctx context.Context, dial dialer, use func(context.Context, *dbus.Conn) error) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	conn, err := dial(ctx)
+	if err == nil {
+		defer conn.Close()
+		err = use(ctx, conn)
+	}
+	if err != nil {
+		return fmt.Errorf("systemd: %w", err)
+	}
+	return nil
+}
+
+func property[T bool | string | uint64 | []byte](name string, value T) dbus.Property {
+	return dbus.Property{Name: name, Value: godbus.MakeVariant(value)}
+}
+
+func byteMask(ids idset.Set) []byte {
+	mask := make([]byte, (ids.Max()+8)/8)
+	for id := range ids.All() {
+		mask[id/8] |= 1 << (id % 8)
+	}
+	return mask
+}
+
+func boundOrInfinity(limit cgroup.Limit) uint64 {
+	if value, bounded := limit.Bound(); bounded {
+		return uint64(value)
+	}
+	return math.MaxUint64
+}
