@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/internal/daemon"
+	"github.com/berth/berth/internal/host/kubeletdir"
 	"github.com/berth/berth/internal/k8s/podresources"
 	"github.com/berth/berth/kube/checkpoint"
 	"github.com/berth/berth/placement"
@@ -67,7 +67,7 @@ func (e *exam) checkKubelet() {
 		e.say(OK, "the kubelet in "+k.dir+" pins neither CPUs nor memory", "")
 	}
 	if theirs != nil && e.ours != nil {
-		for _, difference := range daemon.KubeletDifferences(e.ours, theirs) {
+		for _, difference := range kubeletdir.Differences(e.ours, theirs) {
 			e.say(Note, difference, "Change "+k.configs[0]+" or berth's config: the scheduler goes by the kubelet's reservations, and the kubelet chooses the devices.")
 		}
 	}
@@ -80,7 +80,7 @@ func (e *exam) checkKubelet() {
 // the running kubelet does, and its flag or config what the next one will.
 func (e *exam) checkManager(field, off, stateFile, configured, flag string) {
 	stateFile = path.Join(e.kubelet.dir, stateFile)
-	running, err := daemon.PinningPolicy(e.path(stateFile))
+	running, err := kubeletdir.PinningPolicy(e.path(stateFile))
 	change := fmt.Sprintf("set %s: %s in its config", field, off)
 	if value := e.kubelet.process.flag(flag); value != "" {
 		configured, change = value, "remove its flag --"+flag+", "+change
