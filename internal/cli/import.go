@@ -6,8 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/handover"
 	"github.com/berth/berth/internal/job"
 )
 
@@ -38,7 +39,8 @@ container is changed, and importing again replaces the earlier import.`,
 		if err != nil {
 			return err
 		}
-		imported, err := daemon.Import(ledger.Options{Dir: dir, ReadOnly: *dryRun, Warn: func(message string) { warn(cmd, message) }}, empty, *kubeletDir)
+		options := engine.Options{StateDir: dir, ReadOnly: *dryRun, Warn: func(message string) { warn(cmd, message) }}
+		imported, err := handover.Import(cmd.Context(), options, empty, *kubeletDir)
 		if err != nil {
 			return err
 		}
@@ -54,7 +56,7 @@ container is changed, and importing again replaces the earlier import.`,
 		if *dryRun {
 			summary = "Pods to import: %d. Shared pool: %s. Nothing was written.\n"
 		}
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), summary, len(imported.Grants), imported.State.SharedCPUs())
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), summary, len(imported.Grants), decide.Joint.SharedPool(imported.State, nil))
 		return err
 	}
 	return cmd

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/handover"
 )
 
 func newResetCommand() *cobra.Command {
@@ -48,7 +48,7 @@ func unpinContainers(cmd *cobra.Command, state *stateFlags, runtime *criFlags) e
 	if err != nil {
 		return err
 	}
-	if err := ledger.CheckUnserved(dir); errors.Is(err, ledger.ErrServed) {
+	if err := engine.CheckUnserved(dir); errors.Is(err, engine.ErrServed) {
 		return fmt.Errorf("%w, and would pin its containers again; stop it first", err)
 	}
 	socket, err := runtime.socket()
@@ -59,7 +59,7 @@ func unpinContainers(cmd *cobra.Command, state *stateFlags, runtime *criFlags) e
 	if err != nil {
 		return err
 	}
-	unpinned, err := daemon.Unpin(cmd.Context(), dir, empty, socket)
+	unpinned, err := handover.Unpin(cmd.Context(), dir, empty, socket)
 	if err == nil {
 		fmt.Fprintf(cmd.OutOrStdout(), "Containers unpinned: %d.\n", unpinned)
 	}

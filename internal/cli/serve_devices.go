@@ -11,10 +11,8 @@ import (
 
 	"github.com/berth/berth/device/host"
 	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/devices/cdi"
 	"github.com/berth/berth/internal/engine"
-	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/internal/host/unixsock"
 	"github.com/berth/berth/internal/k8s/podresources"
 )
@@ -97,24 +95,7 @@ func (f *hostFlags) serveAlone(ctx context.Context, cmd *cobra.Command, serve *s
 	if err != nil {
 		return err
 	}
-	served, err := ledger.Serve(o.StateDir)
-	if err != nil {
-		return err
-	}
-	defer served.Close()
-	manager, err := engine.Open(engine.Options{Config: engine.ConfigOf(state), DeviceSource: devices.Opener(o.DeviceSource), StateDir: o.StateDir, Log: o.Log})
-	if err != nil {
-		return err
-	}
-	defer manager.Close()
-	o.Log.Info("hosting device plugins for berth run; no runtime is named, so no container is placed", "folder", f.root)
-	for _, servePodResources := range o.Components {
-		if err := servePodResources(ctx, daemon.Env{Manager: manager, Log: o.Log}); err != nil {
-			return err
-		}
-	}
-	<-ctx.Done()
-	return nil
+	return daemon.HostPlugins(ctx, o, engine.ConfigOf(state))
 }
 
 func (f *hostFlags) resolve() (host.Options, error) {
@@ -140,5 +121,5 @@ func servePodResources(ctx context.Context, env daemon.Env, path string) error {
 		return fmt.Errorf("serve the PodResources API: %w", err)
 	}
 	env.Log.Info("serving the PodResources API", "socket", path)
-	return podresources.Serve(ctx, listener, env.Manager.Snapshot)
+	return podresources.Serve(ctx, listener, env.Engine.Snapshot)
 }

@@ -4,242 +4,220 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/device"
+	"github.com/berth/berth/internal/daemon/roster"
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/k8s/nri"
 	"github.com/berth/berth/placement"
 )
 
-// foreignAnnotation marks a container that another manager pinned, for a berth
-// that starts later.
-const foreignAnnotation = "berth/pinned-by-another"
-
 // These bound the waits within one creation, for which the runtime allows 2 s by default.
 const (
-	manifestPatience = 250 * time.Millisecond
-	runtimePatience  = 250 * time.Millisecond
-	kubeletPatience  = time.Second
+	manifestTimeout = 250 * time.Millisecond
+	runtimeTimeout  = 250 * time.Millisecond
+	kubeletTimeout  = time.Second
+	ledgerTimeout   = 3 * time.Second
 )
 
-// Create implements nri.Handler.
-func (k *keeper) Create(ctx context.Context, sandbox *nri.Pod, seen *nri.Container) (nri.Adjustment, []nri.Update, error) {
-	defer func(began time.Time) { k.metrics.CreateSeconds.Observe(time.Since(began).Seconds()) }(time.Now())
-	adjustment, updates, err := k.create(ctx, sandbox, seen)
-	k.work.raise()
-	if k.Observe {
-		return nri.Adjustment{}, nil, nil
+// shareOf returns one part in so many of the time that the runtime still allows.
+func shareOf(ctx context.Context, parts, otherwise time.Duration) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return time.Until(deadline) / parts
 	}
-	return adjustment, updates, err
+	return otherwise
 }
 
-func (k *keeper) create(ctx context.Context, sandbox *nri.Pod, seen *nri.Container) (nri.Adjustment, []nri.Update, error) {
-	patience, cancel := beforeRuntimeGivesUp(ctx)
+// ledgerDeadline leaves an event time to answer without the ledger, whose lock a
+// stopped process may hold for good.
+func ledgerDeadline(event context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(event, min(shareOf(event, 2, ledgerTimeout), ledgerTimeout))
+}
+
+// creation is one container on its way from the event to the reply.
+type creation struct {
+	sandbox *nri.Pod
+	seen    *nri.Container
+	// deviceRequests is what berth is to choose, and prepared what came of that.
+	deviceRequests placement.Amounts
+	prepared       engine.Assignment
+	// container is nil for one that is to be left as it is.
+	container *roster.Container
+}
+
+// Create implements nri.Handler.
+func (a *allocator) Create(event context.Context, sandbox *nri.Pod, seen *nri.Container) (nri.Adjustment, []nri.Update, error) {
+	defer func(began time.Time) { a.metrics.CreateSeconds.Observe(time.Since(began).Seconds()) }(time.Now())
+	defer a.work.raise()
+	// A runtime that gets no answer creates the container all the same, without its
+	// devices, so a quarter of the time is kept to send an error.
+	plugins, cancel := context.WithTimeout(event, 3*shareOf(event, 4, time.Hour))
 	defer cancel()
-	deviceRequests, err := k.requestDevices(patience, sandbox, seen)
-	if err != nil {
+
+	c := &creation{sandbox: sandbox, seen: seen}
+	if err := a.requestDevices(plugins, c); err != nil {
 		return nri.Adjustment{}, nil, fmt.Errorf("berth: %w", err)
 	}
-	k.inquire(ctx, sandbox)
-	k.hearOfEnds(ctx, sandbox)
-	c, err := k.admit(ctx, sandbox, seen, deviceRequests)
-	if c == nil {
+	a.inquire(event, sandbox)
+	a.learnOfEnds(event, sandbox)
+	ctx, cancel := ledgerDeadline(event)
+	defer cancel()
+	err := a.admit(ctx, event, c)
+	if c.container == nil {
 		return nri.Adjustment{}, nil, err
 	}
-	var granted deviceIDs
-	var options device.RunOptions
-	if len(deviceRequests) > 0 {
-		granted, options, err = k.prepareDevices(patience, sandbox.UID, seen.Name)
+	if len(c.deviceRequests) > 0 {
+		c.prepared, err = a.prepareDevices(plugins, c)
+		ctx, cancel = ledgerDeadline(event)
+		defer cancel()
 	}
-
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if c.devices = granted; err != nil {
-		k.dropContainer(c.ID)
-		k.unbind(c.pod, c.Name)
-		return nri.Adjustment{}, nil, fmt.Errorf("berth: %w", err)
-	}
-	if err := k.manager.AddContainer(context.Background(), sandbox.UID, c.Name, c.ID); !errors.Is(err, berth.ErrNotAllocated) {
-		k.warn("cannot record a container's ID", err)
-	}
-	k.refresh()
-	return k.adjust(c, options), k.makeWayFor(c), nil
+	return a.reply(ctx, c, err)
 }
 
 // inquire gives the watch a moment to bring a new pod, and asks for its devices.
-func (k *keeper) inquire(ctx context.Context, sandbox *nri.Pod) {
-	k.mu.Lock()
-	p := k.addPod(sandbox)
-	first, mayBePinned := p.lastCreated.IsZero() && p.grant == nil, p.mayBePinned()
-	k.mu.Unlock()
+func (a *allocator) inquire(event context.Context, sandbox *nri.Pod) {
+	a.mu.Lock()
+	p := a.roster.AddPod(sandbox, time.Now())
 	// A pod that is not pinned gains nothing by the wait.
-	if first && sandbox.Annotations[nri.SourceAnnotation] == "api" && mayBePinned {
-		patience, cancel := context.WithTimeout(ctx, manifestPatience)
+	worthWaiting := p.IsNew() && p.MayBePinned() && sandbox.Annotations[nri.SourceAnnotation] == "api"
+	a.mu.Unlock()
+	if worthWaiting {
+		ctx, cancel := context.WithTimeout(event, manifestTimeout)
 		defer cancel()
-		k.manifests.Await(patience, sandbox.UID)
+		a.manifests.Await(ctx, sandbox.UID)
 	}
 
-	k.mu.Lock()
-	k.readManifest(p)
-	wanted := p.wantsDevices() && k.deciding()
-	k.mu.Unlock()
-	if !wanted || !k.hasKubelet() {
+	a.mu.Lock()
+	a.readManifestLocked(p)
+	wanted := p.WantsDevices() && a.mode != standingBy
+	a.mu.Unlock()
+	if !wanted || !a.kubelet.present() {
 		return
 	}
-	patience, cancel := shareOf(ctx, 2, kubeletPatience)
+	ctx, cancel := context.WithTimeout(event, shareOf(event, 2, kubeletTimeout))
 	defer cancel()
-	chosen, err := k.kubelet.Chosen(patience, sandbox.Namespace, sandbox.Name)
-	if k.warn("cannot learn of devices", err); err == nil {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		if p.devices = chosen; len(p.devicesOf(berth.Reservation)) > 0 {
-			k.listDevices()
-			k.freeFormerHolders(p)
-		}
+	chosen, err := a.kubelet.Chosen(ctx, sandbox.Namespace, sandbox.Name)
+	if err != nil {
+		a.warn("cannot learn of devices", err)
+		return
+	}
+	ctx, unlock := a.lock(event)
+	defer unlock()
+	p.Devices = chosen
+	if len(p.AllDevices()) > 0 {
+		a.listDevicesLocked(ctx)
+		a.freeFormerHoldersLocked(ctx, p)
 	}
 }
 
-// hearOfEnds asks the runtime whether a pod's earlier containers still run. An end
+// learnOfEnds asks the runtime whether a pod's earlier containers still run. An end
 // can be told after the next creation, and without a manifest nothing else shows
 // that the two do not run together.
-func (k *keeper) hearOfEnds(ctx context.Context, sandbox *nri.Pod) {
-	k.mu.Lock()
-	p := k.pods[sandbox.UID]
-	inDoubt := p != nil && p.manifest == nil && len(p.containers) > 0 && p.mayBePinned()
-	k.mu.Unlock()
+func (a *allocator) learnOfEnds(event context.Context, sandbox *nri.Pod) {
+	a.mu.Lock()
+	p := a.roster.Pods[sandbox.UID]
+	inDoubt := p != nil && !p.HasManifest() && len(p.Containers) > 0 && p.MayBePinned()
+	a.mu.Unlock()
 	if !inDoubt {
 		return
 	}
-	patience, cancel := shareOf(ctx, 8, runtimePatience)
+	ctx, cancel := context.WithTimeout(event, shareOf(event, 8, runtimeTimeout))
 	defer cancel()
-	ended, err := k.runtime.Ended(patience, sandbox.Sandbox)
-	k.warn("cannot check on a pod's earlier containers", err)
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	ended, err := a.runtime.Ended(ctx, sandbox.Sandbox)
+	a.warn("cannot check on a pod's earlier containers", err)
+	ctx, unlock := a.lock(event)
+	defer unlock()
 	for _, id := range ended {
-		k.stopped(id, false)
+		a.stopLocked(ctx, id, false)
 	}
 }
 
-// shareOf bounds a wait to one part in so many of what the runtime still allows.
-func shareOf(ctx context.Context, parts time.Duration, otherwise time.Duration) (context.Context, context.CancelFunc) {
-	if deadline, ok := ctx.Deadline(); ok {
-		return context.WithTimeout(ctx, time.Until(deadline)/parts)
-	}
-	return context.WithTimeout(ctx, otherwise)
-}
-
-// admit enters a container in the roster and in its pod's grant. It returns nil
-// for one that is to be left as it is.
-func (k *keeper) admit(ctx context.Context, sandbox *nri.Pod, seen *nri.Container, deviceRequests placement.Amounts) (*container, error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+// admit enters a container in the roster and in its pod's grant.
+func (a *allocator) admit(ctx, event context.Context, creation *creation) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	// The runtime has gone on without berth, and will tell the next connection.
-	if err := ctx.Err(); err != nil {
-		return nil, err
+	if err := event.Err(); err != nil {
+		return err
 	}
-	k.repliedAt = time.Time{}
-	if k.deciding() {
-		k.recoverBooks(ctx)
-	}
-	p := k.addPod(sandbox)
-	c := k.addContainer(p, seen)
-	c.deviceRequests, p.lastCreated = deviceRequests, time.Now()
-	if !k.deciding() {
-		return nil, nil
-	}
-	if c.foreign = !k.Observe && (!seen.CPUs.IsZero() || !seen.MemoryNodes.IsZero()); c.foreign {
-		k.Log.Warn("the kubelet or another NRI plugin has pinned a container, so berth leaves it alone; only one of them may set cpusets",
-			"pod", p.String(), "container", c.Name, "cpus", seen.CPUs, "memoryNodes", seen.MemoryNodes)
-	}
-	c.due = &due{shared: true}
-	err := k.settle(p, c, true)
-	if _, refused := errors.AsType[*placement.Refusal](err); err != nil && (refused || k.isStrict(p) || len(deviceRequests) > 0) {
-		if !k.Observe {
-			k.dropContainer(c.ID)
-		}
-		return nil, fmt.Errorf("berth: %w", err)
-	}
-	k.warn("cannot store a grant, so a container starts in the shared pool", err)
-	return c, nil
-}
-
-// isStrict reports whether a pod must not start without a grant.
-func (k *keeper) isStrict(p *pod) bool {
-	s, err := k.manager.Snapshot(context.Background())
-	if err != nil {
-		return false
-	}
-	r := k.order(s, p, nil).Request
-	return decide.Strict(s.Policy(), &r) && pinsAny(s.Policy(), &r)
-}
-
-// adjust returns what a container is to be created with, and takes it as done.
-func (k *keeper) adjust(c *container, options device.RunOptions) nri.Adjustment {
-	if c.foreign {
-		options.Merge(device.RunOptions{Annotations: map[string]string{foreignAnnotation: "true"}})
-		return nri.Adjustment{RunOptions: options}
-	}
-	k.assign(c)
-	target := k.target(c)
-	adjustment := nri.Adjustment{Settings: target.Beyond(c.sent), RunOptions: options}
-	c.send(adjustment.Settings)
-	if c.due.exclusive.IsZero() && c.due.memoryNodes.IsZero() {
-		return adjustment
-	}
-	shared := ""
-	if c.due.shared {
-		shared = k.pool.String()
-	}
-	adjustment.Merge(device.RunOptions{Env: map[string]string{
-		"BERTH_CPUS": c.due.exclusive.String(), "BERTH_SHARED_CPUS": shared, "BERTH_MEMORY_NODES": c.due.memoryNodes.String(),
-	}})
-	k.Log.Info(k.would("pin"), "pod", c.pod.String(), "container", c.Name, "cpus", c.due.exclusive, "memoryNodes", c.due.memoryNodes)
-	if k.enforcing() && !c.due.exclusive.IsZero() {
-		k.liftPodQuota(c.pod)
-	}
-	return adjustment
-}
-
-// makeWayFor returns the updates that take other containers off one's exclusive
-// CPUs. The runtime applies them before it goes on. All others can wait.
-func (k *keeper) makeWayFor(c *container) (updates []nri.Update) {
-	if c.due.exclusive.IsZero() || k.Observe {
+	a.enforcer.Applied()
+	a.recoverLocked(ctx)
+	c := a.roster.Create(creation.sandbox, creation.seen, time.Now())
+	c.DeviceRequests = creation.deviceRequests
+	if a.mode == standingBy {
+		a.desireLocked(ctx)
 		return nil
 	}
-	k.dropOvertaken(c)
-	for _, other := range k.containers {
-		if other == c || !other.isConfirmed() || !k.unset.With(other.sent).CPUs.Overlaps(c.due.exclusive) {
-			continue
-		}
-		if change := k.pending(other); !change.IsZero() {
-			other.send(change)
-			updates = append(updates, nri.Update{ID: other.ID, Settings: change})
-		}
+	c.Foreign = a.mode == enforcing && (!c.CPUs.IsZero() || !c.MemoryNodes.IsZero())
+	if c.Foreign {
+		a.log.Warn("the kubelet or another NRI plugin has pinned a container, so berth leaves it alone; only one of them may set cpusets",
+			"pod", c.Pod.String(), "container", c.Name, "cpus", c.CPUs, "memoryNodes", c.MemoryNodes)
 	}
-	if len(updates) > 0 {
-		k.repliedAt = time.Now()
+	err := a.fillLocked(ctx, c.Pod, c, true)
+	mustFail := err != nil && (decide.RefusalIn(err) != nil || len(c.DeviceRequests) > 0 || a.isStrictLocked(c.Pod))
+	switch {
+	case mustFail && a.mode == observing:
+		return nil
+	case mustFail:
+		a.roster.Drop(c.ID)
+		return fmt.Errorf("berth: %w", err)
 	}
-	return updates
+	a.warn("cannot store a grant, so a container starts in the shared pool", err)
+	creation.container = c
+	return nil
 }
 
-// dropOvertaken forgets the init containers before one, whose end may be told late.
-func (k *keeper) dropOvertaken(c *container) {
-	g := c.pod.grant
-	for _, other := range slices.Clone(c.pod.containers) {
-		if g != nil && other != c && g.Index(other.Name) >= 0 && g.Containers[g.Index(other.Name)].Returned {
-			k.dropContainer(other.ID)
-		}
-	}
+// isStrictLocked reports whether a pod must not start without a grant. It needs no ledger.
+func (a *allocator) isStrictLocked(p *roster.Pod) bool {
+	s := a.engine.Idle()
+	r := p.Order(s, a.termsLocked(), nil).Request
+	return decide.Strict(s.Policy(), &r) && decide.PinsAny(s.Policy(), &r)
 }
 
-// would words a log message for an action that observing does not take.
-func (k *keeper) would(action string) string {
-	if k.Observe {
-		return "would " + action
+// reply returns what a container is to be created with, and takes it as done. failure
+// is that of its devices.
+func (a *allocator) reply(ctx context.Context, creation *creation, failure error) (nri.Adjustment, []nri.Update, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	c, p := creation.container, creation.container.Pod
+	// The lock was free since the admission, so the grant may have gone with the container or the mode.
+	if a.roster.Containers[c.ID] != c || a.mode == standingBy {
+		if len(c.DeviceRequests) == 0 {
+			return nri.Adjustment{}, nil, nil
+		}
+		failure = errors.Join(failure, errors.New("the container's grant ended while its devices were being prepared"))
 	}
-	return action
+	if failure != nil {
+		a.roster.Drop(c.ID)
+		a.unbindLocked(ctx, p, c.Name)
+		return nri.Adjustment{}, nil, fmt.Errorf("berth: %w", failure)
+	}
+	c.Devices = creation.prepared.Devices
+	if err := a.engine.AddContainer(ctx, p.UID, c.Name, c.ID); !errors.Is(err, engine.ErrNotAllocated) {
+		a.warn("cannot record a container's ID", err)
+	}
+	a.desireLocked(ctx)
+	adjustment := nri.Adjustment{RunOptions: creation.prepared.RunOptions}
+	if c.Foreign {
+		adjustment.Merge(device.RunOptions{Annotations: map[string]string{roster.ForeignAnnotation: "true"}})
+		return adjustment, nil, nil
+	}
+	for _, id := range a.roster.DropOvertaken(c) {
+		a.enforcer.Forget(id)
+	}
+	cpuset, settings, updates := a.enforcer.Create(ctx, c.ID)
+	adjustment.Settings = settings
+	if !cpuset.Exclusive.IsZero() || !cpuset.MemoryNodes.IsZero() {
+		adjustment.Merge(device.RunOptions{Env: map[string]string{
+			"BERTH_CPUS": cpuset.Exclusive.String(), "BERTH_MEMORY_NODES": cpuset.MemoryNodes.String(),
+			"BERTH_SHARED_CPUS": cpuset.CPUs.Minus(cpuset.Exclusive).String(),
+		}})
+		a.log.Info(a.mode.would("pin"), "pod", p.String(), "container", c.Name, "cpus", cpuset.Exclusive, "memoryNodes", cpuset.MemoryNodes)
+	}
+	if a.mode == observing {
+		return nri.Adjustment{}, nil, nil
+	}
+	return adjustment, updates, nil
 }

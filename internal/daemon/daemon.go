@@ -2,31 +2,36 @@
 // created, and keeps them where they belong.
 //
 // NRI shows little and fails open, so nothing here trusts that an event arrived
-// or an update took effect. Events keep a roster of what exists. From the roster
-// follow the grants, from the grants each container's settings, and one loop
-// compares those with the runtime and the kernel and mends the difference.
+// or an update took effect. The allocator keeps a roster of what exists, has the
+// engine make grants from it, and tells the enforcer where each container belongs.
+// One loop compares all that with the runtime and the kernel.
 package daemon
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/backoff"
+	"github.com/berth/berth/internal/daemon/enforce"
 	"github.com/berth/berth/internal/daemon/metrics"
+	"github.com/berth/berth/internal/daemon/roster"
+	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/engine"
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/job"
 	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/internal/k8s/cri"
+	"github.com/berth/berth/internal/k8s/nri"
 	"github.com/berth/berth/internal/k8s/podresources"
 	"github.com/berth/berth/placement"
 )
@@ -70,15 +75,15 @@ const DefaultInterval = time.Minute
 
 // Env is what a component works with.
 type Env struct {
-	// Manager keeps its state in memory under Observe.
-	Manager *engine.Engine
+	// Engine keeps its state in memory under Observe.
+	Engine *engine.Engine
 	// API is nil where there is no API server.
 	API     *apiserver.Client
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
 	// Observe means that the component must change nothing either.
 	Observe bool
-	// Standing says whether the Manager's grants are what runs on the machine.
+	// Standing says whether the engine's grants are what runs on the machine.
 	Standing func() Standing
 }
 
@@ -97,86 +102,151 @@ func Run(ctx context.Context, options Options) error {
 		options.Log.Warn("there is no config to name the reserved CPUs and memory, so berth only observes; write one and restart")
 		options.Observe = true
 	}
-	if !options.Observe {
-		claim, err := ledger.Serve(options.StateDir)
-		if err != nil {
-			return err
-		}
-		defer claim.Close()
+	p := &parts{log: options.Log, work: newSignal(), recheck: newSignal(), news: newSignal()}
+	a := &allocator{parts: p, moveMemory: options.MoveMemory, roster: roster.New(), read: map[placement.PodUID]*apiserver.Pod{}}
+	if options.Observe {
+		a.mode = observing
 	}
-	k, err := newKeeper(options)
+	r := &reloader{parts: p, options: &options, allocator: a}
+	config, err := r.load()
 	if err != nil {
 		return err
 	}
-	defer k.manager.Close()
-	if k.runtime, err = cri.New(options.CRISocket); err != nil {
+	e, closeEngine, err := options.openEngine(config)
+	if err != nil {
 		return err
 	}
-	defer k.runtime.Close()
-	if options.KubeletDir != "" {
-		if k.kubelet, err = podresources.NewClient(filepath.Join(options.KubeletDir, podresources.KubeletSocket)); err != nil {
+	defer closeEngine()
+	p.engine = e
+	if p.runtime, err = cri.New(options.CRISocket); err != nil {
+		return err
+	}
+	defer p.runtime.Close()
+	// Where berth is the device manager, the socket is one that a kubelet has left.
+	if options.KubeletDir != "" && devices.Opener(options.DeviceSource).IsZero() {
+		p.kubelet.socket = filepath.Join(options.KubeletDir, podresources.KubeletSocket)
+		if p.kubelet.Client, err = podresources.NewClient(p.kubelet.socket); err != nil {
 			return err
 		}
-		defer k.kubelet.Close()
+		defer p.kubelet.Close()
 	}
-	return runAll(ctx, k.tasks())
+	p.assemble(&options, a)
+	a.machine = config.Machine
+	a.limits = r.config.AllowedAnnotations()
+	r.followKubelet(ctx)
+	return serve(ctx, &loop{
+		parts: p, options: &options, allocator: a, reloader: r, link: nri.NewLink(options.NRISocket, a, p.log), jobsDue: newSignal(),
+	})
 }
 
-type task func(context.Context) error
-
-func (k *keeper) tasks() []task {
-	tasks := []task{k.connect, k.maintain}
-	if k.HTTP != nil {
-		k.Log.Info("serving metrics and probes", "address", k.HTTP.Address())
-		tasks = append(tasks, func(ctx context.Context) error { return k.HTTP.Serve(ctx, k.metrics, k.alive, k.ready) })
+// openEngine claims the state folder, unless the daemon only observes.
+func (o *Options) openEngine(config engine.Config) (_ *engine.Engine, closeAll func(), _ error) {
+	// Each waking costs an idle daemon more than the look itself, and the loop's polls look.
+	options := engine.Options{Config: config, MoveMemory: o.MoveMemory, Log: o.Log, PollEvery: time.Hour}
+	var claim io.Closer = io.NopCloser(nil)
+	if !o.Observe {
+		var err error
+		if claim, err = engine.Serve(o.StateDir); err != nil {
+			return nil, nil, err
+		}
+		options.StateDir = o.StateDir
+		options.DeviceSource = devices.Opener(o.DeviceSource)
 	}
-	if k.API != nil {
-		tasks = append(tasks, k.report, func(ctx context.Context) error {
-			k.manifests.Run(ctx, k.Log)
+	e, err := engine.Open(options)
+	if err != nil {
+		claim.Close()
+		return nil, nil, err
+	}
+	closeAll = func() {
+		e.Close()
+		claim.Close()
+	}
+	if err := e.TakeOver(context.Background()); err != nil {
+		closeAll()
+		return nil, nil, err
+	}
+	return e, closeAll, nil
+}
+
+// assemble makes the parts that cannot fail.
+func (p *parts) assemble(o *Options, a *allocator) {
+	p.metrics = metrics.New(a.reading)
+	p.metrics.Registry.MustRegister(deviceMetrics{p.engine})
+	p.enforcer = enforce.New(enforce.Options{
+		Cgroups: o.Host, Runtime: p.runtime, Engine: p.engine, Metrics: p.metrics, Log: p.log,
+		DryRun: o.Observe, MoveMemory: o.MoveMemory, Interval: o.Interval, Wake: p.work.raise,
+	})
+	p.jobs = job.Over(p.engine, job.Options{
+		Dir: o.StateDir, Inform: func(message string) { p.log.Info(message) }, Warn: func(message string) { p.log.Warn(message) },
+	})
+	if o.API != nil {
+		p.manifests = o.API.Pods(p.work.raise)
+	}
+}
+
+// serve runs the daemon's goroutines. The first failure ends the others.
+func serve(parent context.Context, l *loop) error {
+	o, a := l.options, l.allocator
+	group, ctx := errgroup.WithContext(parent)
+	group.Go(func() error { return l.run(ctx) })
+	group.Go(func() error { return connect(ctx, l.parts, l.link) })
+	group.Go(func() error { return a.followJobs(ctx, l.jobsDue) })
+	if o.HTTP != nil {
+		l.log.Info("serving metrics and probes", "address", o.HTTP.Address())
+		group.Go(func() error { return o.HTTP.Serve(ctx, l.metrics, a.alive, a.ready) })
+	}
+	if o.API != nil {
+		group.Go(func() error { return (&reporter{parts: l.parts, api: o.API, allocator: a}).run(ctx) })
+		group.Go(func() error {
+			l.manifests.Run(ctx, l.log)
 			return nil
 		})
 	}
-	env := Env{k.manager, k.API, k.Log, k.metrics.Registry, k.Observe, k.standing}
-	for _, component := range k.Components {
-		tasks = append(tasks, func(ctx context.Context) error { return component(ctx, env) })
-	}
-	return tasks
-}
-
-// runAll returns when all tasks have. The first failure ends the others.
-func runAll(ctx context.Context, tasks []task) (failure error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var running sync.WaitGroup
-	var first sync.Once
-	for _, run := range tasks {
-		running.Go(func() {
-			if err := run(ctx); err != nil && ctx.Err() == nil {
-				first.Do(func() { failure = err })
-				cancel()
-			}
+	for _, component := range o.Components {
+		group.Go(func() error {
+			return component(ctx, Env{l.engine, o.API, l.log, l.metrics.Registry, o.Observe, a.standing})
 		})
 	}
-	running.Wait()
-	return failure
+	if err := group.Wait(); parent.Err() == nil {
+		return err
+	}
+	return nil
 }
 
 // connect joins the runtime once it is known to speak CRI v1.
-func (k *keeper) connect(ctx context.Context) error {
+func connect(ctx context.Context, p *parts, link *nri.Link) error {
 	for pause := new(backoff.Pause); ctx.Err() == nil; pause.Wait(ctx) {
-		_, err := k.runtime.Version(ctx)
+		_, err := p.runtime.Version(ctx)
 		if errors.Is(err, cri.ErrVersion) {
 			return err
 		}
 		if err == nil || ctx.Err() != nil {
 			break
 		}
-		k.Log.Warn("waiting for the runtime", "error", err)
+		p.log.Warn("waiting for the runtime", "error", err)
 	}
 	// Running pods are adopted better whole, but new ones start unpinned meanwhile.
-	patience, cancel := context.WithTimeout(ctx, 3*time.Second)
+	listing, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	k.manifests.AwaitList(patience)
-	k.link.Run(ctx)
+	p.manifests.AwaitList(listing)
+	link.Run(ctx)
+	return nil
+}
+
+// HostPlugins only hosts device plugins and runs the components, for the jobs of a
+// machine that has no container runtime.
+func HostPlugins(ctx context.Context, options Options, config engine.Config) error {
+	e, closeEngine, err := options.openEngine(config)
+	if err != nil {
+		return err
+	}
+	defer closeEngine()
+	options.Log.Info("hosting device plugins for berth run; no runtime is named, so no container is placed")
+	for _, component := range options.Components {
+		if err := component(ctx, Env{Engine: e, Log: options.Log}); err != nil {
+			return err
+		}
+	}
+	<-ctx.Done()
 	return nil
 }

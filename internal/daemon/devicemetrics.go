@@ -14,7 +14,7 @@ var (
 )
 
 // deviceMetrics is a prometheus.Collector.
-type deviceMetrics struct{ manager *engine.Engine }
+type deviceMetrics struct{ engine *engine.Engine }
 
 func (deviceMetrics) Describe(descriptions chan<- *prometheus.Desc) {
 	descriptions <- deviceCapacity
@@ -22,7 +22,7 @@ func (deviceMetrics) Describe(descriptions chan<- *prometheus.Desc) {
 }
 
 func (d deviceMetrics) Collect(metrics chan<- prometheus.Metric) {
-	c, err := d.manager.DeviceCapacity(context.Background())
+	c, err := d.engine.DeviceCapacity(context.Background())
 	if err != nil {
 		return // The daemon logs a ledger that cannot be read.
 	}

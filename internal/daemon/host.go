@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/berth/berth/cgroup"
+	"github.com/berth/berth/internal/daemon/enforce"
+	"github.com/berth/berth/internal/host/systemd"
 	"github.com/berth/berth/topology"
 )
 
@@ -18,10 +20,7 @@ type Host interface {
 	// nodes or their hugepages do. The first is cheap.
 	CPUStamp() string
 	MemoryStamp() string
-	// Cgroup returns the group at a path as /proc/PID/cgroup spells it.
-	Cgroup(path string) cgroup.Group
-	// SetSliceQuota tells systemd, which writes the quota that it knows when it reloads.
-	SetSliceQuota(ctx context.Context, slice string, microsPerSecond cgroup.Limit) error
+	enforce.Cgroups
 }
 
 // LocalHost returns this machine.
@@ -40,6 +39,10 @@ type localHost struct {
 
 func (localHost) Machine() (*topology.Machine, []string, error) { return topology.Local() }
 func (h localHost) Cgroup(path string) cgroup.Group             { return h.cgroups.At(path) }
+
+func (localHost) SetSliceQuota(ctx context.Context, slice string, microsPerSecond cgroup.Limit) error {
+	return systemd.SetSliceQuota(ctx, slice, microsPerSecond)
+}
 
 // Sysfs gives the stamps of this machine.
 type Sysfs struct{}

@@ -3,16 +3,17 @@ package daemon
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/berth/berth/device"
+	"github.com/berth/berth/internal/daemon/roster"
 	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/devices/deviceplugin"
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/k8s/nri"
 	"github.com/berth/berth/placement"
 )
@@ -24,124 +25,80 @@ const (
 	grantedAnnotation = "berth/granted-devices"
 )
 
-type deviceIDs = map[placement.Resource][]placement.DeviceID
-
-// managesDevices reports whether berth was told to take devices from plugins or CDI specs.
-func (k *keeper) managesDevices() bool { return !devices.Opener(k.DeviceSource).IsZero() }
-
-// beforeRuntimeGivesUp leaves time to send an error. A runtime that gets no answer
-// creates the container all the same, without its devices.
-func beforeRuntimeGivesUp(ctx context.Context) (context.Context, context.CancelFunc) {
-	if deadline, ok := ctx.Deadline(); ok {
-		return context.WithTimeout(ctx, time.Until(deadline)*3/4)
-	}
-	return context.WithCancel(ctx)
-}
-
-// requestDevices returns the devices that a container asks for, once their
-// plugins are there.
-func (k *keeper) requestDevices(ctx context.Context, sandbox *nri.Pod, seen *nri.Container) (placement.Amounts, error) {
-	text, asks := seen.Annotations[devicesAnnotation]
-	_, podAsks := sandbox.Annotations[devicesAnnotation]
+// requestDevices reads which devices a container asks for, and waits for their plugins.
+func (a *allocator) requestDevices(ctx context.Context, c *creation) error {
+	text, asks := c.seen.Annotations[devicesAnnotation]
+	_, podAsks := c.sandbox.Annotations[devicesAnnotation]
 	switch {
-	case k.Observe || !asks && !podAsks:
-		return nil, nil
-	case k.hasKubelet():
-		return nil, fmt.Errorf("annotation %s: the kubelet owns this machine's devices, so ask for them in resources.limits", devicesAnnotation)
+	case !asks && !podAsks || a.currentMode() == observing:
+		return nil
+	case a.kubelet.present():
+		return fmt.Errorf("annotation %s: the kubelet owns this machine's devices, so ask for them in resources.limits", devicesAnnotation)
 	case podAsks:
-		return nil, fmt.Errorf("annotation %s belongs on each container that needs devices, and not on the pod", devicesAnnotation)
+		return fmt.Errorf("annotation %s belongs on each container that needs devices, and not on the pod", devicesAnnotation)
 	}
-	needs := placement.Amounts{}
-	if err := deviceplugin.ParseAmounts(needs, strings.Split(text, ",")); err != nil {
-		return nil, fmt.Errorf("annotation %s: %w", devicesAnnotation, err)
+	c.deviceRequests = placement.Amounts{}
+	if err := deviceplugin.ParseAmounts(c.deviceRequests, strings.Split(text, ",")); err != nil {
+		return fmt.Errorf("annotation %s: %w", devicesAnnotation, err)
 	}
-	if err := k.manager.AwaitDevices(ctx, needs); err != nil {
-		return nil, err
+	if err := a.engine.AwaitDevices(ctx, c.deviceRequests); err != nil {
+		return err
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if !k.deciding() {
-		return nil, fmt.Errorf("no devices are granted while %s", k.rival)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.mode == standingBy {
+		return errors.New("no devices are granted while the kubelet has a static policy")
 	}
-	s, err := k.manager.Snapshot(context.Background())
+	s, err := a.engine.Snapshot(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	for _, resource := range slices.Sorted(maps.Keys(needs)) {
+	for _, resource := range slices.Sorted(maps.Keys(c.deviceRequests)) {
 		if err := devices.CheckKnown(resource, s.AllDevices()); err != nil {
-			return nil, fmt.Errorf("annotation %s: %w", devicesAnnotation, err)
+			return fmt.Errorf("annotation %s: %w", devicesAnnotation, err)
 		}
 	}
 	// A container that starts anew need not take back a device that has failed.
-	if p := k.pods[sandbox.UID]; p != nil && p.running(seen.Name) == nil && hasFailedDevice(s, p.UID, seen.Name) {
-		k.unbind(p, seen.Name)
+	p, name := a.roster.Pods[c.sandbox.UID], c.seen.Name
+	if p != nil && p.Running(name) == nil && slices.ContainsFunc(s.Conflicts(), func(c placement.Conflict) bool {
+		return c.Pod == p.UID && c.Container == name && (c.Kind == placement.MissingDevice || c.Kind == placement.UnhealthyDevice)
+	}) {
+		a.unbindLocked(ctx, p, name)
 	}
-	return needs, nil
-}
-
-func hasFailedDevice(s *placement.State, uid placement.PodUID, container string) bool {
-	g := s.Grant(uid)
-	if g == nil || g.Index(container) < 0 {
-		return false
-	}
-	for resource, ids := range g.Containers[g.Index(container)].Devices {
-		for _, id := range ids {
-			if stock, listed := s.Device(resource, id); !listed || stock.Unhealthy {
-				return true
-			}
-		}
-	}
-	return false
+	return nil
 }
 
 // prepareDevices makes the plugins' calls for what a container was granted.
-func (k *keeper) prepareDevices(ctx context.Context, uid placement.PodUID, container string) (deviceIDs, device.RunOptions, error) {
-	a, err := k.manager.Prepare(ctx, uid, container)
-	if err == nil {
-		err = nri.CheckFiles(a.RunOptions.Files)
+func (a *allocator) prepareDevices(ctx context.Context, c *creation) (engine.Assignment, error) {
+	prepared, err := a.engine.Prepare(ctx, c.sandbox.UID, c.seen.Name)
+	if err != nil {
+		return prepared, err
 	}
-	granted, _ := json.Marshal(a.Devices) // It holds only strings.
-	options := device.RunOptions{Env: devices.Environment(a.Devices), Annotations: map[string]string{grantedAnnotation: string(granted)}}
-	options.Merge(a.RunOptions)
-	return a.Devices, options, err
+	granted, _ := json.Marshal(prepared.Devices) // It holds only strings.
+	options := device.RunOptions{
+		Env: devices.Environment(prepared.Devices), Annotations: map[string]string{grantedAnnotation: string(granted)},
+	}
+	options.Merge(prepared.RunOptions)
+	prepared.RunOptions = options
+	return prepared, nri.CheckFiles(options.Files)
 }
 
-// unbind takes a container that does not run out of its pod's grant.
-func (k *keeper) unbind(p *pod, container string) {
-	k.warn("cannot free what a container held", k.books.Update(context.Background(), func(tx *ledger.Tx) error {
-		old := tx.State().Grant(p.UID)
-		if old == nil || old.Index(container) < 0 {
-			return nil
-		}
-		rest, i := *old, old.Index(container)
-		rest.Containers = slices.Delete(slices.Clone(old.Containers), i, i+1)
-		rest.Request.Containers = slices.Delete(slices.Clone(old.Request.Containers), i, i+1)
-		if !slices.ContainsFunc(rest.Request.Containers, func(spec placement.Container) bool { return !isReservation(spec) }) {
-			return tx.Commit(tx.Entry(k.placer.Release(tx.State(), p.UID)))
-		}
-		return tx.Commit(tx.Entry(placement.Change{Pod: p.UID, Grant: &rest}))
-	}))
-	p.unsettled = true
-	k.refresh()
+// unbindLocked takes a container that does not run out of its pod's grant.
+func (a *allocator) unbindLocked(ctx context.Context, p *roster.Pod, container string) {
+	a.warn("cannot free what a container held", a.engine.Drop(ctx, p.UID, container))
+	p.Grant = nil
+	p.Stale = true
+	a.desireLocked(ctx)
 }
 
-// recallDevices reads which devices an earlier connection gave a container.
-func (k *keeper) recallDevices(c *container) {
-	if _, asks := c.Annotations[devicesAnnotation]; !asks || k.Observe || k.hasKubelet() {
+// recallDevicesLocked reads which devices an earlier connection gave a container.
+func (a *allocator) recallDevicesLocked(c *roster.Container) {
+	if _, asks := c.Annotations[devicesAnnotation]; !asks || a.mode == observing || a.kubelet.present() {
 		return
 	}
-	if json.Unmarshal([]byte(c.Annotations[grantedAnnotation]), &c.devices) != nil {
-		c.devices = nil
-		k.Log.Warn("a container was created while berth was away, and lacks the devices that it asks for; create it anew",
-			"pod", c.pod.String(), "container", c.Name)
+	if json.Unmarshal([]byte(c.Annotations[grantedAnnotation]), &c.Devices) != nil {
+		c.Devices = nil
+		a.log.Warn("a container was created while berth was away, and lacks the devices that it asks for; create it anew",
+			"pod", c.Pod.String(), "container", c.Name)
 	}
-}
-
-// deviceCounts returns how many devices berth has given the container.
-func (c *container) deviceCounts() placement.Amounts {
-	counts := placement.Amounts{}
-	for resource, ids := range c.devices {
-		counts[resource] = int64(len(ids))
-	}
-	return counts
 }

@@ -117,7 +117,7 @@ func (d *deviceRig) refuses(s *runtimetest.Sandbox, name string, how runtimetest
 // holds checks which containers have grants, and with which GPUs.
 func (d *deviceRig) holds(want string) {
 	d.t.Helper()
-	s, err := d.env.Manager.Snapshot(context.Background())
+	s, err := d.env.Engine.Snapshot(context.Background())
 	if err != nil {
 		d.t.Fatal(err)
 	}

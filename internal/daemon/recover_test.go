@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/daemon"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/internal/k8s/cri"
 	"github.com/berth/berth/internal/testutil/runtimetest"
@@ -224,14 +225,14 @@ func TestOtherCRIVersionIsRefused(t *testing.T) {
 
 func TestSecondDaemonIsKeptOut(t *testing.T) {
 	r := newRig(t).start()
-	if err := daemon.Run(t.Context(), r.options); !errors.Is(err, ledger.ErrServed) {
+	if err := daemon.Run(t.Context(), r.options); !errors.Is(err, engine.ErrServed) {
 		t.Errorf("the second daemon ended with %v", err)
 	}
-	if err := ledger.CheckUnserved(r.options.StateDir); !errors.Is(err, ledger.ErrServed) {
+	if err := engine.CheckUnserved(r.options.StateDir); !errors.Is(err, ledger.ErrServed) {
 		t.Errorf("beside the daemon: %v", err)
 	}
 	r.stop()
-	r.check(ledger.CheckUnserved(r.options.StateDir))
+	r.check(engine.CheckUnserved(r.options.StateDir))
 }
 
 // It is not parallel, so that the goroutines are its own.

@@ -1,38 +1,45 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 
-	"github.com/berth/berth/containermap"
-	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/host/kubeletdir"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
 
-// watched is what maintain remembers from one round to the next.
-type watched struct {
-	stamps
+// reloader follows the config, the machine and the kubelet's files, for the loop.
+type reloader struct {
+	*parts
+	options   *Options
+	allocator *allocator
+
+	config  *kube.Config
+	machine *topology.Machine
+	stamps  stamps
 	// nextConfig is the stamp of a config that has changed, and may still be changing.
 	nextConfig string
-	// strangers counts the listings in a row that had a container which the roster lacks.
-	strangers map[containermap.ID]int
-	steered   *idset.Set
 }
 
 // stamps change when what they are named after does.
 type stamps struct{ config, cpus, memory, kubelet string }
 
-func (k *keeper) stamp(withMemory bool) stamps {
-	s := stamps{stampOf(k.Configs...), k.Host.CPUStamp(), k.watched.memory, stampOf(append(kubeletStateFiles(k.KubeletDir), k.KubeletConfig)...)}
+func (r *reloader) stamp(withMemory bool) stamps {
+	o := r.options
+	s := stamps{
+		config: stampOf(o.Configs...), cpus: o.Host.CPUStamp(), memory: r.stamps.memory,
+		kubelet: stampOf(append(kubeletdir.StateFiles(o.KubeletDir), o.KubeletConfig)...),
+	}
 	if withMemory {
-		s.memory = k.Host.MemoryStamp()
+		s.memory = o.Host.MemoryStamp()
 	}
 	return s
 }
@@ -60,42 +67,55 @@ func stampOf(paths ...string) string {
 	return stamp.String()
 }
 
-// glance follows changes of the config, the machine and the kubelet.
-func (k *keeper) glance(thorough bool) {
-	w, now := &k.watched, k.stamp(thorough)
-	if (now.cpus != w.cpus || now.memory != w.memory) && k.reloadMachine() {
-		w.cpus, w.memory = now.cpus, now.memory
+// load reads everything for the first time.
+func (r *reloader) load() (config engine.Config, err error) {
+	r.stamps = r.stamp(true)
+	if r.machine, err = r.readMachine(); err != nil {
+		return config, err
+	}
+	if r.config, err = r.readConfig(); err != nil {
+		return config, err
+	}
+	policy, err := r.policyOf(r.config, r.machine)
+	return engine.Config{Machine: r.machine, Policy: policy, Devices: r.options.Devices}, err
+}
+
+// poll takes up what has changed. Memory is looked at only if it is thorough.
+func (r *reloader) poll(ctx context.Context, thorough bool) {
+	now := r.stamp(thorough)
+	if (now.cpus != r.stamps.cpus || now.memory != r.stamps.memory) && r.reloadMachine(ctx) {
+		r.stamps.cpus = now.cpus
+		r.stamps.memory = now.memory
 	}
 	// A file that is being written can be valid and incomplete.
-	if now.config != w.config && now.config == w.nextConfig {
-		k.reloadConfig()
+	if now.config != r.stamps.config && now.config == r.nextConfig {
+		r.reloadConfig(ctx)
 	}
-	w.nextConfig = now.config
-	if now.kubelet != w.kubelet {
-		w.kubelet = now.kubelet
-		k.compareKubelet()
-		k.noticeRival()
+	r.nextConfig = now.config
+	if now.kubelet != r.stamps.kubelet {
+		r.stamps.kubelet = now.kubelet
+		r.followKubelet(ctx)
 	}
 }
 
-func (k *keeper) readMachine() (*topology.Machine, error) {
-	machine, warnings, err := k.Host.Machine()
+func (r *reloader) readMachine() (*topology.Machine, error) {
+	machine, warnings, err := r.options.Host.Machine()
 	for _, warning := range warnings {
-		k.Log.Warn(warning)
+		r.log.Warn(warning)
 	}
 	return machine, err
 }
 
-func (k *keeper) readConfig() (*kube.Config, error) {
-	config, err := kube.LoadConfig(k.Configs...)
-	if err == nil && config.IsKubelet() && !k.Observe {
+func (r *reloader) readConfig() (*kube.Config, error) {
+	config, err := kube.LoadConfig(r.options.Configs...)
+	if err == nil && config.IsKubelet() && !r.options.Observe {
 		return nil, fmt.Errorf("%s is a KubeletConfiguration, but the kubelet's policies must be none where berth's are not: "+
-			"give berth a config of its own, with apiVersion: berth/v1 and kind: Config", k.Configs[0])
+			"give berth a config of its own, with apiVersion: berth/v1 and kind: Config", r.options.Configs[0])
 	}
 	return config, err
 }
 
-func (k *keeper) policyOf(config *kube.Config, machine *topology.Machine) (placement.Policy, error) {
+func (r *reloader) policyOf(config *kube.Config, machine *topology.Machine) (placement.Policy, error) {
 	policy, warnings, err := config.Policy(machine)
 	if err != nil {
 		return policy, err
@@ -103,77 +123,95 @@ func (k *keeper) policyOf(config *kube.Config, machine *topology.Machine) (place
 	// The kubelet counts the pods.
 	policy.MaxPods = 0
 	if _, err := placement.NewState(machine, policy, nil); err != nil {
-		return policy, fmt.Errorf("%s: %w", strings.Join(k.Configs, ", "), err)
+		return policy, fmt.Errorf("%s: %w", strings.Join(r.options.Configs, ", "), err)
 	}
-	if len(k.Configs) > 0 && policy.CPU == placement.CPUStatic && policy.ReservedCPUs.IsZero() && policy.ReservedMilliCPU == 0 {
+	if len(r.options.Configs) > 0 && policy.CPU == placement.CPUStatic && policy.ReservedCPUs.IsZero() && policy.ReservedMilliCPU == 0 {
 		warnings = append(warnings, "the config reserves no CPUs, so pods may be given those that the system's daemons need; set reservedSystemCPUs")
 	}
-	if len(k.Configs) > 0 && policy.Memory == placement.MemoryStatic && len(policy.ReservedMemory) == 0 {
+	if len(r.options.Configs) > 0 && policy.Memory == placement.MemoryStatic && len(policy.ReservedMemory) == 0 {
 		warnings = append(warnings, "the config reserves no memory on any node, so pods may be given all of it; set reservedMemory")
 	}
 	for _, warning := range warnings {
-		k.Log.Warn(warning)
+		r.log.Warn(warning)
 	}
 	return policy, nil
 }
 
-func (k *keeper) reloadConfig() {
-	k.watched.config = stampOf(k.Configs...)
-	config, err := k.readConfig()
+func (r *reloader) reloadConfig(ctx context.Context) {
+	r.stamps.config = stampOf(r.options.Configs...)
+	config, err := r.readConfig()
 	if err == nil {
-		err = k.reconfigure(config, nil)
+		err = r.apply(ctx, config, r.machine)
+	}
+	switch {
+	case errors.Is(err, engine.ErrBusy):
+		r.stamps.config = ""
+		r.warn("cannot reload the config yet", err)
+	case err != nil:
+		r.metrics.Reloads.WithLabelValues("rejected").Inc()
+		r.log.Error("the config is not valid, so the old one stays in force", "error", err)
+	default:
+		r.metrics.Reloads.WithLabelValues("applied").Inc()
+		r.log.Info("the config is reloaded")
+		r.compareKubelet()
+	}
+}
+
+func (r *reloader) reloadMachine(ctx context.Context) bool {
+	machine, err := r.readMachine()
+	if err == nil {
+		err = r.apply(ctx, r.config, machine)
 	}
 	if err != nil {
-		k.metrics.Reloads.WithLabelValues("rejected").Inc()
-		k.Log.Error("the config is not valid, so the old one stays in force", "error", err)
-		return
+		r.warn("cannot follow a change of the machine", err)
+		return false
 	}
-	k.metrics.Reloads.WithLabelValues("applied").Inc()
-	k.Log.Info("the config is reloaded")
-	k.compareKubelet()
+	r.log.Info("the machine has changed", "cpus", machine.CPUs)
+	return true
 }
 
-func (k *keeper) reloadMachine() bool {
-	machine, err := k.readMachine()
-	if err == nil {
-		err = k.reconfigure(nil, machine)
-	}
-	if k.warn("cannot follow a change of the machine", err); err == nil {
-		k.Log.Info("the machine has changed", "cpus", machine.CPUs)
-	}
-	return err == nil
-}
-
-// reconfigure replaces the config or the machine, whichever is not nil.
-func (k *keeper) reconfigure(config *kube.Config, machine *topology.Machine) error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	config, machine = cmp.Or(config, k.config), cmp.Or(machine, k.machine)
-	policy, err := k.policyOf(config, machine)
+func (r *reloader) apply(ctx context.Context, config *kube.Config, machine *topology.Machine) error {
+	policy, err := r.policyOf(config, machine)
 	if err != nil {
 		return err
 	}
-	if back := machine.CPUs.Minus(k.machine.CPUs); !back.IsZero() && k.enforcing() {
-		k.readmit(back)
-	}
-	if err := k.manager.Reconfigure(context.Background(), func(c *engine.Config) { c.Machine, c.Policy = machine, policy }); err != nil {
+	if err := r.allocator.reconfigure(ctx, machine, policy, config.AllowedAnnotations()); err != nil {
 		return err
 	}
-	k.config, k.checkDue = config, true
-	k.refresh()
+	r.config = config
+	r.machine = machine
 	return nil
 }
 
-func (k *keeper) warnOfConflicts() {
-	conflicts, _ := engine.Read(context.Background(), k.manager, func(b *engine.Books) ([]placement.Conflict, error) { return b.State().Conflicts(), nil }) // A failure to read the ledger has been logged.
-	for _, conflict := range conflicts {
-		switch conflict.Kind {
-		case placement.MissingDevice: // The kubelet looks after its devices, and the host logs a plugin that is gone.
-		case placement.UnhealthyDevice:
-			k.Log.Warn("a device that is held is not healthy; a container that is created anew gets another", "message", conflict.Message)
-		default:
-			k.Log.Warn("a grant conflicts with the config or the machine, and stays until `berth mend` moves it",
-				"kind", conflict.Kind, "message", conflict.Message)
-		}
+func (r *reloader) followKubelet(ctx context.Context) {
+	r.compareKubelet()
+	r.allocator.followKubelet(ctx, kubeletdir.StaticPolicy(r.options.KubeletDir))
+}
+
+// compareKubelet warns where the kubelet's config does not go with berth's.
+func (r *reloader) compareKubelet() {
+	path := r.options.KubeletConfig
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || len(r.options.Configs) == 0 {
+		return
 	}
+	theirs, err := kubeletState(path, r.machine)
+	if err != nil {
+		r.warn("cannot compare the kubelet's config with berth's", err)
+		return
+	}
+	for _, difference := range kubeletdir.Differences(r.engine.Idle(), theirs) {
+		r.log.Warn(difference, "kubeletConfig", path)
+	}
+}
+
+func kubeletState(path string, machine *topology.Machine) (*placement.State, error) {
+	config, err := kube.LoadConfig(path)
+	if err != nil {
+		return nil, err
+	}
+	policy, _, err := config.Policy(machine)
+	if err != nil {
+		return nil, err
+	}
+	return placement.NewState(machine, policy, nil)
 }

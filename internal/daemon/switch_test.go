@@ -9,8 +9,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/handover"
 	"github.com/berth/berth/internal/testutil/runtimetest"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/kube/checkpoint"
@@ -47,7 +47,7 @@ func TestSwitchFromTheKubelet(t *testing.T) {
 		web := underKubelet(r.sandbox("web", "app:"), "0-1,4-11", 0)
 
 		for range 2 {
-			if imported := must(daemon.Import(ledger.Options{Dir: r.options.StateDir}, r.empty(), r.Kubelet.Dir)); len(imported.Grants) != 2 {
+			if imported := must(handover.Import(t.Context(), engine.Options{StateDir: r.options.StateDir}, r.empty(), r.Kubelet.Dir)); len(imported.Grants) != 2 {
 				t.Fatalf("imported %+v", imported)
 			}
 		}
@@ -88,8 +88,8 @@ func TestReturningKubeletIsNotFought(t *testing.T) {
 
 func TestImport(t *testing.T) {
 	r := newRig(t).withKubelet()
-	attempt := func(readOnly bool) (*daemon.Imported, error) {
-		return daemon.Import(ledger.Options{Dir: r.options.StateDir, ReadOnly: readOnly}, r.empty(), r.Kubelet.Dir)
+	attempt := func(readOnly bool) (*handover.Imported, error) {
+		return handover.Import(t.Context(), engine.Options{StateDir: r.options.StateDir, ReadOnly: readOnly}, r.empty(), r.Kubelet.Dir)
 	}
 	for text, want := range map[string]string{
 		strings.Replace(staticState, "2-3", "2", 1):                      "checksum",
@@ -128,7 +128,7 @@ func TestWayBack(t *testing.T) {
 	// The next daemon finds the quota lifted, and only the ledger knows what it was.
 	r.start().awaitChecks()
 	r.stop()
-	if count, err := daemon.Unpin(t.Context(), r.options.StateDir, r.empty(), r.CRISocket); count != 2 || err != nil {
+	if count, err := handover.Unpin(t.Context(), r.options.StateDir, r.empty(), r.CRISocket); count != 2 || err != nil {
 		t.Errorf("%d containers were unpinned (%v)", count, err)
 	}
 	r.want(web, "cpus=0-15 mems=0-1 quota=50000")
@@ -137,7 +137,7 @@ func TestWayBack(t *testing.T) {
 		t.Errorf("the runtime remembers %v", db.Spec())
 	}
 	r.SetFaults(runtimetest.Faults{FailUpdates: true})
-	if _, err := daemon.Unpin(t.Context(), r.options.StateDir, r.empty(), r.CRISocket); err == nil {
+	if _, err := handover.Unpin(t.Context(), r.options.StateDir, r.empty(), r.CRISocket); err == nil {
 		t.Error("failed updates are not reported")
 	}
 }

@@ -87,6 +87,9 @@ func (e *Engine) emptyState(config Config) (*placement.State, error) {
 	return placement.NewState(config.Machine, policy, e.sources.now().Devices(config.Machine, config.Devices))
 }
 
+// Idle returns the state with nothing held, which must not be changed. It waits for no lock.
+func (e *Engine) Idle() *placement.State { return e.ledger.Empty() }
+
 // TakeOver mends the accounts of memory if the other placement wrote the ledger.
 func (e *Engine) TakeOver(ctx context.Context) error {
 	return e.ledger.Update(ctx, func(tx *ledger.Tx) error {

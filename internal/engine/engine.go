@@ -63,8 +63,9 @@ type Options struct {
 	Allocator    Allocator
 	// MoveMemory is as in decide.AdoptOptions.
 	MoveMemory bool
-	// Log hears of damage and repairs. It is slog.Default when nil.
-	Log *slog.Logger
+	// Log is slog.Default when nil. Warn, if set, hears of damage and repairs in its place.
+	Log  *slog.Logger
+	Warn func(message string)
 	// PollEvery, if set, is how often Watch looks for the changes of other processes.
 	// Any call that finds one wakes it too.
 	PollEvery time.Duration
@@ -106,7 +107,10 @@ func Open(options Options) (*Engine, error) {
 	storage := options.Storage
 	storage.Dir = options.StateDir
 	storage.ReadOnly = options.ReadOnly
-	storage.Warn = func(message string) { e.log.Warn(message) }
+	storage.Warn = options.Warn
+	if storage.Warn == nil {
+		storage.Warn = func(message string) { e.log.Warn(message) }
+	}
 	e.ledger, err = ledger.Open(storage, empty)
 	if err != nil {
 		return nil, err

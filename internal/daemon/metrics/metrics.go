@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
 )
@@ -92,7 +93,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	s := r.State
 	one := map[bool]int{true: 1}
 	for desc, value := range map[*prometheus.Desc]int{
-		sharedCPUs: s.SharedCPUs().Minus(s.Machine().Isolated).Len(), pods: len(s.Grants()), conflicts: len(s.Conflicts()),
+		sharedCPUs: decide.Joint.SharedPool(s, nil).Len(), pods: len(s.Grants()), conflicts: len(s.Conflicts()),
 		misaligned: r.Misaligned, contested: r.Contested, connected: one[r.Connected], enforcing: one[r.Enforcing],
 	} {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value))

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/berth/berth/placement"
@@ -54,7 +55,7 @@ type Ledger struct {
 	turn  chan struct{}
 	books *Books
 	// empty is the state without grants, from which books are loaded.
-	empty *placement.State
+	empty atomic.Pointer[placement.State]
 	// store is nil for a ledger in memory.
 	store    *store
 	closed   bool
@@ -67,7 +68,8 @@ type Ledger struct {
 // Open reads a ledger into a state that holds nothing yet. A writer makes the
 // folder if need be, and repairs a damaged file if the disk lets it.
 func Open(options Options, empty *placement.State) (*Ledger, error) {
-	l := &Ledger{options: options, empty: empty, turn: make(chan struct{}, 1)}
+	l := &Ledger{options: options, turn: make(chan struct{}, 1)}
+	l.empty.Store(empty)
 	if options.Dir == "" && options.Folder == nil {
 		l.books = newBooks(empty)
 		l.books.fresh = true
@@ -179,11 +181,15 @@ func (l *Ledger) Rebase(ctx context.Context, empty *placement.State) error {
 				return err
 			}
 		}
-		l.empty, l.books.state = empty, next
+		l.empty.Store(empty)
+		l.books.state = next
 		l.books.version++
 		return nil
 	})
 }
+
+// Empty returns the state that the books were last put under.
+func (l *Ledger) Empty() *placement.State { return l.empty.Load() }
 
 // PollEvery makes Wait look less often, for an owner that looks by itself: any call
 // that finds a change wakes those who wait. It must come before the first Wait.
@@ -253,7 +259,7 @@ func (l *Ledger) transact(ctx context.Context, writing bool, work func() error) 
 
 func (l *Ledger) catchUp(ctx context.Context, writing bool) error {
 	s := l.store
-	books, err := s.catchUp(ctx, l.books, l.empty, writing)
+	books, err := s.catchUp(ctx, l.books, l.Empty(), writing)
 	if err != nil {
 		return err
 	}

@@ -1,40 +1,49 @@
-package daemon
+package roster
 
 import (
+	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/berth/berth/internal/decide"
-	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 )
 
-// order says what a pod needs now. starting is the container that is about to be
+// Terms are what an order depends on beside its pod.
+type Terms struct {
+	Limits decide.Limits
+	// MoveMemory lets running containers have other memory nodes.
+	MoveMemory bool
+	Now        time.Time
+}
+
+// Order says what a pod needs now. starting is the container that is about to be
 // created, if any.
-func (k *keeper) order(s *placement.State, p *pod, starting *container) decide.Order {
+func (p *Pod) Order(s *placement.State, terms Terms, starting *Container) decide.Order {
 	old := s.Grant(p.UID)
-	k.readManifest(p)
-	if p.wishes == nil || old == nil {
-		p.wishes = k.readWishes(p, old)
+	if p.annotations == nil || old == nil {
+		p.annotations = p.readAnnotations(terms.Limits, old)
 	}
-	order := decide.Order{Fault: p.wishes.fault}
+	order := decide.Order{Fault: p.annotations.fault}
 	if p.manifest != nil {
 		order.Request = p.wholeRequest(old)
 	} else {
-		order.Request = p.piecemealRequest(old, starting)
+		order.Request = p.piecemealRequest(old, starting, terms.Now)
 	}
 	r := &order.Request
-	r.UID, r.Namespace, r.Name, r.Intent = p.UID, p.Namespace, p.Name, p.wishes.intent
+	r.UID, r.Namespace, r.Name = p.UID, p.Namespace, p.Name
+	r.Intent = p.annotations.intent
 	for i := range r.Containers {
 		spec := &r.Containers[i]
-		c := p.running(spec.Name)
+		c := p.Running(spec.Name)
 		if spec.Pinning == "" {
-			spec.Pinning = p.wishes.pinningOf(spec.Name)
+			spec.Pinning = p.annotations.pinningOf(spec.Name)
 		}
-		if c != nil && c.foreign {
+		if c != nil && c.Foreign {
 			spec.Pinning = placement.PinNone
 		}
-		if c != nil && !k.MoveMemory {
+		if c != nil && !terms.MoveMemory {
 			order.Running = append(order.Running, spec.Name)
 		}
 		if c != nil {
@@ -44,45 +53,36 @@ func (k *keeper) order(s *placement.State, p *pod, starting *container) decide.O
 	if starting != nil {
 		order.Starting = starting.Name
 	}
-	if fault := p.fixDevices(s, r, starting); order.Fault == nil {
-		order.Fault = fault
-	}
+	order.Fault = cmp.Or(order.Fault, p.fixDevices(s, r, starting))
 	return order
 }
 
-// readManifest takes up what the API server has on the pod, if that is new.
-func (k *keeper) readManifest(p *pod) {
-	source := k.manifests.Get(p.UID)
-	if source == nil || source == p.source {
-		return
-	}
-	p.source = source
-	k.news.raise()
-	r, err := kube.Request(source.Manifest())
-	if err != nil {
-		k.Log.Warn("cannot read a pod's manifest, so it is placed a container at a time", "pod", p.String(), "error", err)
-		return
-	}
+// SetManifest takes up what the API server has on the pod.
+func (p *Pod) SetManifest(r placement.Request) {
 	switch {
 	case p.manifest == nil:
-		p.wishes = nil
-	case sameStored(p.manifest, &r):
+		p.annotations = nil
+	case decide.Same(p.manifest, &r):
 		return
-	case p.grant != nil:
+	case p.Grant != nil:
 		// A resize that was refused has been changed or withdrawn.
-		p.refusal = nil
+		p.Refusal = nil
 	}
-	p.manifest, p.unsettled = &r, true
+	p.manifest = &r
+	p.Stale = true
 }
+
+// HasManifest reports whether the pod is known whole.
+func (p *Pod) HasManifest() bool { return p.manifest != nil }
 
 // wholeRequest is the manifest with the amounts that are in force. The manifest's
 // own are only desired: the kubelet may defer a resize, or never make it.
-func (p *pod) wholeRequest(old *placement.Grant) placement.Request {
+func (p *Pod) wholeRequest(old *placement.Grant) placement.Request {
 	r := *p.manifest
 	r.Containers = cloneContainers(r.Containers)
 	for i := range r.Containers {
 		spec := &r.Containers[i]
-		if c := p.running(spec.Name); c != nil {
+		if c := p.Running(spec.Name); c != nil {
 			c.overlay(&r, spec)
 			continue
 		}
@@ -97,7 +97,7 @@ func (p *pod) wholeRequest(old *placement.Grant) placement.Request {
 
 // overlay puts into a container's request what the runtime was told. A resource
 // that it does not ask for stays out: it would show the pod-level amount.
-func (c *container) overlay(r *placement.Request, spec *placement.Container) {
+func (c *Container) overlay(r *placement.Request, spec *placement.Container) {
 	if asked := spec.Requests[placement.CPU]; asked > 0 && c.Shares != 0 && !c.Reflects(asked) {
 		spec.Requests[placement.CPU] = c.MilliCPU()
 	}
@@ -132,11 +132,4 @@ func cloneContainers(containers []placement.Container) []placement.Container {
 		maps.Copy(clones[i].Requests, containers[i].Requests)
 	}
 	return clones
-}
-
-// pinsAny reports whether the policy gives any container of a request CPUs or memory of its own.
-func pinsAny(policy *placement.Policy, r *placement.Request) bool {
-	return slices.ContainsFunc(r.Containers, func(spec placement.Container) bool {
-		return policy.ExclusiveCPUs(r, &spec) > 0 || policy.PinsMemory(r, &spec)
-	})
 }

@@ -1,4 +1,4 @@
-package daemon
+package handover
 
 import (
 	"context"
@@ -10,7 +10,7 @@ import (
 
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/k8s/cri"
 	"github.com/berth/berth/internal/k8s/nri"
 	"github.com/berth/berth/placement"
@@ -20,7 +20,7 @@ import (
 // their cgroups is not enough: the runtime remembers the settings, as systemd does,
 // and writes them again at the next resize or reload. empty holds nothing.
 func Unpin(ctx context.Context, stateDir string, empty *placement.State, criSocket string) (unpinned int, err error) {
-	writes, err := podUndoWrites(stateDir, empty)
+	writes, err := podUndoWrites(ctx, stateDir, empty)
 	if err != nil {
 		return 0, err
 	}
@@ -39,7 +39,8 @@ func Unpin(ctx context.Context, stateDir string, empty *placement.State, criSock
 	failures := map[containermap.ID]error{}
 	for id := range listing.Containers {
 		if former := formerSettings(id, writes); !former.IsZero() {
-			if failures[id] = runtime.Update(ctx, nri.Update{ID: id, Settings: former}); failures[id] == nil {
+			failures[id] = runtime.Update(ctx, nri.Update{ID: id, Settings: former})
+			if failures[id] == nil {
 				unpinned++
 			}
 		}
@@ -54,25 +55,24 @@ func Unpin(ctx context.Context, stateDir string, empty *placement.State, criSock
 	return unpinned, err
 }
 
-func podUndoWrites(stateDir string, empty *placement.State) (writes []ledger.Write, err error) {
-	books, err := ledger.Open(ledger.Options{Dir: stateDir, ReadOnly: true}, empty)
+func podUndoWrites(ctx context.Context, stateDir string, empty *placement.State) ([]engine.Write, error) {
+	e, err := engine.Open(engine.Options{Config: engine.ConfigOf(empty), StateDir: stateDir, ReadOnly: true})
 	if err != nil {
 		return nil, err
 	}
-	defer books.Close()
-	err = books.View(context.Background(), func(b *ledger.Books) error {
+	defer e.Close()
+	return engine.Read(ctx, e, func(b *engine.Books) (writes []engine.Write, _ error) {
 		for _, undo := range b.Undos() {
-			if strings.HasPrefix(undo.Owner, undoPrefix) {
+			if _, ofPod := engine.OwningPod(undo); ofPod {
 				writes = append(writes, undo.Writes...)
 			}
 		}
-		return nil
+		return writes, nil
 	})
-	return writes, err
 }
 
-// formerSettings reads undoWrites backwards. Every driver names a container's cgroup by its ID.
-func formerSettings(id containermap.ID, writes []ledger.Write) (former nri.Settings) {
+// formerSettings reads the daemon's undo records. Every driver names a container's cgroup by its ID.
+func formerSettings(id containermap.ID, writes []engine.Write) (former nri.Settings) {
 	for _, write := range writes {
 		if !strings.Contains(filepath.Base(filepath.Dir(write.File)), string(id)) {
 			continue

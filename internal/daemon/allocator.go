@@ -1,0 +1,229 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/containermap"
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/daemon/enforce"
+	"github.com/berth/berth/internal/daemon/metrics"
+	"github.com/berth/berth/internal/daemon/roster"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/job"
+	"github.com/berth/berth/internal/k8s/apiserver"
+	"github.com/berth/berth/internal/k8s/cri"
+	"github.com/berth/berth/kube"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/topology"
+)
+
+// parts are what the daemon's goroutines share. Each is safe for concurrent use.
+type parts struct {
+	log      *slog.Logger
+	metrics  *metrics.Metrics
+	engine   *engine.Engine
+	enforcer *enforce.Enforcer
+	jobs     *job.Runner
+	runtime  *cri.Client
+	kubelet  kubelet
+	// manifests is nil where there is no API server.
+	manifests *apiserver.Pods
+	// work wakes the loop, recheck has it make a full check, and news wakes the reporter.
+	work, recheck, news signal
+}
+
+// warn logs an error, if there is one, that leaves the daemon able to go on.
+func (p *parts) warn(message string, err error) {
+	if err != nil {
+		p.log.Warn(message, "error", err)
+	}
+}
+
+// signal wakes one goroutine. Calls that pile up arrive as one.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// allocator turns the runtime's events into a roster, the roster into grants, and the
+// grants into the enforcer's targets. It is the nri.Handler.
+type allocator struct {
+	*parts
+	moveMemory bool
+
+	// mu guards the rest. It is taken before the enforcer's lock and the ledger's, and
+	// is never held over a call to the runtime, the kubelet, a plugin or the API server.
+	mu        sync.Mutex
+	mode      mode
+	connected bool
+	roster    *roster.Roster
+	limits    decide.Limits
+	// read has, for each pod, the version of its manifest that the roster was given.
+	read    map[placement.PodUID]*apiserver.Pod
+	devices deviceList
+	// machine, pool and version are the books' when they were last read.
+	machine *topology.Machine
+	pool    idset.Set
+	version engine.Version
+	// listFault is why the last listing over CRI failed.
+	listFault error
+	// targets is reused from one call of the enforcer to the next.
+	targets []enforce.Target
+}
+
+// lock takes mu for work that a creation would queue behind, and so bounds its waits
+// for the ledger. What fails by that is done again at the next poll or check.
+func (a *allocator) lock(ctx context.Context) (_ context.Context, unlock func()) {
+	a.mu.Lock()
+	ctx, cancel := context.WithTimeout(ctx, enforce.LedgerTimeout)
+	return ctx, func() {
+		cancel()
+		a.mu.Unlock()
+	}
+}
+
+func (a *allocator) termsLocked() roster.Terms {
+	return roster.Terms{Limits: a.limits, MoveMemory: a.moveMemory, Now: time.Now()}
+}
+
+// readManifestLocked takes up what the API server has on a pod, if that is new.
+func (a *allocator) readManifestLocked(p *roster.Pod) {
+	source := a.manifests.Get(p.UID)
+	if source == nil || source == a.read[p.UID] {
+		return
+	}
+	a.read[p.UID] = source
+	a.news.raise()
+	r, err := kube.Request(source.Manifest())
+	if err != nil {
+		a.log.Warn("cannot read a pod's manifest, so it is placed a container at a time", "pod", p.String(), "error", err)
+		return
+	}
+	p.SetManifest(r)
+}
+
+// fillLocked makes a pod's grant suit the pod as it is now. If mayRefuse is set, the
+// error can be a *placement.Refusal, and the grant is then as it was.
+func (a *allocator) fillLocked(ctx context.Context, p *roster.Pod, starting *roster.Container, mayRefuse bool) error {
+	var id containermap.ID
+	if starting != nil {
+		id = starting.ID
+	}
+	a.readManifestLocked(p)
+	terms := a.termsLocked()
+	before, after, err := a.engine.Fill(ctx, id, func(s *placement.State) decide.Order {
+		order := p.Order(s, terms, starting)
+		order.MayRefuse = mayRefuse
+		return order
+	})
+	refusal := decide.RefusalIn(err)
+	p.Stale = err != nil && refusal == nil
+	if mayRefuse {
+		p.Refusal = refusal
+	}
+	if mayRefuse && refusal != nil {
+		a.metrics.Refusals.WithLabelValues(string(refusal.Reason)).Inc()
+		a.log.Warn(a.mode.would("refuse"), "pod", p.String(), "reason", refusal.Reason, "message", refusal.Message)
+	}
+	if before == nil && after != nil {
+		a.metrics.Admissions.Inc()
+	}
+	a.announceShortfallLocked(p, before, after)
+	a.news.raise()
+	return err
+}
+
+func (a *allocator) announceShortfallLocked(p *roster.Pod, before, after *placement.Grant) {
+	shortfall := decide.ShortfallOf(after)
+	if shortfall != nil && shortfall.Reason != decide.Reason(decide.ShortfallOf(before)) {
+		a.metrics.Shortfalls.WithLabelValues(string(shortfall.Reason)).Inc()
+		a.log.Warn(a.mode.would("settle for less"), "pod", p.String(), "reason", shortfall.Reason, "message", shortfall.Message)
+	}
+}
+
+// fillStaleLocked takes the pods in the order of their names, so that chance does not
+// decide which gets the room that has come free. It reports whether there were any.
+func (a *allocator) fillStaleLocked(ctx context.Context) bool {
+	var stale []*roster.Pod
+	for _, p := range a.roster.Pods {
+		a.readManifestLocked(p)
+		if p.Stale && p.Grant != nil {
+			stale = append(stale, p)
+		}
+	}
+	slices.SortFunc(stale, func(p, q *roster.Pod) int { return cmp.Compare(p.String(), q.String()) })
+	for _, p := range stale {
+		a.warn("cannot revise a grant", a.fillLocked(ctx, p, nil, false))
+	}
+	return len(stale) > 0
+}
+
+// releaseLocked frees what an ended pod held. If it fails, the next full check does it.
+func (a *allocator) releaseLocked(ctx context.Context, p *roster.Pod) {
+	a.warn("cannot free what a pod held", a.engine.Forget(ctx, p.UID))
+	if p.Grant != nil && !p.Grant.CPUs().IsZero() {
+		a.log.Info(a.mode.would("release"), "pod", p.String(), "cpus", p.Grant.CPUs())
+	}
+	p.Grant = nil
+	delete(a.read, p.UID)
+}
+
+// desireLocked tells the enforcer where each container should run, whoever may have
+// changed the books. If they cannot be read, each keeps what it has.
+func (a *allocator) desireLocked(ctx context.Context) {
+	a.targets = a.targets[:0]
+	for _, p := range a.roster.Pods {
+		for _, c := range p.Containers {
+			a.targets = append(a.targets, enforce.Target{Pod: p.Pod, Container: &c.Container, Confirmed: c.Confirmed(), Foreign: c.Foreign})
+		}
+	}
+	if a.mode != standingBy {
+		a.warn("cannot read the ledger", a.engine.View(ctx, func(b *engine.Books) error {
+			a.followLocked(b)
+			return nil
+		}))
+	}
+	a.enforcer.Desire(a.machine, a.pool, a.targets)
+}
+
+// followLocked brings the pods' grants and the targets up to date.
+func (a *allocator) followLocked(b *engine.Books) {
+	s, changed := b.State(), b.Version() != a.version
+	a.machine = s.Machine()
+	a.pool = decide.Joint.SharedPool(s, nil)
+	a.version = b.Version()
+	for uid, p := range a.roster.Pods {
+		g := s.Grant(uid)
+		if g != p.Grant {
+			a.news.raise()
+		}
+		// A grant that has gone stays known, so that it is booked again.
+		p.Grant = cmp.Or(g, p.Grant)
+		// Any change may have made room.
+		p.Stale = p.Stale || changed && g != nil && decide.Owed(s.Policy(), g)
+	}
+	for i := range a.targets {
+		t := &a.targets[i]
+		g := s.Grant(t.Pod.UID)
+		if g == nil {
+			continue
+		}
+		t.PodHasCPUs = !g.CPUs().IsZero()
+		t.Desired = decide.Cpuset{CPUs: a.pool, Shared: true}
+		if index := g.Index(t.Name); index >= 0 {
+			t.Desired = decide.Joint.Desired(s, g, index)
+		}
+	}
+}

@@ -1,0 +1,246 @@
+// Package enforce holds containers to their cpusets and quotas.
+//
+// It is told what is desired, and knows nothing of grants. It sets a container as
+// that is created, updates others in replies and over CRI, and reads their cgroups
+// back, as neither the runtime nor the kernel is trusted to have applied a setting.
+package enforce
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/cgroup"
+	"github.com/berth/berth/containermap"
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/daemon/metrics"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/k8s/cri"
+	"github.com/berth/berth/internal/k8s/nri"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/topology"
+)
+
+// Cgroups is the kernel's, and the init system that writes them too.
+type Cgroups interface {
+	// Cgroup returns the group at a path as /proc/PID/cgroup spells it.
+	Cgroup(path string) cgroup.Group
+	// SetSliceQuota tells systemd, which writes the quota that it knows when it reloads.
+	SetSliceQuota(ctx context.Context, slice string, microsPerSecond cgroup.Limit) error
+}
+
+// Options configures an Enforcer.
+type Options struct {
+	Cgroups Cgroups
+	Runtime *cri.Client
+	// Engine stores how to undo what is done.
+	Engine  *engine.Engine
+	Metrics *metrics.Metrics
+	Log     *slog.Logger
+	// DryRun changes nothing, and logs the updates.
+	DryRun bool
+	// MoveMemory also binds the memory of containers that were running when first seen.
+	MoveMemory bool
+	// Interval is the time between full checks. No wait is much longer.
+	Interval time.Duration
+	// Wake asks for another call of Reconcile. It must not block.
+	Wake func()
+}
+
+// Enforcer is safe for concurrent use, but Reconcile is for one goroutine.
+type Enforcer struct {
+	options Options
+	log     *slog.Logger
+
+	// mu guards the rest, and is never held over a call to the runtime or systemd.
+	mu         sync.Mutex
+	containers map[containermap.ID]*container
+	pods       map[placement.PodUID]*pod
+	// unset is what a container has for which nothing is set.
+	unset nri.Settings
+	pool  idset.Set
+	// repliedAt is when updates went out in a reply that the runtime may still be applying.
+	repliedAt time.Time
+}
+
+// Target is a container that exists, and where it should run.
+type Target struct {
+	Pod *nri.Pod
+	// Container has the resources that the kubelet asked for.
+	*nri.Container
+	// Confirmed is set once the runtime has it. Foreign leaves it to another manager.
+	Confirmed, Foreign bool
+	// Desired has no CPUs while it is not known. The container then keeps what it has.
+	Desired decide.Cpuset
+	// PodHasCPUs says whether any container of its pod has exclusive CPUs.
+	PodHasCPUs bool
+}
+
+type pod struct {
+	*nri.Pod
+	// containers are in the order of the targets.
+	containers []*container
+	hasCPUs    bool
+	quota      podQuota
+	// undoStale is set until the record of how to unpin the pod is stored.
+	undoStale bool
+}
+
+type container struct {
+	nri.Container
+	pod                *pod
+	confirmed, foreign bool
+
+	// desired has no CPUs until it is known.
+	desired decide.Cpuset
+	// keepMemory leaves pages where they lay before berth saw the container.
+	keepMemory bool
+	// sent is what the runtime was last told, and seen what was last found.
+	sent, seen nri.Settings
+	// sending is the update that is on its way over CRI.
+	sending *nri.Settings
+	// unverified asks for the cgroup to be read. A reading counts only if
+	// changes has stayed the same meanwhile.
+	unverified bool
+	changes    int
+	repairs    []time.Time
+	retryAt    time.Time
+}
+
+// New returns an Enforcer that knows no container.
+func New(options Options) *Enforcer {
+	e := &Enforcer{options: options, log: options.Log}
+	e.Reset()
+	return e
+}
+
+// Reset forgets every container, for a runtime that is about to say what they have.
+func (e *Enforcer) Reset() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.containers = map[containermap.ID]*container{}
+	e.pods = map[placement.PodUID]*pod{}
+	e.repliedAt = time.Time{}
+}
+
+// Suspend forgets what is desired, for as long as Desire names nothing.
+func (e *Enforcer) Suspend() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, c := range e.containers {
+		c.desired = decide.Cpuset{}
+	}
+}
+
+// Desire replaces the list of containers. pool is for those of no grant.
+func (e *Enforcer) Desire(machine *topology.Machine, pool idset.Set, targets []Target) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.unset = nri.Settings{CPUs: machine.CPUs, MemoryNodes: decide.MemoryNodes(machine), QuotaMicros: nri.NoQuota}
+	e.pool = pool
+	for _, p := range e.pods {
+		p.containers = p.containers[:0]
+	}
+	for i := range targets {
+		e.desireLocked(e.trackLocked(&targets[i]), &targets[i])
+	}
+	maps.DeleteFunc(e.containers, func(_ containermap.ID, c *container) bool { return !slices.Contains(c.pod.containers, c) })
+	maps.DeleteFunc(e.pods, func(_ placement.PodUID, p *pod) bool { return len(p.containers) == 0 })
+}
+
+func (e *Enforcer) trackLocked(t *Target) *container {
+	p := e.pods[t.Pod.UID]
+	if p == nil {
+		p = &pod{}
+		e.pods[t.Pod.UID] = p
+	}
+	p.Pod = t.Pod
+	c := e.containers[t.ID]
+	if c == nil {
+		c = &container{pod: p, sent: t.Settings, seen: t.Settings}
+		e.containers[t.ID] = c
+	}
+	p.undoStale = p.undoStale || c.QuotaMicros != t.QuotaMicros
+	c.Container = *t.Container
+	c.confirmed = t.Confirmed
+	c.foreign = t.Foreign
+	p.containers = append(p.containers, c)
+	return c
+}
+
+func (e *Enforcer) desireLocked(c *container, t *Target) {
+	was, next := c.desired, t.Desired
+	switch {
+	case next.CPUs.IsZero():
+		if was.Shared {
+			c.desired.CPUs = was.Exclusive.Union(e.pool)
+		}
+		return
+	case was.CPUs.IsZero():
+		c.keepMemory = !e.options.MoveMemory && !next.MemoryNodes.IsZero() && !next.MemoryNodes.Equal(e.unset.With(c.sent).MemoryNodes)
+	case next.MemoryNodes.IsZero() && !was.MemoryNodes.IsZero():
+		// To the runtime, no nodes means no change.
+		next.MemoryNodes = e.unset.MemoryNodes
+	}
+	if was.CPUs.IsZero() || c.pod.hasCPUs != t.PodHasCPUs || !was.Exclusive.Equal(next.Exclusive) || !was.MemoryNodes.Equal(next.MemoryNodes) {
+		c.pod.undoStale = true
+	}
+	c.desired = next
+	c.pod.hasCPUs = t.PodHasCPUs
+}
+
+// managed reports whether berth sets the container.
+func (c *container) managed() bool { return !c.desired.CPUs.IsZero() && !c.foreign }
+
+// wanted returns the settings that a container should have.
+func (c *container) wanted() nri.Settings {
+	if !c.managed() {
+		return nri.Settings{}
+	}
+	want := nri.Settings{CPUs: c.desired.CPUs, QuotaMicros: nri.NoQuota}
+	if c.desired.Exclusive.IsZero() {
+		want.QuotaMicros = max(c.QuotaMicros, 0)
+	}
+	if !c.keepMemory {
+		want.MemoryNodes = c.desired.MemoryNodes
+	}
+	return want
+}
+
+// pendingLocked returns what the runtime has yet to be told.
+func (e *Enforcer) pendingLocked(c *container) nri.Settings {
+	return c.wanted().Beyond(e.unset.With(c.sent))
+}
+
+// send notes that the runtime is being told of a change.
+func (c *container) send(change nri.Settings) {
+	c.sent = c.sent.With(change)
+	c.seen = c.seen.With(change)
+	c.unverified = true
+	c.changes++
+}
+
+func (p *pod) String() string { return p.Namespace + "/" + p.Name }
+
+// Status is what is known of a container.
+type Status struct {
+	// Sent is what the runtime was last told, and Seen what was last found, with nothing unset.
+	Sent, Seen nri.Settings
+	// Contested is set while something else keeps changing it.
+	Contested bool
+}
+
+// Statuses returns that of every container.
+func (e *Enforcer) Statuses() map[containermap.ID]Status {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	all := make(map[containermap.ID]Status, len(e.containers))
+	for id, c := range e.containers {
+		all[id] = Status{Sent: c.sent, Seen: e.unset.With(c.seen), Contested: c.foreign || c.contested()}
+	}
+	return all
+}

@@ -1,0 +1,106 @@
+package daemon
+
+import (
+	"context"
+	"time"
+
+	"github.com/berth/berth/containermap"
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/daemon/enforce"
+	"github.com/berth/berth/internal/k8s/nri"
+)
+
+// pollInterval is how soon a change of the config, the CPUs or the ledger is noticed.
+const pollInterval = time.Second
+
+// loop does all that need not happen within an event. Its state is its goroutine's own.
+type loop struct {
+	*parts
+	options   *Options
+	allocator *allocator
+	reloader  *reloader
+	link      *nri.Link
+	// jobsDue is raised at each full check.
+	jobsDue signal
+
+	nextCheck time.Time
+	// unknown counts the listings in a row that had a container which the roster lacks.
+	unknown map[containermap.ID]int
+	// steered is nil when interrupts are to be steered whatever has changed.
+	steered *idset.Set
+}
+
+func (l *loop) run(ctx context.Context) error {
+	poll := time.NewTicker(min(pollInterval, l.options.Interval))
+	defer poll.Stop()
+	for idle := false; ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-l.work:
+		case <-l.recheck:
+			l.nextCheck = time.Time{}
+		case <-l.options.Reload:
+			l.reloader.reloadConfig(ctx)
+		case <-poll.C:
+			l.reloader.poll(ctx, l.checkIsDue())
+			if idle && !l.checkIsDue() && l.allocator.current(ctx) {
+				continue
+			}
+			l.enforcer.Doubt(false)
+		}
+		if l.checkIsDue() {
+			l.check(ctx)
+		}
+		round := l.allocator.revise(ctx)
+		idle = round.idle
+		if round.active {
+			l.steer(round.exclusive)
+			idle = l.enforcer.Reconcile(ctx) && idle
+		}
+	}
+}
+
+func (l *loop) checkIsDue() bool { return time.Now().After(l.nextCheck) }
+
+// check makes a full check. A container that has just ended is unknown once; one that
+// is unknown twice was never shown to berth.
+func (l *loop) check(ctx context.Context) {
+	pause := l.options.Interval
+	defer func() { l.nextCheck = time.Now().Add(pause) }()
+	if !l.allocator.standing().Connected {
+		return
+	}
+	l.jobsDue.raise()
+	// Interrupts come and go with their devices.
+	l.steered = nil
+	ids, err := l.allocator.check(ctx)
+	if err != nil {
+		pause = min(pause, enforce.RetryInterval)
+		return
+	}
+	unknown := map[containermap.ID]int{}
+	for _, id := range ids {
+		unknown[id] = l.unknown[id] + 1
+		switch unknown[id] {
+		case 1:
+			pause = min(pause, enforce.RetryInterval)
+		case 2:
+			l.link.Resynchronize()
+		}
+	}
+	l.unknown = unknown
+}
+
+// steer keeps interrupts off the CPUs that pods hold.
+func (l *loop) steer(exclusive idset.Set) {
+	if l.options.Steer == nil || l.options.Observe || l.steered != nil && l.steered.Equal(exclusive) {
+		return
+	}
+	stuck, err := l.options.Steer(exclusive)
+	l.warn("cannot steer interrupts", err)
+	if len(stuck) > 0 {
+		l.log.Warn("the kernel keeps some interrupts on exclusive CPUs", "interrupts", stuck)
+	}
+	l.steered = &exclusive
+}
