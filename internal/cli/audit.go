@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/cgroup"
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/inspect/audit"
 	"github.com/berth/berth/internal/job"
-	"github.com/berth/berth/internal/text/suggest"
-	"github.com/berth/berth/kube/checkpoint"
+	"github.com/berth/berth/internal/plan"
 	"github.com/berth/berth/placement"
 )
 
@@ -51,14 +51,10 @@ and free hugepages. Nothing is changed. The exit status is 4 if there are findin
 }
 
 func (a *auditCommand) run(cmd *cobra.Command) error {
-	var ignore []audit.Kind
-	for _, name := range a.ignore {
-		if err := suggest.OneOf("kind of finding", audit.Kind(name), audit.Kinds()...); err != nil {
-			return fmt.Errorf("--ignore: %w", err)
-		}
-		ignore = append(ignore, audit.Kind(name))
-	}
+	ignore, err := parseIgnored("kind of finding", a.ignore, audit.Kinds())
 	switch {
+	case err != nil:
+		return err
 	case a.watch < 0:
 		return fmt.Errorf("--watch %s is negative", a.watch)
 	case a.kubeletDir == "" && cmd.Flags().Changed("kubelet-dir"):
@@ -75,15 +71,7 @@ func (a *auditCommand) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	if a.output.format == formatJSON {
-		err = writeJSON(cmd.OutOrStdout(), report)
-	} else {
-		err = report.WriteText(cmd.OutOrStdout())
-	}
-	if err == nil && len(report.Findings) > 0 {
-		return &exitError{status: exitFindings}
-	}
-	return err
+	return a.output.writeFindings(cmd.OutOrStdout(), report, len(report.Findings))
 }
 
 // auditSettled audits again if the books changed meanwhile, since work that
@@ -126,15 +114,8 @@ func cgroupOf(pid int) (cgroup.Group, error) {
 // openBooks returns a function that reads the books as they are at each call.
 func (a *auditCommand) openBooks(cmd *cobra.Command) (read func() (audit.Books, error), done func(), err error) {
 	if a.kubeletDir != "" {
-		a.state.policy.fallback = "" // berth's config does not bind the kubelet.
-		empty, err := a.state.load(cmd)
-		return func() (audit.Books, error) {
-			state, err := stateOfKubelet(a.kubeletDir, empty)
-			if err != nil {
-				err = fmt.Errorf("--kubelet-dir %s: %w", a.kubeletDir, err)
-			}
-			return audit.Books{Keeper: audit.Kubelet, State: state}, err
-		}, func() {}, err
+		read, err := a.openKubelet(cmd)
+		return read, func() {}, err
 	}
 	// A misspelt folder must not pass as books in which nothing is wrong.
 	if a.state.dir != "" && absent(a.state.dir) {
@@ -159,33 +140,23 @@ func berthBooks(books *job.Runner) (audit.Books, error) {
 	return audit.Books{Keeper: audit.Berth, State: view.State, Jobs: jobs, Containers: view.Containers}, nil
 }
 
-// stateOfKubelet returns what a kubelet's files say is held. They also say what
-// memory it keeps back, so no config is needed.
-func stateOfKubelet(dir string, empty *placement.State) (*placement.State, error) {
-	files, err := checkpoint.Read(os.DirFS(dir), nil)
+// openKubelet needs no config, as the kubelet's files say what memory it keeps back.
+func (a *auditCommand) openKubelet(cmd *cobra.Command) (read func() (audit.Books, error), err error) {
+	a.state.policy.fallback = "" // berth's config does not bind the kubelet.
+	idle, err := a.state.load(cmd)
 	if err != nil {
 		return nil, err
 	}
-	if err := files.CheckMachine(empty.Machine()); err != nil {
-		return nil, err
-	}
-	policy := *empty.Policy()
-	policy.Memory, policy.ReservedMemory = placement.MemoryStatic, files.ReservedMemory()
-	if len(policy.ReservedMemory) == 0 {
-		policy.Memory = placement.MemoryNone // The static policy does not start without a reservation.
-	}
-	state, err := placement.NewState(empty.Machine(), policy, files.Devices())
-	if err != nil {
-		return nil, err
-	}
-	restored, err := files.Restore(state, nil)
-	if err != nil {
-		return nil, err
-	}
-	for _, change := range restored.Grants {
-		if err := state.Apply(change); err != nil {
-			return nil, err
+	// Files without a reservation are not the static policy's, which does not start without one.
+	policy := *idle.Policy()
+	policy.Memory = placement.MemoryNone
+	policy.ReservedMemory = nil
+	idle, err = placement.NewState(idle.Machine(), policy, nil)
+	return func() (audit.Books, error) {
+		restored, err := plan.KubeletDir{Path: a.kubeletDir, Idle: idle}.Restore(decide.Kubelet, nil)
+		if err != nil {
+			return audit.Books{}, fmt.Errorf("--kubelet-dir %s: %w", a.kubeletDir, err)
 		}
-	}
-	return state, nil
+		return audit.Books{Keeper: audit.Kubelet, State: restored.State}, nil
+	}, err
 }

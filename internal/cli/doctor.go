@@ -14,7 +14,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/inspect/doctor"
-	"github.com/berth/berth/internal/text/suggest"
 )
 
 type doctorFlags struct {
@@ -47,15 +46,7 @@ are findings.`,
 			return err
 		}
 		report := doctor.Run(cmd.Context(), options)
-		if output.format == formatJSON {
-			err = writeJSON(cmd.OutOrStdout(), report)
-		} else {
-			err = report.WriteText(cmd.OutOrStdout())
-		}
-		if err == nil && report.Findings > 0 {
-			return &exitError{status: exitFindings}
-		}
-		return err
+		return output.writeFindings(cmd.OutOrStdout(), report, report.Findings)
 	}
 	return cmd
 }
@@ -74,11 +65,8 @@ func (f *doctorFlags) resolve(cmd *cobra.Command) (o doctor.Options, err error) 
 	if o.CRISocket, err = r.socket(); err != nil {
 		return o, err
 	}
-	for _, name := range f.ignore {
-		if err := suggest.OneOf("check", doctor.Name(name), doctor.Names()...); err != nil {
-			return o, fmt.Errorf("--ignore: %w", err)
-		}
-		o.Ignore = append(o.Ignore, doctor.Name(name))
+	if o.Ignore, err = parseIgnored("check", f.ignore, doctor.Names()); err != nil {
+		return o, err
 	}
 	if info, err := os.Stat(f.root); err != nil || !info.IsDir() {
 		return o, fmt.Errorf("--root %q is not a folder", f.root)

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -18,6 +19,9 @@ type machineFlag struct {
 	// source is empty for this machine and "-" for standard input.
 	source  string
 	options topology.Options
+	// memoryMayFollow makes load keep in memoryWarnings those that --machine-memory would cure.
+	memoryMayFollow bool
+	memoryWarnings  []string
 }
 
 func addMachineFlag(cmd *cobra.Command) *machineFlag {
@@ -30,7 +34,14 @@ func addMachineFlag(cmd *cobra.Command) *machineFlag {
 // load reads the machine and prints the warnings about it.
 func (f *machineFlag) load(cmd *cobra.Command) (*topology.Machine, error) {
 	machine, warnings, err := f.read(cmd)
-	warn(cmd, warnings...)
+	for _, warning := range warnings {
+		// The readers' warnings are bare strings, and these name the flag.
+		if f.memoryMayFollow && strings.Contains(warning, "--machine-memory") {
+			f.memoryWarnings = append(f.memoryWarnings, warning)
+		} else {
+			warn(cmd, warning)
+		}
+	}
 	return machine, err
 }
 

@@ -2,21 +2,23 @@ package cli
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/plan"
 	"github.com/berth/berth/internal/text/suggest"
 )
 
 // format is a value of --output.
-type format string
+type format = plan.Format
 
 const (
-	formatText format = "text"
-	formatJSON format = "json"
-	formatSVG  format = "svg"
+	formatText = plan.Text
+	formatJSON = plan.JSON
+	formatSVG  = plan.SVG
 )
 
 // outputFlag is --output, limited to the formats that a command has.
@@ -28,12 +30,8 @@ type outputFlag struct {
 // addOutputFlag adds --output; the first format is the default.
 func addOutputFlag(cmd *cobra.Command, valid ...format) *outputFlag {
 	flag := &outputFlag{valid[0], valid}
-	names := make([]string, len(valid))
-	for i, name := range valid {
-		names[i] = string(name)
-	}
-	cmd.Flags().VarP(flag, "output", "o", "output format: "+strings.Join(names, ", "))
-	completeWith(cmd, "output", names...)
+	cmd.Flags().VarP(flag, "output", "o", "output format: "+strings.Join(stringsOf(valid), ", "))
+	completeWith(cmd, "output", valid...)
 	return flag
 }
 
@@ -45,14 +43,42 @@ func (f *outputFlag) Set(name string) error {
 	return suggest.OneOf("output format", f.format, f.valid...)
 }
 
-// completeWith makes the shell offer these values for a flag.
-func completeWith[T ~string](cmd *cobra.Command, flag string, values ...T) {
+func stringsOf[T ~string](values []T) []string {
 	names := make([]string, len(values))
 	for i, value := range values {
 		names[i] = string(value)
 	}
+	return names
+}
+
+// parseIgnored returns the values of --ignore.
+func parseIgnored[T ~string](what string, names []string, valid []T) (ignored []T, err error) {
+	for _, name := range names {
+		if err := suggest.OneOf(what, T(name), valid...); err != nil {
+			return nil, fmt.Errorf("--ignore: %w", err)
+		}
+		ignored = append(ignored, T(name))
+	}
+	return ignored, nil
+}
+
+// writeFindings prints the report of an audit or a doctor, and returns its exit status.
+func (f *outputFlag) writeFindings(out io.Writer, report interface{ WriteText(io.Writer) error }, findings int) (err error) {
+	if f.format == formatJSON {
+		err = writeJSON(out, report)
+	} else {
+		err = report.WriteText(out)
+	}
+	if err == nil && findings > 0 {
+		return &exitError{status: exitFindings}
+	}
+	return err
+}
+
+// completeWith makes the shell offer these values for a flag.
+func completeWith[T ~string](cmd *cobra.Command, flag string, values ...T) {
 	// It fails only for a flag that is missing or already has values.
-	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(stringsOf(values), cobra.ShellCompDirectiveNoFileComp))
 }
 
 func writeJSON[T any](w io.Writer, value T) error {

@@ -4,33 +4,22 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/plan/explain"
-	"github.com/berth/berth/internal/plan/replay"
-	"github.com/berth/berth/internal/plan/workload"
-	"github.com/berth/berth/internal/text/render"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/plan"
 )
 
 type planFlags struct {
+	plan.Options
 	fleet  *fleetFlags
 	policy *policyFlags
+	state  *stateFlags
 	output *outputFlag
-	files  []string
-	node   string
-	retry  bool
-	noMap  bool
 
-	kubeletDir string
-	live       bool
-	state      *stateFlags
-
-	compare  bool
-	remedies remedyEffort
-	// capacity is the name of a pod, lastPod, or empty.
-	capacity string
+	kubeletDir    string
+	live, compare bool
 }
 
 func newPlanCommand() *cobra.Command {
@@ -71,31 +60,33 @@ bad input.`,
   # How many machines a workload needs
   berth plan --machine worker-1.json --count auto -f manifests/`,
 	}
-	flags := &planFlags{fleet: addFleetFlags(cmd), policy: addPolicyFlags(cmd, ""), remedies: remediesAuto}
+	flags := &planFlags{fleet: addFleetFlags(cmd), policy: addPolicyFlags(cmd, "")}
+	flags.Remedies = plan.SomeRemedies
 	flags.state = &stateFlags{policy: flags.policy}
 	flags.state.addDirFlag(cmd)
 	flags.policy.addPlacementFlag(cmd)
 	flags.output = addOutputFlag(cmd, formatText, formatJSON, formatSVG)
-	cmd.Flags().StringArrayVarP(&flags.files, "filename", "f", nil, "`file` or folder of pods, or - for standard input; may be repeated")
-	cmd.Flags().StringVar(&flags.node, "node", "", "leave out the pods that a cluster has not put on the Kubernetes node of this `name`")
+	cmd.Flags().StringArrayVarP(&flags.Input.Paths, "filename", "f", nil, "`file` or folder of pods, or - for standard input; may be repeated")
+	cmd.Flags().StringVar(&flags.Input.Node, "node", "", "leave out the pods that a cluster has not put on the Kubernetes node of this `name`")
 	cmd.Flags().StringVar(&flags.kubeletDir, "kubelet-dir", "", "start from what the kubelet's state files in this `folder` say is held")
-	cmd.Flags().BoolVar(&flags.noMap, "no-map", false, "leave the map of the machine out of the text")
-	cmd.Flags().BoolVar(&flags.retry, "retry", false, "plan the pods that a kubelet has refused again, after all others")
+	cmd.Flags().BoolVar(&flags.NoMap, "no-map", false, "leave the map of the machine out of the text")
+	cmd.Flags().BoolVar(&flags.Input.Retry, "retry", false, "plan the pods that a kubelet has refused again, after all others")
 	cmd.Flags().BoolVar(&flags.live, "live", false, "start from what the ledger in --state-dir says is held, under "+systemConfig+" unless there is a --config")
 	cmd.Flags().BoolVar(&flags.compare, "compare", false, "show both placements side by side, and why the kubelet does worse")
-	cmd.Flags().StringVar(&flags.capacity, "capacity", "", "count how many more copies fit of the last pod, or with --capacity=`NAME` of that one")
-	cmd.Flags().Lookup("capacity").NoOptDefVal = lastPod
-	addChoiceFlag(cmd, &flags.remedies, "remedies", "for how many refusals to look for remedies", []remedyEffort{remediesAuto, remediesAll, remediesNone})
+	cmd.Flags().StringVar(&flags.Capacity, "capacity", "", "count how many more copies fit of the last pod, or with --capacity=`NAME` of that one")
+	cmd.Flags().Lookup("capacity").NoOptDefVal = plan.LastPod
+	addChoiceFlag(cmd, &flags.Remedies, "remedies", "for how many refusals to look for remedies",
+		[]plan.Effort{plan.SomeRemedies, plan.AllRemedies, plan.NoRemedies})
 	_ = cmd.MarkFlagDirname("kubelet-dir") // It fails only for a flag that is missing.
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		// The shell turns "-f *.yaml" into one flag and some arguments.
-		if len(args) > 0 && len(flags.files) != 1 {
+		if len(args) > 0 && len(flags.Input.Paths) != 1 {
 			return fmt.Errorf("unexpected argument %q; put -f before each file", args[0])
 		}
-		if len(args) > 0 && flags.capacity == lastPod && absent(args[0]) {
+		if len(args) > 0 && flags.Capacity == plan.LastPod && absent(args[0]) {
 			return fmt.Errorf("%s is not a file; to name a pod, write --capacity=%[1]s", args[0])
 		}
-		flags.files = append(flags.files, args...)
+		flags.Input.Paths = append(flags.Input.Paths, args...)
 		return flags.run(cmd)
 	}
 	return cmd
@@ -109,15 +100,15 @@ func (f *planFlags) check(cmd *cobra.Command) error {
 		broken  bool
 		message string
 	}{
-		{len(f.files) == 0 && f.kubeletDir == "" && !f.live, "no pods to place; name a file or folder with -f, or - for standard input"},
-		{slices.Contains(f.fleet.sources, "-") && slices.Contains(f.files, "-"), "--machine and -f cannot both read standard input"},
+		{len(f.Input.Paths) == 0 && f.kubeletDir == "" && !f.live, "no pods to place; name a file or folder with -f, or - for standard input"},
+		{slices.Contains(f.fleet.sources, "-") && slices.Contains(f.Input.Paths, "-"), "--machine and -f cannot both read standard input"},
 		{given("state-dir") && !f.live, "--state-dir needs --live"},
 		{f.live && f.kubeletDir != "", "a plan starts from --live or from --kubelet-dir, not from both"},
-		{f.live && (f.compare || f.policy.placement == placementKubelet), "--live plans with the joint placement; for a kubelet's state, use --kubelet-dir"},
+		{f.live && (f.compare || f.policy.placement == decide.Kubelet), "--live plans with the joint placement; for a kubelet's state, use --kubelet-dir"},
 		{f.compare && given("placement"), "--compare shows both placements; leave out --placement"},
 		{(f.compare || fleet) && f.output.format == formatSVG, "-o svg draws one machine under one placement"},
-		{f.capacity != "" && f.output.format == formatSVG, "--capacity needs -o text or -o json"},
-		{fleet && (f.live || f.compare || f.kubeletDir != "" || f.node != ""), "--live, --compare, --kubelet-dir and --node are for one machine, not a fleet"},
+		{f.Capacity != "" && f.output.format == formatSVG, "--capacity needs -o text or -o json"},
+		{fleet && (f.live || f.compare || f.kubeletDir != "" || f.Input.Node != ""), "--live, --compare, --kubelet-dir and --node are for one machine, not a fleet"},
 	} {
 		if rule.broken {
 			return errors.New(rule.message)
@@ -130,167 +121,54 @@ func (f *planFlags) run(cmd *cobra.Command) error {
 	if err := f.check(cmd); err != nil {
 		return err
 	}
-	console := newConsole(cmd)
-	defer console.close()
-	input := workload.Options{
-		Paths: f.files, Stdin: cmd.InOrStdin(), Node: f.node, Retry: f.retry,
-		IgnoreIntent: f.policy.placement == placementKubelet, Warn: console.warn, Summary: console.warnAlways,
-	}
+	f.Console = plan.NewConsole(cmd.OutOrStdout(), cmd.ErrOrStderr())
+	defer f.Console.Close()
+	f.Format = f.output.format
+	f.Input.Stdin = cmd.InOrStdin()
+	f.Input.IgnoreIntent = f.policy.placement == decide.Kubelet
+	f.Input.Warn = f.Console.Warn
+	f.Input.Summary = f.Console.WarnAlways
+	run := f.planMachine
 	if f.fleet.isFleet() {
-		return f.planFleet(console, input)
+		run = f.planFleet
 	}
+	refused, err := run(cmd)
+	if err == nil && refused > 0 {
+		return &exitError{status: exitRefused}
+	}
+	return err
+}
+
+func (f *planFlags) planMachine(cmd *cobra.Command) (refused int, err error) {
 	if f.compare {
-		f.policy.placement = placementKubelet
+		f.policy.placement = decide.Kubelet
 	}
 	if f.live {
 		f.policy.fallback = systemConfig
 	}
-	machine, warnings, err := f.fleet.only().read(cmd)
+	machineFlag := f.fleet.only()
+	machineFlag.memoryMayFollow = f.kubeletDir != ""
+	machine, err := machineFlag.load(cmd)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	p := &plan{flags: f, console: console, subject: capacitySubject{name: f.capacity}}
-	for _, warning := range warnings {
-		if f.kubeletDir != "" && strings.Contains(warning, "--machine-memory") {
-			p.memoryWarnings = append(p.memoryWarnings, warning)
-		} else {
-			console.warnAlways(warning)
-		}
-	}
-	if p.setup, err = f.policy.load(cmd, machine); err != nil {
-		return err
-	}
-	if f.kubeletDir != "" {
-		return p.replayFromKubelet(input)
-	}
-	if f.live {
-		if err := p.startFromLedger(); err != nil {
-			return err
-		}
-	}
-	if err := p.begin(); err != nil {
-		return err
-	}
-	if len(f.files) > 0 {
-		if err := workload.Read(input, p.step); err != nil {
-			return err
-		}
-	}
-	return p.finish()
-}
-
-// plan is one run of the command on one machine: events go through the replay to the report.
-type plan struct {
-	flags *planFlags
-	*setup
-	console *console
-	replay  *replay.Replay
-	adviser *adviser
-	report  planReport
-	subject capacitySubject
-	// memoryWarnings wait for the kubelet's files, which may give what the machine lacks.
-	memoryWarnings []string
-	// Each of these is nil without its flag: --kubelet-dir, --live, --compare, --capacity.
-	kubelet  *kubeletState
-	live     *liveState
-	rival    *rival
-	capacity *explain.Capacity
-
-	events, admitted, refused int
-}
-
-// begin starts the replay and the report on the state as it now is.
-func (p *plan) begin() (err error) {
-	p.adviser = p.flags.newAdviser(p.console, p.placer)
-	p.adviser.keepHistory(p.state)
-	if p.flags.compare {
-		if p.rival, err = newRival(p.setup); err != nil {
-			return err
-		}
-		p.adviser.comparer = &explain.Comparer{Kubelet: p.placer, Joint: p.rival.placer}
-	}
-	p.replay = replay.New(p.state, p.adviser, p.console.warn)
-	p.report = p.newReport(render.TerminalOf(p.console.cmd.OutOrStdout()))
-	return nil
-}
-
-func (p *plan) step(event *workload.Event) error {
-	p.events++
-	p.console.progress(p.events, p.refused)
-	p.adviser.expect(event)
-	decision, err := p.replay.Step(event.Event)
-	var other *replay.Decision
-	if err == nil && p.rival != nil {
-		other, err = p.rival.step(event.Event)
-	}
+	setup, err := f.policy.load(cmd, machine)
 	if err != nil {
-		return fmt.Errorf("%s: %w", event.Position, err)
+		return 0, err
 	}
-	if decision == nil {
-		return nil
+	if f.compare {
+		f.Rival = decide.New(decide.Joint, setup.limits)
 	}
-	p.subject.consider(&decision.Request)
-	p.console.warnAbout(event, p.state.Policy())
-	pod := &plannedPod{Pod: p.describe(decision), advice: p.adviser.advice}
-	if decision.Refusal == nil {
-		p.admitted++
-	} else {
-		p.refused++
-	}
-	if other != nil {
-		pod.joint = new(p.describe(other))
-	}
-	return p.report.add(pod)
-}
-
-// describe names the flags that would supply what a refused pod asks for and the
-// machine has none of, and the unhealthy devices among what is short.
-func (s *setup) describe(d *replay.Decision) render.Pod {
-	if d.Refusal == nil {
-		return render.Admitted(d.Grant)
-	}
-	var hints []string
-	for _, resource := range d.Request.AppendResources(nil) {
-		switch {
-		case d.Request.Effective(resource) == 0 || s.state.Allocatable(resource) > 0:
-		case resource.IsDevice() && len(s.devices) == 0:
-			hints = append(hints, "list the machine's devices with --devices")
-		case resource.PageBytes() > 0:
-			hints = append(hints, fmt.Sprintf("to plan with hugepages, add --machine-memory %s=AMOUNT", resource))
+	var source plan.Source = plan.Idle{State: setup.state}
+	switch {
+	case f.kubeletDir != "":
+		source = plan.KubeletDir{
+			Path: f.kubeletDir, Idle: setup.state, Configured: len(f.policy.configs) > 0, MemoryWarnings: machineFlag.memoryWarnings,
+		}
+	case f.live:
+		if source, err = f.readLedger(cmd, setup.state); err != nil {
+			return 0, err
 		}
 	}
-	for _, short := range d.Refusal.Short {
-		unhealthy, stocks := 0, s.state.Devices(short.Resource)
-		for i := range stocks {
-			if stocks[i].Unhealthy {
-				unhealthy++
-			}
-		}
-		if unhealthy > 0 {
-			hints = append(hints, fmt.Sprintf("unhealthy: %d of %s", unhealthy, short.Resource.Phrase(int64(len(stocks)))))
-		}
-	}
-	refusal := *d.Refusal
-	slices.Sort(hints)
-	for _, hint := range slices.Compact(hints) {
-		refusal.Message += "; " + hint
-	}
-	return render.Refused(&d.Request, &refusal)
-}
-
-func (p *plan) finish() (err error) {
-	if p.capacity, err = p.subject.count(p.state, p.placer); err != nil {
-		return err
-	}
-	refused := p.refused
-	if p.rival != nil {
-		refused += p.rival.refused
-		if p.rival.capacity, err = p.subject.count(p.rival.state, p.rival.placer); err != nil {
-			return err
-		}
-	}
-	if err := p.report.end(); err != nil {
-		return err
-	}
-	return p.console.finish(refused)
+	return plan.Run(source, decide.New(f.policy.placement, setup.limits), f.Options)
 }

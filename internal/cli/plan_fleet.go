@@ -1,221 +1,186 @@
 package cli
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
-	"io"
+	"path/filepath"
+	"strconv"
+	"strings"
 
-	corev1 "k8s.io/api/core/v1"
+	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/plan/explain"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/plan"
 	"github.com/berth/berth/internal/plan/fleet"
-	"github.com/berth/berth/internal/plan/replay"
-	"github.com/berth/berth/internal/plan/workload"
-	"github.com/berth/berth/internal/text/printable"
-	"github.com/berth/berth/internal/text/render"
-	"github.com/berth/berth/placement"
+	"github.com/berth/berth/internal/text/document"
+	"github.com/berth/berth/topology"
 )
 
-// fleetPlan is one run of the command on a fleet.
-type fleetPlan struct {
-	flags   *planFlags
-	console *console
-	kinds   []*fleet.Kind
-	setups  map[*fleet.Kind]*setup
-	fleet   *fleet.Fleet
-	adviser *adviser
-	subject capacitySubject
-	// advised is the pod, or the template of the replicas, that the adviser's advice is for.
-	advised *corev1.Pod
-
-	// pods has the arrivals in order; the pods of DaemonSets are not among them.
-	pods    []plannedPod
-	refused int
+// fleetFlags say which machines a plan has: one, unless they ask for more.
+type fleetFlags struct {
+	sources []string
+	options topology.Options
+	count   string
+	file    string
 }
 
-func (f *planFlags) planFleet(console *console, input workload.Options) error {
-	p := &fleetPlan{flags: f, console: console, setups: map[*fleet.Kind]*setup{}, subject: capacitySubject{name: f.capacity}}
-	if err := p.loadKinds(); err != nil {
-		return err
-	}
-	events, daemons, err := p.read(input)
-	if err != nil {
-		return err
-	}
-	if p.fleet, err = fleet.New(p.kinds, daemons); err != nil {
-		return err
-	}
-	p.adviser = f.newAdviser(console, nil)
-	for i, event := range events {
-		console.progress(i, p.refused)
-		if err := p.step(event); err != nil {
-			return fmt.Errorf("%s: %w", event.Position, err)
-		}
-	}
-	return p.finish()
+func addFleetFlags(cmd *cobra.Command) *fleetFlags {
+	f := &fleetFlags{}
+	cmd.Flags().StringArrayVar(&f.sources, "machine", nil, machineUsage+"; repeat it for a fleet")
+	cmd.Flags().StringVar(&f.options.Memory, "machine-memory", "", machineMemoryUsage)
+	cmd.Flags().StringVar(&f.count, "count", "", "plan for a fleet with this `number` of each machine, or auto for as many as the pods need")
+	completeWith(cmd, "count", autoCount)
+	cmd.Flags().StringVar(&f.file, "fleet", "", "`file` that lists a fleet as {name, count, machine, memory, config, devices}")
+	return f
 }
 
-func (p *fleetPlan) loadKinds() error {
-	entries, err := p.flags.fleet.entries(p.flags.policy)
+func (f *fleetFlags) isFleet() bool { return len(f.sources) > 1 || f.count != "" || f.file != "" }
+
+// only returns the machine of a plan that is not for a fleet.
+func (f *fleetFlags) only() *machineFlag {
+	return &machineFlag{source: cmp.Or(f.sources...), options: f.options}
+}
+
+func (f *planFlags) planFleet(cmd *cobra.Command) (refused int, err error) {
+	entries, err := f.fleet.entries(f.policy)
 	if err != nil {
-		return err
+		return 0, err
 	}
+	var kinds []*fleet.Kind
 	for _, entry := range entries {
-		machine, err := entry.machine.load(p.console.cmd)
+		machine, err := entry.machine.load(cmd)
 		var s *setup
 		if err == nil {
-			s, err = entry.policy.load(p.console.cmd, machine)
+			s, err = entry.policy.load(cmd, machine)
 		}
 		if err != nil {
-			return fmt.Errorf("machine %s: %w", entry.name, err)
+			return 0, fmt.Errorf("machine %s: %w", entry.name, err)
 		}
-		kind := &fleet.Kind{Name: entry.name, Count: entry.count, Idle: s.state, Placer: s.placer, Kubelet: entry.policy.placement == placementKubelet}
-		p.kinds, p.setups[kind] = append(p.kinds, kind), s
+		decider := decide.New(f.policy.placement, s.limits)
+		kinds = append(kinds, &fleet.Kind{Name: entry.name, Count: entry.count, Idle: s.state, Decider: decider})
 	}
-	return nil
+	return plan.RunFleet(kinds, f.Options)
 }
 
-// read takes the DaemonSets out of the input, as every machine starts with them.
-func (p *fleetPlan) read(input workload.Options) (events []*workload.Event, daemons []placement.Request, err error) {
-	seen := map[string]bool{}
-	input.Fleet = true
-	err = workload.Read(input, func(event *workload.Event) error {
-		if event.Action != replay.Remove {
-			p.console.warnAbout(event, p.kinds[0].Idle.Policy())
+// fleetEntry is one kind of machine, as the flags or the file give it.
+type fleetEntry struct {
+	name    string
+	count   int
+	machine machineFlag
+	policy  policyFlags
+}
+
+const autoCount = "auto"
+
+func parseCount(text string) (int, error) {
+	if text == autoCount {
+		return fleet.AsNeeded, nil
+	}
+	count, err := strconv.Atoi(cmp.Or(text, "1"))
+	if err != nil || count < 1 || count > fleet.MaxMachines {
+		return 0, fmt.Errorf("%.40q is neither %s nor a number from 1 to %d", text, autoCount, fleet.MaxMachines)
+	}
+	return count, nil
+}
+
+func (f *fleetFlags) entries(policy *policyFlags) (entries []fleetEntry, err error) {
+	if f.file != "" {
+		if len(f.sources) > 0 || f.count != "" {
+			return nil, errors.New("--fleet names the machines and their counts; leave out --machine and --count")
 		}
-		if event.DaemonSet == "" {
-			events = append(events, event)
-		} else if !seen[event.DaemonSet] {
-			seen[event.DaemonSet], daemons = true, append(daemons, event.Request)
+		return f.readFile(policy)
+	}
+	count, err := parseCount(f.count)
+	if err != nil {
+		return nil, fmt.Errorf("--count: %w", err)
+	}
+	sources := f.sources
+	if len(sources) == 0 {
+		sources = []string{""}
+	}
+	uses := map[string]int{}
+	for _, source := range sources {
+		name := nameOfSource(source)
+		uses[name]++
+		if uses[name] > 1 {
+			name += "#" + strconv.Itoa(uses[name])
 		}
+		entries = append(entries, fleetEntry{name, count, machineFlag{source: source, options: f.options}, *policy})
+	}
+	return entries, nil
+}
+
+// nameOfSource turns "saved/worker-1.tar.gz" into "worker-1".
+func nameOfSource(source string) string {
+	if source == "" || source == "-" || absent(source) {
+		return "machine"
+	}
+	name := filepath.Base(source)
+	for _, ending := range []string{".gz", ".tgz", ".bz2", ".tar", ".json", ".xml", ".txt", ".lscpu"} {
+		name = strings.TrimSuffix(name, ending)
+	}
+	return cmp.Or(name, "machine")
+}
+
+func (f *fleetFlags) readFile(policy *policyFlags) (entries []fleetEntry, err error) {
+	first := map[string]string{}
+	err = document.ReadFile(f.file, nil, func(v *document.Value) error {
+		entry, err := f.readEntry(v, policy)
+		if err != nil {
+			return err
+		}
+		if position, twice := first[entry.name]; twice {
+			return v.Errorf("the name %.80q is used twice, first at %s", entry.name, position)
+		}
+		if len(entries) == fleet.MaxMachines {
+			return v.Errorf("there are more than the limit of %d machines", fleet.MaxMachines)
+		}
+		entries = append(entries, entry)
+		first[entry.name] = v.Position()
 		return nil
 	})
-	return events, daemons, err
-}
-
-func (p *fleetPlan) step(event *workload.Event) error {
-	outcome, err := p.fleet.Step(event.Event, event.Pod.Spec.NodeName)
-	if err != nil || outcome == nil {
-		return err
+	if err == nil && len(entries) == 0 {
+		err = fmt.Errorf("%s: the file lists no machine", f.file)
 	}
-	p.subject.consider(&outcome.Request)
-	pod := plannedPod{Pod: p.setups[outcome.Kind].describe(&outcome.Decision)}
-	if outcome.Refusal == nil {
-		pod.Machine = outcome.Machine
-		p.pods = append(p.pods, pod)
-		return nil
+	return entries, err
+}
+
+func (f *fleetFlags) readEntry(v *document.Value, policy *policyFlags) (entry fleetEntry, err error) {
+	keys := []string{"name", "count", "machine", "memory", "config", "devices"}
+	if err := v.Only(keys...); err != nil {
+		return entry, err
 	}
-	p.refused++
-	pod.Message = outcome.Where + ": " + pod.Message
-	// Where more machines would help, that is the remedy.
-	if outcome.Hopeless && event.Pod == p.advised {
-		pod.advice, pod.repeated = p.adviser.advice, true
-	} else if outcome.Hopeless {
-		p.adviser.planner.Placer = outcome.Kind.Placer
-		p.adviser.advice = p.adviser.advise(outcome.Kind.Fresh(), outcome.Request, outcome.Refusal)
-		pod.advice, p.advised = p.adviser.advice, event.Pod
-	}
-	p.pods = append(p.pods, pod)
-	return nil
-}
-
-// fleetEnding is the keys that follow "pods".
-type fleetEnding struct {
-	Machines []fleetMachine `json:"machines"`
-	fleet.Size
-	Capacity *explain.Capacity `json:"capacity,omitempty"`
-}
-
-type fleetMachine struct {
-	Name        string            `json:"name"`
-	SharedCPUs  idset.Set         `json:"sharedCPUs"`
-	Requested   placement.Amounts `json:"requested"`
-	Allocatable placement.Amounts `json:"allocatable"`
-}
-
-func (p *fleetPlan) finish() (err error) {
-	machines := p.fleet.Machines()
-	ending := fleetEnding{Machines: []fleetMachine{}, Size: p.fleet.Size()}
-	var daemons []plannedPod
-	for _, m := range machines {
-		entry := fleetMachine{m.Name, m.State.SharedCPUs(), placement.Amounts{}, placement.Amounts{}}
-		for _, resource := range m.State.Resources() {
-			if entry.Requested[resource] = m.State.Requested(resource); m.State.Allocatable(resource) < placement.UnknownBytes/2 {
-				entry.Allocatable[resource] = m.State.Allocatable(resource)
-			}
-		}
-		ending.Machines = append(ending.Machines, entry)
-		for _, decision := range m.Kind.Daemons() {
-			daemons = append(daemons, plannedPod{Pod: p.setups[m.Kind].describe(&decision), Machine: m.Name})
-			if decision.Refusal != nil {
-				p.refused++
-			}
+	text := map[string]string{}
+	for _, key := range keys {
+		if text[key], err = v.Get(key).Text(); err != nil {
+			return entry, err
 		}
 	}
-	p.pods = append(daemons, p.pods...)
-	if subject, err := p.subject.find(); err != nil {
-		return err
-	} else if subject != nil {
-		if ending.Capacity, err = p.fleet.Capacity(*subject); err != nil {
-			return err
+	if text["machine"] == "" {
+		return entry, v.Errorf("the entry needs a machine: a saved file or folder, or a description")
+	}
+	beside := func(path string) string {
+		if filepath.IsAbs(path) {
+			return path
 		}
+		return filepath.Join(filepath.Dir(f.file), path)
 	}
-	if p.flags.output.format == formatJSON {
-		err = p.writeJSON(&ending)
-	} else {
-		err = p.writeText(machines, &ending)
+	entry.machine = machineFlag{source: beside(text["machine"]), options: f.options}
+	entry.policy = *policy
+	if strings.Contains(text["machine"], "=") && absent(entry.machine.source) {
+		entry.machine.source = text["machine"]
 	}
-	if err != nil {
-		return err
+	entry.name = cmp.Or(text["name"], nameOfSource(entry.machine.source))
+	entry.machine.options.Memory = cmp.Or(text["memory"], f.options.Memory)
+	if text["config"] != "" {
+		entry.policy.configs = []string{beside(text["config"])}
 	}
-	return p.console.finish(p.refused)
-}
-
-func (p *fleetPlan) writeJSON(ending *fleetEnding) error {
-	pods := beginJSON[plannedPod](p.console.out, p.flags.policy.placement)
-	for i := range p.pods {
-		if err := pods.add(&p.pods[i]); err != nil {
-			return err
-		}
+	if text["devices"] != "" {
+		entry.policy.devices = beside(text["devices"])
 	}
-	return endJSON(p.console.out, ending)
-}
-
-func (p *fleetPlan) writeText(machines []*fleet.Machine, ending *fleetEnding) error {
-	out := p.console.out
-	byMachine := map[string][]render.Pod{}
-	for i := range p.pods {
-		pod := p.pods[i].Pod
-		if pod.Refusal != nil {
-			pod.Notes = p.pods[i].lines()
-		}
-		byMachine[p.pods[i].Machine] = append(byMachine[p.pods[i].Machine], pod)
+	if entry.count, err = parseCount(text["count"]); err != nil {
+		return entry, v.Get("count").Wrap(err)
 	}
-	for _, m := range machines {
-		heading := fmt.Sprintf("%s: %s of %s requested", m.Name,
-			placement.CPU.Format(m.State.Requested(placement.CPU)), placement.CPU.Phrase(m.State.Allocatable(placement.CPU)))
-		if err := writePods(out, heading, m.State.Machine(), byMachine[m.Name]); err != nil {
-			return err
-		}
-	}
-	if err := writePods(out, "Fit nowhere:", nil, byMachine[""]); err != nil {
-		return err
-	}
-	fmt.Fprintf(out, "%d admitted, %d refused (%s placement)\n", len(p.pods)-p.refused, p.refused, p.flags.policy.placement)
-	writeSize(out, len(machines), ending.Size)
-	return writeCapacity(out, "Capacity", ending.Capacity)
-}
-
-func writeSize(out io.Writer, machines int, size fleet.Size) {
-	fmt.Fprintf(out, "Machines: %d of %d used; the workload needs %d", size.Used, machines, size.Needed)
-	if size.LowerBound > 0 && size.LowerBound < size.Needed {
-		fmt.Fprintf(out, " (its totals alone call for %d)", size.LowerBound)
-	}
-	fmt.Fprintln(out)
-	for _, more := range size.Add {
-		fmt.Fprintf(out, "  add %d like %s\n", more.Count, printable.Line(more.Kind))
-	}
-	if size.Hopeless > 0 {
-		fmt.Fprintf(out, "  not counted: %d that no added machine would take\n", size.Hopeless)
-	}
+	return entry, nil
 }

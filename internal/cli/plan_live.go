@@ -1,99 +1,74 @@
 package cli
 
 import (
+	"bytes"
 	"fmt"
-	"io"
 	"slices"
 
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/job"
-	"github.com/berth/berth/internal/text/printable"
+	"github.com/berth/berth/internal/plan"
 	"github.com/berth/berth/internal/text/render"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
-	"github.com/berth/berth/topology"
 )
 
-// liveState is what --live found.
-type liveState struct {
-	Held      []heldPod            `json:"held"`
-	Conflicts []placement.Conflict `json:"conflicts"`
-	// Mended is what `berth mend` would make of the holders with a conflict.
-	Mended []render.Pod `json:"mended"`
-}
-
-// startFromLedger makes a copy of what is held the plan's state.
-func (p *plan) startFromLedger() error {
-	dir, err := p.flags.state.folder(p.console.cmd)
+// readLedger returns a copy of what is held, under the config that gave idle.
+func (f *planFlags) readLedger(cmd *cobra.Command, idle *placement.State) (plan.Source, error) {
+	dir, err := f.state.folder(cmd)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if absent(dir) && p.flags.state.dir != "" {
-		return fmt.Errorf("the state folder %s does not exist", dir)
+	if absent(dir) && f.state.dir != "" {
+		return nil, fmt.Errorf("the state folder %s does not exist", dir)
 	} else if absent(dir) {
-		p.console.warn(fmt.Sprintf("nothing is held: the state folder %s does not exist", dir))
+		warn(cmd, fmt.Sprintf("nothing is held: the state folder %s does not exist", dir))
 	}
 	books, err := job.Open(job.Options{
-		Dir: dir, ReadOnly: true, Warn: p.console.warn, Inform: p.console.warn,
-		Load: func() (*placement.State, error) { return p.state.Clone(), nil },
+		Dir: dir, ReadOnly: true, Warn: f.Console.Warn, Inform: f.Console.Warn,
+		Load: func() (*placement.State, error) { return idle.Clone(), nil },
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer books.Close()
 	view, err := books.LookWithPlugins()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	p.state, p.devices = view.State, view.State.AllDevices()
-	p.live = &liveState{newHeldReport(view, view.State.Grants()).Pods, append([]placement.Conflict{}, view.Conflicts()...), []render.Pod{}}
-	return p.live.previewMend(view.State.Clone())
+	var held bytes.Buffer
+	if err := writeJSON(&held, newHeldReport(view, view.State.Grants()).Pods); err != nil {
+		return nil, err
+	}
+	conflicts := append([]placement.Conflict{}, view.Conflicts()...)
+	mended, err := previewMend(view.State.Clone(), conflicts)
+	return plan.Ledger{State: view.State, Held: held.Bytes(), Conflicts: conflicts, Mended: mended}, err
 }
 
-func (l *liveState) previewMend(s *placement.State) error {
+func previewMend(s *placement.State, conflicts []placement.Conflict) ([]render.Pod, error) {
 	var holders []placement.PodUID
-	for _, conflict := range l.Conflicts {
+	for _, conflict := range conflicts {
 		if conflict.Pod != "" {
 			holders = append(holders, conflict.Pod)
 		}
 	}
+	mended := []render.Pod{}
 	placer := joint.New()
 	for _, uid := range slices.Compact(holders) {
 		change, err := placer.Mend(s, uid)
-		if refusal := refusalIn(err); refusal != nil {
-			l.Mended = append(l.Mended, render.Refused(&s.Grant(uid).Request, refusal))
+		if refusal := decide.RefusalIn(err); refusal != nil {
+			mended = append(mended, render.Refused(&s.Grant(uid).Request, refusal))
 			continue
 		}
 		if err == nil {
 			err = s.Apply(change)
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
-		l.Mended = append(l.Mended, render.Admitted(s.Grant(uid)))
+		mended = append(mended, render.Admitted(s.Grant(uid)))
 	}
-	return nil
-}
-
-func (l *liveState) writeText(out io.Writer, machine *topology.Machine) error {
-	if len(l.Held) == 0 {
-		_, err := fmt.Fprint(out, "Nothing is held now.\n\n")
-		return err
-	}
-	held := make([]render.Pod, len(l.Held))
-	for i := range held {
-		held[i] = l.Held[i].Pod
-	}
-	if err := writePods(out, "Held now:", machine, held); err != nil {
-		return err
-	}
-	if len(l.Conflicts) == 0 {
-		_, err := fmt.Fprint(out, "No conflicts with this config.\n\n")
-		return err
-	}
-	fmt.Fprintln(out, "Conflicts with this config (running work stays where it is):")
-	for _, conflict := range l.Conflicts {
-		fmt.Fprintf(out, "  %s\n", printable.Line(conflict.Message))
-	}
-	fmt.Fprintln(out)
-	return writePods(out, "After `berth mend`:", machine, l.Mended)
+	return mended, nil
 }

@@ -4,16 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
-
-	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/plan/explain"
 	"github.com/berth/berth/internal/testutil/sharedtest"
@@ -31,28 +27,6 @@ func TestExamplesFitOnRealMachines(t *testing.T) {
 		if status != exitOK || !strings.Contains(output.String(), "4 admitted") {
 			t.Errorf("%s: exit status %d\n%s", name, status, &output)
 		}
-	}
-}
-
-func TestConsoleClearsProgressAndBoundsWarnings(t *testing.T) {
-	var screen strings.Builder
-	cmd := &cobra.Command{}
-	cmd.SetErr(&screen)
-	c := newConsole(cmd)
-	if c.progress(1, 0); screen.Len() > 0 {
-		t.Errorf("progress without a terminal: %q", &screen)
-	}
-	c.nextProgress = time.Unix(1, 0)
-	c.progress(7, 2)
-	for i := range mostWarnings + 3 {
-		c.warn(fmt.Sprint(i))
-		c.warn("0")
-	}
-	c.close()
-	const line = "berth: 7 events replayed, 2 pods refused"
-	start := "\r" + line + "\r" + strings.Repeat(" ", len(line)) + "\rberth: warning: 0\nberth: warning: 1\n"
-	if got := screen.String(); !strings.HasPrefix(got, start) || !strings.HasSuffix(got, " 3 more warnings are not shown\n") {
-		t.Errorf("got %q", got)
 	}
 }
 

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/joint"
 	"github.com/berth/berth/placement/kubelet"
 	"github.com/berth/berth/topology"
 )
@@ -19,20 +19,14 @@ import (
 // systemConfig is where the commands that act on this machine look for a config.
 const systemConfig = "/etc/berth/config.yaml"
 
-// placementName is a value of --placement.
-type placementName string
+type placementFlag decide.Placement
 
-const (
-	placementJoint   placementName = "joint"
-	placementKubelet placementName = "kubelet"
-)
+func (p *placementFlag) String() string { return string(*p) }
+func (p *placementFlag) Type() string   { return "name" }
 
-func (p *placementName) String() string { return string(*p) }
-func (p *placementName) Type() string   { return "name" }
-
-func (p *placementName) Set(name string) error {
-	*p = placementName(name)
-	return suggest.OneOf("placement", *p, placementJoint, placementKubelet)
+func (p *placementFlag) Set(name string) error {
+	*p = placementFlag(name)
+	return suggest.OneOf("placement", decide.Placement(name), decide.Joint, decide.Kubelet)
 }
 
 // policyFlags is --config and --devices, and --placement where a command has it.
@@ -41,12 +35,12 @@ type policyFlags struct {
 	// fallback is read, if it exists, when there is no --config.
 	fallback  string
 	devices   string
-	placement placementName
+	placement decide.Placement
 }
 
 // addPolicyFlags adds --config and --devices. fallback is systemConfig or "".
 func addPolicyFlags(cmd *cobra.Command, fallback string) *policyFlags {
-	f := &policyFlags{fallback: fallback, placement: placementJoint}
+	f := &policyFlags{fallback: fallback, placement: decide.Joint}
 	usage := "berth's config or a KubeletConfiguration, as a `file` or drop-in folder; later ones override"
 	if fallback != "" {
 		usage += " (default: " + fallback + ", if it exists)"
@@ -57,19 +51,15 @@ func addPolicyFlags(cmd *cobra.Command, fallback string) *policyFlags {
 }
 
 func (f *policyFlags) addPlacementFlag(cmd *cobra.Command) {
-	cmd.Flags().Var(&f.placement, "placement", "joint for berth's decisions, kubelet for the kubelet's")
-	completeWith(cmd, "placement", placementJoint, placementKubelet)
+	cmd.Flags().Var((*placementFlag)(&f.placement), "placement", "joint for berth's decisions, kubelet for the kubelet's")
+	completeWith(cmd, "placement", decide.Joint, decide.Kubelet)
 }
 
 // setup is what the policy flags come to on one machine.
 type setup struct {
-	config  *kube.Config
-	policy  placement.Policy
-	devices []placement.Device
 	// state holds nothing yet.
-	state *placement.State
-	// placer keeps to the config's limits on annotations.
-	placer placement.Placer
+	state  *placement.State
+	limits decide.Limits
 }
 
 // paths returns the config's files and folders.
@@ -81,53 +71,39 @@ func (f *policyFlags) paths() []string {
 }
 
 // load reads the files and prints the warnings about them.
-func (f *policyFlags) load(cmd *cobra.Command, machine *topology.Machine) (s *setup, err error) {
+func (f *policyFlags) load(cmd *cobra.Command, machine *topology.Machine) (*setup, error) {
 	paths := f.paths()
-	s = &setup{}
-	if s.config, err = kube.LoadConfig(paths...); err != nil {
+	config, err := kube.LoadConfig(paths...)
+	if err != nil {
 		return nil, err
 	}
+	var devices []placement.Device
 	if f.devices != "" {
-		if s.devices, err = kube.LoadDevices(f.devices, machine); err != nil {
+		if devices, err = kube.LoadDevices(f.devices, machine); err != nil {
 			return nil, err
 		}
 		if info, err := os.Stat(f.devices); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
 			warn(cmd, f.devices+": the file is empty, so the machine has no devices")
 		}
 	}
-	var warnings []string
-	if f.placement == placementKubelet {
-		s.placer = kubelet.New()
-		s.policy, warnings, err = s.config.KubeletPolicy(machine)
-	} else {
-		s.placer = permitted{joint.New(), s.config}
-		s.policy, warnings, err = s.config.Policy(machine)
+	policyFor := config.Policy
+	if f.placement == decide.Kubelet {
+		policyFor = config.KubeletPolicy
 	}
+	policy, warnings, err := policyFor(machine)
 	if err != nil {
 		return nil, err
 	}
 	warn(cmd, warnings...)
-	if f.placement == placementKubelet {
-		s.policy, err = kubelet.Resolve(machine, s.policy)
+	if f.placement == decide.Kubelet {
+		policy, err = kubelet.Resolve(machine, policy)
 	}
+	s := &setup{limits: config.AllowedAnnotations()}
 	if err == nil {
-		s.state, err = placement.NewState(machine, s.policy, s.devices)
+		s.state, err = placement.NewState(machine, policy, devices)
 	}
 	if err != nil && len(paths) > 0 {
 		err = fmt.Errorf("%s: %w", paths[0], err)
 	}
 	return s, err
-}
-
-// permitted refuses the pods that a config does not permit, and places the rest.
-type permitted struct {
-	placement.Placer
-	config *kube.Config
-}
-
-func (p permitted) Place(s *placement.State, r placement.Request) (placement.Change, error) {
-	if refusal := p.config.Permit(&r); refusal != nil && s.Grant(r.UID) == nil {
-		return placement.Change{}, refusal
-	}
-	return p.Placer.Place(s, r)
 }

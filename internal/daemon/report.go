@@ -101,7 +101,7 @@ func (r *reporter) remedies(ctx context.Context, o *outcome) (text string) {
 	if request == nil {
 		return ""
 	}
-	planner := explain.Planner{Placer: r.engine.Decider(), Patience: time.Second}
+	planner := explain.Planner{Placer: r.engine.Decider(), Timeout: time.Second}
 	for _, remedy := range planner.Remedies(s, *request, o.refusal) {
 		text += "; remedy: " + remedy.Message
 	}

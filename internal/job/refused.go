@@ -23,7 +23,7 @@ func (r *Refused) Unwrap() error { return r.error }
 
 // Remedies returns the smallest changes with which the job would have fitted.
 func (r *Refused) Remedies() []explain.Remedy {
-	planner := explain.Planner{Placer: joint.New(), Audience: explain.Jobs, Patience: time.Second}
+	planner := explain.Planner{Placer: joint.New(), Audience: explain.Jobs, Timeout: time.Second}
 	// A job without CPUs of its own cannot be isolated.
 	return slices.DeleteFunc(planner.Remedies(r.state, r.request, r.refusal), func(remedy explain.Remedy) bool {
 		return r.isolate && slices.ContainsFunc(remedy.Settings, func(s explain.Setting) bool { return s.Name == "--pinning" })

@@ -70,6 +70,13 @@ func TestCpusets(t *testing.T) {
 			w.cgroup("/jobs/db", "cpuset.cpus.effective", "0-7")
 			w.tasks[dbPID].allowed = "0-7"
 		}),
+		when("isolated CPUs are not in the shared pool", func(w *world) {
+			held := dbGrant()
+			held.AlsoShared = true
+			w.job("db", dbPID, held)
+			w.books.State.Machine().Isolated = set("6-7")
+			w.cgroup("/jobs/db", "cpuset.cpus.effective", "0-7")
+		}, "WrongCPUs: job db holds CPUs 4-5, but its cpuset has CPUs 0-7"),
 		when("a shared job stays on a held CPU", func(w *world) {
 			w.job("web", 200, placement.ContainerGrant{})
 			w.tasks[200] = &task{name: "nginx", allowed: "0-4"}

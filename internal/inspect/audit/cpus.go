@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/placement"
 )
 
@@ -28,7 +29,7 @@ func (a *auditor) checkCpuset(h *holder) {
 	}
 	permitted := h.CPUs
 	if h.AlsoShared {
-		permitted = permitted.Union(a.State.SharedCPUs())
+		permitted = permitted.Union(decide.Joint.SharedPool(a.State, &a.State.Grant(h.uid).Request))
 	}
 	if !cpus.IsZero() && (!cpus.SubsetOf(permitted) || !h.CPUs.Intersect(online).SubsetOf(cpus)) {
 		a.find(h, Finding{Kind: WrongCPUs, CPUs: cpus}, "%s holds %s, but its cpuset has %s", h, cpuList(h.CPUs), cpuList(cpus))

@@ -2,12 +2,12 @@ package explain
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/kubelet"
 )
@@ -49,8 +49,8 @@ func (d *Comparer) Diagnose(s *placement.State, r placement.Request) *Diagnosis 
 	if err == nil && c.width(change.Grant) <= 1 {
 		return nil
 	}
-	c.refusal, _ = errors.AsType[*placement.Refusal](err)
-	if c.refusal != nil && c.refusal.Reason == placement.SearchLimit {
+	c.refusal = decide.RefusalIn(err)
+	if decide.Reason(c.refusal) == placement.SearchLimit {
 		return nil
 	}
 	witness, witnessErr := c.place(d.Joint, s, c.request)

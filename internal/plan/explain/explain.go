@@ -5,11 +5,10 @@
 package explain
 
 import (
-	"errors"
-	"maps"
 	"slices"
 	"time"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/placement"
 )
@@ -34,9 +33,9 @@ type Planner struct {
 	// History, if set, is how the state came about, up to and with the refused pod.
 	// A setting is then preferred if it would also have helped from the start.
 	History *History
-	// Patience, if set, ends the search for one remedy on a machine where single
+	// Timeout, if set, ends the search for one remedy on a machine where single
 	// decisions are slow.
-	Patience time.Duration
+	Timeout time.Duration
 	// Work adds up the cost of all trials, in decisions on a small machine.
 	Work int
 }
@@ -110,9 +109,8 @@ func (h *search) admits(s *placement.State, r placement.Request) bool {
 	}
 	h.spend(trialCost(s, &r))
 	change, err := h.Placer.Place(s, r)
-	refusal, refused := errors.AsType[*placement.Refusal](err)
-	gaveUp := refused && refusal.Reason == placement.SearchLimit || err == nil && change.Grant.Unproven
-	if gaveUp || h.Patience > 0 && time.Since(h.began) > h.Patience {
+	gaveUp := decide.Reason(decide.RefusalIn(err)) == placement.SearchLimit || err == nil && change.Grant.Unproven
+	if gaveUp || h.Timeout > 0 && time.Since(h.began) > h.Timeout {
 		h.spend(workPerKind)
 	}
 	return err == nil
@@ -128,15 +126,6 @@ func copyCost(s *placement.State) int { return int(s.Requested(placement.Pods)) 
 // exceedsTotals reports whether the general fit refuses the pod, whatever is pinned.
 func exceedsTotals(s *placement.State, r *placement.Request) bool {
 	return s.Fit(r, placement.CPU, placement.Memory) != nil
-}
-
-// editable returns a copy whose containers and amounts may be changed.
-func editable(r placement.Request) placement.Request {
-	r.PodLevel, r.Containers = maps.Clone(r.PodLevel), slices.Clone(r.Containers)
-	for i := range r.Containers {
-		r.Containers[i].Requests = maps.Clone(r.Containers[i].Requests)
-	}
-	return r
 }
 
 func withoutIntent(r placement.Request) placement.Request {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/placement"
 )
 
@@ -131,14 +132,14 @@ func (h *search) lowerOne(resource placement.Resource, dials []dial) (fitting []
 	if !blamed && !h.admits(h.state, lowest(h.request, dials)) {
 		return nil
 	}
-	if r := editable(h.request); h.turnUp(&r, dials, -1) {
+	if r := decide.CloneRequest(h.request); h.turnUp(&r, dials, -1) {
 		if len(dials) > 1 {
 			h.restore(&r, dials)
 		}
 		fitting = append(fitting, r)
 	}
 	for i := 0; len(dials) > 1 && i < min(len(dials), mostLoneDials); i++ {
-		if r := editable(h.request); h.turnUp(&r, dials[i:i+1], -1) {
+		if r := decide.CloneRequest(h.request); h.turnUp(&r, dials[i:i+1], -1) {
 			fitting = append(fitting, r)
 		}
 	}
@@ -169,7 +170,7 @@ func oneIf(condition bool) int {
 }
 
 func lowest(r placement.Request, dials []dial) placement.Request {
-	r = editable(r)
+	r = decide.CloneRequest(r)
 	for _, d := range dials {
 		d.set(&r, 0)
 	}
@@ -193,7 +194,7 @@ func (h *search) turnUp(r *placement.Request, dials []dial, floor int64) bool {
 	if len(dials) == 0 {
 		return false
 	}
-	trial, top := editable(*r), dials[0]
+	trial, top := decide.CloneRequest(*r), dials[0]
 	fits := func(limit int64) bool {
 		for _, d := range dials {
 			d.set(&trial, limit)

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/testutil/scenario"
 	"github.com/berth/berth/placement"
@@ -62,7 +63,7 @@ func TestRemediesWorkAndAreSmallest(t *testing.T) {
 		if c.Kubelet {
 			planner.Audience = Kubelet
 		}
-		snapshot, request := c.state.Snapshot(), editable(c.request)
+		snapshot, request := c.state.Snapshot(), decide.CloneRequest(c.request)
 		byKind := map[Kind]Remedy{}
 		for _, remedy := range planner.Remedies(c.state, c.request, c.refusal) {
 			byKind[remedy.Kind] = remedy
@@ -81,7 +82,7 @@ func TestRemediesWorkAndAreSmallest(t *testing.T) {
 }
 
 func (c *refused) checkLess(cuts []Reduction) {
-	lowered := editable(c.request)
+	lowered := decide.CloneRequest(c.request)
 	amounts := func(r placement.Request, cut Reduction) placement.Amounts {
 		return r.Containers[slices.IndexFunc(r.Containers, func(each placement.Container) bool { return each.Name == cut.Container })].Requests
 	}
@@ -99,7 +100,7 @@ func (c *refused) checkLess(cuts []Reduction) {
 	for _, cut := range cuts {
 		step := map[placement.Resource]int64{placement.CPU: 1000, placement.Memory: mebibyte, scenario.GPU: 1}[cut.Resource]
 		for more := cut.To + step; more <= cut.From; more += step {
-			raised := editable(lowered)
+			raised := decide.CloneRequest(lowered)
 			if amounts(raised, cut)[cut.Resource] = more; c.fits(c.state, raised) {
 				c.Errorf("%s: %+v, but %d fits too", c.request.Name, cut, more)
 				break

@@ -5,11 +5,12 @@ package fleet
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/plan/explain"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/placement"
@@ -27,16 +28,20 @@ type Kind struct {
 	Name  string
 	Count int
 	// Idle holds nothing, and is not changed.
-	Idle   *placement.State
-	Placer placement.Placer
-	// Kubelet says that Placer is the kubelet placement, which New puts behind a scheduler.
-	Kubelet bool
+	Idle    *placement.State
+	Decider *decide.Decider
 
+	placer  placement.Placer
 	index   int
 	fresh   *placement.State
 	daemons []replay.Decision
 	made    int
 }
+
+// Placer returns the kind's Decider, behind a scheduler if it is the kubelet's.
+func (k *Kind) Placer() placement.Placer { return k.placer }
+
+func (k *Kind) isKubelet() bool { return k.Decider.Placement() == decide.Kubelet }
 
 // Fresh returns a machine of the kind with only its DaemonSets. It must not be changed.
 func (k *Kind) Fresh() *placement.State { return k.fresh }
@@ -74,7 +79,7 @@ type Fleet struct {
 	hopeless     int
 }
 
-// New returns a fleet in which every machine has been offered the pods of the DaemonSets.
+// New takes over the kinds, and returns a fleet in which every machine has been offered the pods of the DaemonSets.
 func New(kinds []*Kind, daemons []placement.Request) (*Fleet, error) {
 	f := &Fleet{
 		kinds: kinds, byName: map[string]*Machine{}, pods: replay.NewRoster(), homes: map[placement.PodUID]*Machine{},
@@ -82,12 +87,14 @@ func New(kinds []*Kind, daemons []placement.Request) (*Fleet, error) {
 	}
 	devices := listedDevices(kinds)
 	for i, kind := range kinds {
-		if kind.Kubelet {
-			kind.Placer = scheduled{kind.Placer, devices}
+		kind.index = i
+		kind.fresh = kind.Idle.Clone()
+		kind.placer = kind.Decider
+		if kind.isKubelet() {
+			kind.placer = scheduled{kind.Decider, devices}
 		}
-		kind.index, kind.fresh, kind.daemons, kind.made = i, kind.Idle.Clone(), nil, 0
 		for _, r := range daemons {
-			decision, err := replay.Admit(kind.fresh, kind.Placer, r)
+			decision, err := replay.Admit(kind.fresh, kind.placer, r)
 			if err != nil {
 				return nil, err
 			}
@@ -123,7 +130,13 @@ func (f *Fleet) add(kind *Kind, spare bool) (*Machine, error) {
 	return m, nil
 }
 
-func (m *Machine) changed() { m.room, m.refused = roomOf(m.State), nil }
+func (m *Machine) changed() {
+	m.room = roomOf(m)
+	m.refused = nil
+}
+
+// SharedPool returns the CPUs on which a container without its own would run now.
+func (m *Machine) SharedPool() idset.Set { return m.Kind.Decider.Placement().SharedPool(m.State, nil) }
 
 // Machines returns the machines in the order in which pods are offered to them.
 func (f *Fleet) Machines() []*Machine { return f.machines[:f.real:f.real] }
@@ -175,7 +188,7 @@ func (f *Fleet) release(uid placement.PodUID) error {
 	}
 	delete(f.homes, uid)
 	f.count(&m.State.Grant(uid).Request, -1)
-	err := m.State.Apply(m.Kind.Placer.Release(m.State, uid))
+	err := m.State.Apply(m.Kind.placer.Release(m.State, uid))
 	m.changed()
 	return err
 }
@@ -245,13 +258,13 @@ func (f *Fleet) grow(shape *shape, r placement.Request, spare bool) (*Outcome, e
 
 // offer returns nil for a refusal, which leaves no trace: the pod is never sent there.
 func (f *Fleet) offer(m *Machine, r placement.Request) (*Outcome, error) {
-	change, err := m.Kind.Placer.Place(m.State, r)
-	if _, refused := errors.AsType[*placement.Refusal](err); refused {
+	change, err := m.Kind.placer.Place(m.State, r)
+	if decide.RefusalIn(err) != nil {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	if err := replay.Start(m.State, m.Kind.Placer, change); err != nil {
+	if err := replay.Start(m.State, m.Kind.placer, change); err != nil {
 		return nil, err
 	}
 	m.used, f.homes[r.UID] = true, m
@@ -283,9 +296,9 @@ func (f *Fleet) refuseHopeless(r placement.Request) (*Outcome, error) {
 }
 
 func refusalOn(kind *Kind, s *placement.State, r placement.Request, where string) (*Outcome, error) {
-	_, err := kind.Placer.Place(s, r)
-	refusal, refused := errors.AsType[*placement.Refusal](err)
-	if !refused {
+	_, err := kind.placer.Place(s, r)
+	refusal := decide.RefusalIn(err)
+	if refusal == nil {
 		return nil, cmp.Or(err, fmt.Errorf("pod %q was passed over, but fits (%s)", r.String(), where))
 	}
 	return &Outcome{Decision: replay.Decision{Request: r, Refusal: refusal}, Kind: kind, Where: where}, nil
@@ -296,7 +309,7 @@ func refusalOn(kind *Kind, s *placement.State, r placement.Request, where string
 func (f *Fleet) Capacity(r placement.Request) (*explain.Capacity, error) {
 	total, most := &explain.Capacity{Pod: r.String(), RunsOut: []placement.Resource{}}, -1
 	for _, m := range f.Machines() {
-		capacity, err := explain.CapacityFor(m.State, m.Kind.Placer, r)
+		capacity, err := explain.CapacityFor(m.State, m.Kind.placer, r)
 		if err != nil {
 			return nil, err
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/testutil/scenario"
 	"github.com/berth/berth/placement"
@@ -32,7 +33,11 @@ func history(world *scenario.Scenario) (events []replay.Event) {
 }
 
 func kindOf(world *scenario.Scenario, name string, count int) *Kind {
-	return &Kind{Name: name, Count: count, Idle: world.Idle, Placer: world.Placer, Kubelet: world.Kubelet}
+	how := decide.Joint
+	if world.Kubelet {
+		how = decide.Kubelet
+	}
+	return &Kind{Name: name, Count: count, Idle: world.Idle, Decider: decide.New(how, nil)}
 }
 
 var daemons = []placement.Request{{UID: "agent", QoS: placement.Guaranteed, Containers: []placement.Container{
@@ -46,7 +51,7 @@ func TestShortcutsNeverPassOverAMachineThatAdmits(t *testing.T) {
 		for _, event := range history(world) {
 			want := ""
 			for _, m := range f.Machines() {
-				if _, err := m.Kind.Placer.Place(m.State, event.Request); err == nil && want == "" {
+				if _, err := m.Kind.Placer().Place(m.State, event.Request); err == nil && want == "" {
 					want = m.Name
 				}
 			}

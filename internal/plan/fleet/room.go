@@ -63,14 +63,14 @@ func (f *Fleet) needs(s *shape, kind *Kind) *needs {
 
 func newNeeds(request *placement.Request, kind *Kind) *needs {
 	r, s := *request, kind.fresh
-	change, err := kind.Placer.Place(s, r)
+	change, err := kind.placer.Place(s, r)
 	n := &needs{fitsFresh: err == nil}
 	for _, resource := range s.Resources() {
 		n.totals = append(n.totals, r.Effective(resource))
 	}
 	for _, resource := range r.AppendResources(nil) {
 		// The kubelet ignores a request for a device that it does not know.
-		n.impossible = n.impossible || s.Fit(&r, resource) != nil && (!kind.Kubelet || !resource.IsDevice())
+		n.impossible = n.impossible || s.Fit(&r, resource) != nil && (!kind.isKubelet() || !resource.IsDevice())
 	}
 	if err != nil {
 		return n
@@ -87,7 +87,7 @@ func newNeeds(request *placement.Request, kind *Kind) *needs {
 		}
 		touched = touched.Union(nodes)
 	}
-	if n.exclusive > 0 && !kind.Kubelet && !r.Intent.Isolated {
+	if n.exclusive > 0 && !kind.isKubelet() && !r.Intent.Isolated {
 		n.pool = n.exclusive + 1
 	}
 	switch {
@@ -95,7 +95,7 @@ func newNeeds(request *placement.Request, kind *Kind) *needs {
 	case s.Policy().Scope == placement.ContainerScope:
 		slices.SortStableFunc(units, func(a, b []int64) int { return slices.Compare(b, a) })
 		n.units = units[:min(len(units), mostUnits)]
-	case touched.Len() == 1 && onOneNode(change.Grant, s, touched) && (n.exclusive > 0 || !kind.Kubelet):
+	case touched.Len() == 1 && onOneNode(change.Grant, s, touched) && (n.exclusive > 0 || !kind.isKubelet()):
 		n.units = [][]int64{sum(units)}
 	}
 	return n
@@ -105,7 +105,7 @@ func newNeeds(request *placement.Request, kind *Kind) *needs {
 func keepsWidth(r *placement.Request, kind *Kind) bool {
 	policy := kind.Idle.Policy()
 	topologyPolicy := policy.Topology
-	if !kind.Kubelet {
+	if !kind.isKubelet() {
 		topologyPolicy = cmp.Or(r.Intent.Topology, topologyPolicy)
 	}
 	// A node without CPUs or memory counts as one with another.
@@ -142,7 +142,7 @@ func pinnedBy(g *placement.Grant, container int, kind *Kind) (unit []int64, node
 		switch {
 		case resource == placement.CPU && !granted.CPUs.IsZero():
 			amount = c.Requests[resource] / 1000
-		case resource.IsDevice(), resource.IsMemory() && !granted.MemoryNodes.IsZero() && (!kind.Kubelet || resource == placement.Memory):
+		case resource.IsDevice(), resource.IsMemory() && !granted.MemoryNodes.IsZero() && (!kind.isKubelet() || resource == placement.Memory):
 			amount = c.Amount(resource)
 		}
 		unit = append(unit, amount)
@@ -168,12 +168,13 @@ type room struct {
 	byNode            [][]int64
 }
 
-func roomOf(s *placement.State) room {
+func roomOf(m *Machine) room {
+	s := m.State
 	left := func(resource placement.Resource) int64 { return max(s.Allocatable(resource)-s.Requested(resource), 0) }
 	free, nodes := s.FreeCPUs(), s.Machine().Nodes
 	r := room{
 		cpu: left(placement.CPU), memory: left(placement.Memory), pods: left(placement.Pods),
-		exclusive: free.Len(), pool: s.SharedCPUs().Len(), byNode: make([][]int64, len(nodes)),
+		exclusive: free.Len(), pool: m.SharedPool().Len(), byNode: make([][]int64, len(nodes)),
 	}
 	for _, resource := range s.Resources() {
 		r.totals = append(r.totals, left(resource))

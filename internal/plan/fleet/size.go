@@ -9,14 +9,14 @@ import (
 // Size says how many machines the pods need.
 type Size struct {
 	// Used counts the machines that have had a pod beside their DaemonSets.
-	Used int `json:"machinesUsed"`
+	Used int
 	// Needed is Used and Add together.
-	Needed int `json:"machinesNeeded"`
+	Needed int
 	// LowerBound is what no packing can beat. It is 0 for a fleet of several kinds.
-	LowerBound int    `json:"machinesLowerBound,omitempty"`
-	Add        []More `json:"machinesToAdd,omitempty"`
+	LowerBound int
+	Add        []More
 	// Hopeless counts the pods for which no machine would help.
-	Hopeless int `json:"podsThatFitNoMachine"`
+	Hopeless int
 }
 
 // More is machines that the fleet lacks.

@@ -3,11 +3,11 @@
 package replay
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/placement"
 )
 
@@ -43,13 +43,12 @@ type Decision struct {
 // then runs its init containers to their end.
 func Admit(s *placement.State, placer placement.Placer, r placement.Request) (Decision, error) {
 	change, err := placer.Place(s, r)
-	refusal, refused := errors.AsType[*placement.Refusal](err)
-	if err != nil && !refused {
-		return Decision{}, err
-	}
-	if refused {
+	if refusal := decide.RefusalIn(err); refusal != nil {
 		// Even a refusal can shift the kubelet's account of memory.
 		return Decision{Request: r, Refusal: refusal}, s.Apply(change)
+	}
+	if err != nil {
+		return Decision{}, err
 	}
 	return Decision{Request: r, Grant: change.Grant}, Start(s, placer, change)
 }

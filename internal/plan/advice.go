@@ -1,23 +1,24 @@
-package cli
+package plan
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/plan/explain"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/plan/workload"
 	"github.com/berth/berth/placement"
 )
 
-// remedyEffort is a value of --remedies.
-type remedyEffort string
+// Effort says for how many refusals remedies are sought.
+type Effort string
 
+// The efforts. SomeRemedies stops once a fixed amount of work is spent.
 const (
-	remediesAuto remedyEffort = "auto"
-	remediesAll  remedyEffort = "all"
-	remediesNone remedyEffort = "none"
+	SomeRemedies Effort = "auto"
+	AllRemedies  Effort = "all"
+	NoRemedies   Effort = "none"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 	// mostHistory is the longest run of events that is replayed to check a setting.
 	mostHistory = 300
 
-	remedyPatience = 2 * time.Second
+	remedyTimeout = 2 * time.Second
 )
 
 // advice is what planning again has found out about one pod.
@@ -54,8 +55,8 @@ type adviser struct {
 	planner explain.Planner
 	// comparer is nil without --compare.
 	comparer *explain.Comparer
-	effort   remedyEffort
-	console  *console
+	effort   Effort
+	console  *Console
 
 	// advice is for the last pod. standing is its refusal if that left no trace, and
 	// so holds for the next replica too.
@@ -65,16 +66,13 @@ type adviser struct {
 	spent    bool
 }
 
-func (f *planFlags) newAdviser(console *console, placer placement.Placer) *adviser {
-	a := &adviser{Placer: placer, planner: explain.Planner{Placer: placer, Patience: remedyPatience}, effort: f.remedies, console: console}
-	if f.policy.placement == placementKubelet {
+func newAdviser(decider *decide.Decider, effort Effort, console *Console) *adviser {
+	a := &adviser{Placer: decider, effort: effort, console: console}
+	a.planner = explain.Planner{Placer: decider, Timeout: remedyTimeout}
+	if decider.Placement() == decide.Kubelet {
 		a.planner.Audience = explain.Kubelet
 	}
 	return a
-}
-
-func (a *adviser) keepHistory(start *placement.State) {
-	a.planner.History = &explain.History{Start: start.Clone()}
 }
 
 // expect hears of each event before it is replayed.
@@ -95,8 +93,10 @@ func (a *adviser) Place(s *placement.State, r placement.Request) (placement.Chan
 		return placement.Change{}, a.standing
 	}
 	change, err := a.Placer.Place(s, r)
-	refusal := refusalIn(err)
-	if a.advice, a.standing = a.advise(s, r, refusal), nil; change.IsZero() {
+	refusal := decide.RefusalIn(err)
+	a.advice = a.advise(s, r, refusal)
+	a.standing = nil
+	if change.IsZero() {
 		a.standing = refusal
 	}
 	return change, err
@@ -104,7 +104,7 @@ func (a *adviser) Place(s *placement.State, r placement.Request) (placement.Chan
 
 // advise takes a nil refusal for a pod that is admitted.
 func (a *adviser) advise(s *placement.State, r placement.Request, refusal *placement.Refusal) advice {
-	if refusal == nil && a.comparer == nil || a.effort == remediesNone || !a.hasWork() {
+	if refusal == nil && a.comparer == nil || a.effort == NoRemedies || !a.hasWork() {
 		return advice{}
 	}
 	found := advice{sought: true}
@@ -123,15 +123,9 @@ func (a *adviser) hasWork() bool {
 	if a.comparer != nil {
 		work += a.comparer.Work
 	}
-	if !a.spent && a.effort == remediesAuto && work >= autoWork {
+	if !a.spent && a.effort == SomeRemedies && work >= autoWork {
 		a.spent = true
-		a.console.warnAlways(fmt.Sprintf("to save time, planning again stops after %d refusals; --remedies all goes on", a.refusals))
+		a.console.WarnAlways(fmt.Sprintf("to save time, planning again stops after %d refusals; --remedies all goes on", a.refusals))
 	}
 	return !a.spent
-}
-
-// refusalIn returns nil for any other error.
-func refusalIn(err error) *placement.Refusal {
-	refusal, _ := errors.AsType[*placement.Refusal](err)
-	return refusal
 }

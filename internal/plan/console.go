@@ -1,16 +1,17 @@
-package cli
+package plan
 
 import (
 	"bufio"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/berth/berth/internal/plan/workload"
+	"github.com/berth/berth/internal/text/printable"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 )
@@ -25,10 +26,10 @@ const (
 	progressDelay, progressInterval = time.Second, 200 * time.Millisecond
 )
 
-// console keeps a plan's output, warnings and progress line apart.
-type console struct {
-	cmd *cobra.Command
-	out *bufio.Writer
+// Console keeps a plan's output, warnings and progress line apart.
+type Console struct {
+	stdout, stderr io.Writer
+	out            *bufio.Writer
 
 	warned   map[string]bool
 	withheld int
@@ -39,75 +40,71 @@ type console struct {
 	shown int
 }
 
-func newConsole(cmd *cobra.Command) *console {
-	c := &console{cmd: cmd, warned: map[string]bool{}}
+// NewConsole returns a console, which the caller must close.
+func NewConsole(stdout, stderr io.Writer) *Console {
+	c := &Console{stdout: stdout, stderr: stderr, warned: map[string]bool{}}
 	c.out = bufio.NewWriterSize(c, heldOutput)
-	if file, ok := cmd.ErrOrStderr().(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+	if file, ok := stderr.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 		c.nextProgress = time.Now().Add(progressDelay)
 	}
 	return c
 }
 
 // Write is for out alone.
-func (c *console) Write(p []byte) (int, error) {
+func (c *Console) Write(p []byte) (int, error) {
 	c.clearProgress()
-	return c.cmd.OutOrStdout().Write(p)
+	return c.stdout.Write(p)
 }
 
-func (c *console) warn(warning string) {
+// Warn prints a warning once, unless there have been too many.
+func (c *Console) Warn(warning string) {
 	switch {
 	case c.warned[warning]:
 	case len(c.warned) == mostWarnings:
 		c.withheld++
 	default:
 		c.warned[warning] = true
-		c.warnAlways(warning)
+		c.WarnAlways(warning)
 	}
 }
 
-func (c *console) warnAlways(warning string) {
+// WarnAlways prints a warning.
+func (c *Console) WarnAlways(warning string) {
 	c.clearProgress()
-	warn(c.cmd, warning)
+	fmt.Fprintln(c.stderr, "berth: warning:", printable.Line(warning))
 }
 
 // warnAbout warns of a pod that looks meant to be pinned and is not, once for all its replicas.
-func (c *console) warnAbout(event *workload.Event, policy *placement.Policy) {
+func (c *Console) warnAbout(event *workload.Event, policy *placement.Policy) {
 	if event.Replica > 0 {
 		return
 	}
 	for _, warning := range kube.Warnings(event.Pod, &event.Request, policy) {
-		c.warn(fmt.Sprintf("%s: %s: %s", event.Position, event.Request.String(), warning))
+		c.Warn(fmt.Sprintf("%s: %s: %s", event.Position, event.Request.String(), warning))
 	}
 }
 
-func (c *console) progress(events, refused int) {
+func (c *Console) progress(events, refused int) {
 	if c.nextProgress.IsZero() || time.Now().Before(c.nextProgress) {
 		return
 	}
 	c.nextProgress = time.Now().Add(progressInterval)
 	line := fmt.Sprintf("berth: %d events replayed, %d pods refused", events, refused)
 	c.shown = len(line)
-	fmt.Fprint(c.cmd.ErrOrStderr(), "\r", line)
+	fmt.Fprint(c.stderr, "\r", line)
 }
 
-func (c *console) clearProgress() {
+func (c *Console) clearProgress() {
 	if c.shown > 0 {
-		fmt.Fprint(c.cmd.ErrOrStderr(), "\r", strings.Repeat(" ", c.shown), "\r")
+		fmt.Fprint(c.stderr, "\r", strings.Repeat(" ", c.shown), "\r")
 		c.shown = 0
 	}
 }
 
-// finish prints what has been held back, and returns the plan's exit status.
-func (c *console) finish(refused int) error {
-	if err := c.out.Flush(); err != nil || refused == 0 {
-		return err
-	}
-	return &exitError{status: exitRefused}
-}
-
-func (c *console) close() {
+// Close clears the progress line, and says how many warnings were withheld.
+func (c *Console) Close() {
 	c.clearProgress()
 	if c.withheld > 0 {
-		warn(c.cmd, fmt.Sprintf("%d more warnings are not shown", c.withheld))
+		c.WarnAlways(fmt.Sprintf("%d more warnings are not shown", c.withheld))
 	}
 }

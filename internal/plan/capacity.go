@@ -1,9 +1,9 @@
-package cli
+package plan
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/berth/berth/internal/plan/explain"
 	"github.com/berth/berth/internal/text/printable"
@@ -11,8 +11,8 @@ import (
 	"github.com/berth/berth/placement"
 )
 
-// lastPod is --capacity without a name. No pod can be called so.
-const lastPod = "LAST"
+// LastPod stands for the last arrival. No pod can be called so.
+const LastPod = "LAST"
 
 // capacitySubject finds the pod of --capacity among the arrivals.
 type capacitySubject struct {
@@ -26,7 +26,7 @@ func (c *capacitySubject) consider(r *placement.Request) {
 	const mostOthers = 1000
 	switch {
 	case c.name == "":
-	case c.name == lastPod || c.names(r.Name) || c.names(r.String()):
+	case c.name == LastPod || c.names(r.Name) || c.names(r.String()):
 		c.request = r
 	case len(c.others) < mostOthers:
 		c.others = append(c.others, r.String())
@@ -48,21 +48,20 @@ func (c *capacitySubject) find() (*placement.Request, error) {
 	return nil, fmt.Errorf("--capacity: no pod is named %.80q (did you mean %q?)", c.name, nearest)
 }
 
-func (c *capacitySubject) count(s *placement.State, placer placement.Placer) (*explain.Capacity, error) {
+func (c *capacitySubject) count(s *Session) (*explain.Capacity, error) {
 	request, err := c.find()
 	if request == nil {
 		return nil, err
 	}
-	return explain.CapacityFor(s, placer, *request)
+	return explain.CapacityFor(s.state, s.decider, *request)
 }
 
-func writeCapacity(out io.Writer, heading string, c *explain.Capacity) error {
+func writeCapacity(out *bufio.Writer, heading string, c *explain.Capacity) {
 	if c == nil {
-		return nil
+		return
 	}
-	_, err := fmt.Fprintf(out, "%s: %s\n", heading, printable.Line(c.Summary()))
+	fmt.Fprintf(out, "%s: %s\n", heading, printable.Line(c.Summary()))
 	if c.Next != nil {
-		_, err = fmt.Fprintf(out, "  the next: %s\n", printable.Line(c.Next.Error()))
+		fmt.Fprintf(out, "  the next: %s\n", printable.Line(c.Next.Error()))
 	}
-	return err
 }

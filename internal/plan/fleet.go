@@ -1,0 +1,205 @@
+package plan
+
+import (
+	"fmt"
+	"io"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/plan/explain"
+	"github.com/berth/berth/internal/plan/fleet"
+	"github.com/berth/berth/internal/plan/replay"
+	"github.com/berth/berth/internal/plan/workload"
+	"github.com/berth/berth/internal/text/printable"
+	"github.com/berth/berth/internal/text/render"
+	"github.com/berth/berth/placement"
+)
+
+// fleetPlan is one plan for a fleet.
+type fleetPlan struct {
+	Options
+	kinds   []*fleet.Kind
+	fleet   *fleet.Fleet
+	adviser *adviser
+	subject capacitySubject
+	// advised is the pod, or the template of the replicas, that the adviser's advice is for.
+	advised *corev1.Pod
+
+	// pods has the arrivals in order; the pods of DaemonSets are not among them.
+	pods     []plannedPod
+	refused  int
+	capacity *explain.Capacity
+}
+
+// RunFleet prints the plan for idle machines of some kinds, which share one
+// placement, and returns the number of refusals.
+func RunFleet(kinds []*fleet.Kind, options Options) (refused int, err error) {
+	p := &fleetPlan{Options: options, kinds: kinds, subject: capacitySubject{name: options.Capacity}}
+	p.adviser = newAdviser(kinds[0].Decider, p.Remedies, p.Console)
+	events, daemons, err := p.read()
+	if err != nil {
+		return 0, err
+	}
+	if p.fleet, err = fleet.New(kinds, daemons); err != nil {
+		return 0, err
+	}
+	for i, event := range events {
+		p.Console.progress(i, p.refused)
+		if err := p.step(event); err != nil {
+			return 0, fmt.Errorf("%s: %w", event.Position, err)
+		}
+	}
+	p.addDaemons()
+	if err := p.finish(); err != nil {
+		return 0, err
+	}
+	return p.refused, p.Console.out.Flush()
+}
+
+// read takes the DaemonSets out of the input, as every machine starts with them.
+func (p *fleetPlan) read() (events []*workload.Event, daemons []placement.Request, err error) {
+	seen := map[string]bool{}
+	p.Input.Fleet = true
+	err = workload.Read(p.Input, func(event *workload.Event) error {
+		if event.Action != replay.Remove {
+			p.Console.warnAbout(event, p.kinds[0].Idle.Policy())
+		}
+		if event.DaemonSet == "" {
+			events = append(events, event)
+		} else if !seen[event.DaemonSet] {
+			seen[event.DaemonSet] = true
+			daemons = append(daemons, event.Request)
+		}
+		return nil
+	})
+	return events, daemons, err
+}
+
+func (p *fleetPlan) step(event *workload.Event) error {
+	outcome, err := p.fleet.Step(event.Event, event.Pod.Spec.NodeName)
+	if err != nil || outcome == nil {
+		return err
+	}
+	p.subject.consider(&outcome.Request)
+	pod := plannedPod{Pod: describe(outcome.Kind.Idle, &outcome.Decision)}
+	if outcome.Refusal == nil {
+		pod.Machine = outcome.Machine
+		p.pods = append(p.pods, pod)
+		return nil
+	}
+	p.refused++
+	pod.Message = outcome.Where + ": " + pod.Message
+	// Where more machines would help, that is the remedy.
+	if outcome.Hopeless && event.Pod == p.advised {
+		pod.advice = p.adviser.advice
+		pod.repeated = true
+	} else if outcome.Hopeless {
+		p.adviser.planner.Placer = outcome.Kind.Placer()
+		p.adviser.advice = p.adviser.advise(outcome.Kind.Fresh(), outcome.Request, outcome.Refusal)
+		pod.advice = p.adviser.advice
+		p.advised = event.Pod
+	}
+	p.pods = append(p.pods, pod)
+	return nil
+}
+
+type fleetMachine struct {
+	Name        string            `json:"name"`
+	SharedCPUs  idset.Set         `json:"sharedCPUs"`
+	Requested   placement.Amounts `json:"requested"`
+	Allocatable placement.Amounts `json:"allocatable"`
+}
+
+// addDaemons puts every machine's answers to the DaemonSets before the arrivals.
+func (p *fleetPlan) addDaemons() {
+	var daemons []plannedPod
+	for _, m := range p.fleet.Machines() {
+		for _, decision := range m.Kind.Daemons() {
+			daemons = append(daemons, plannedPod{Pod: describe(m.Kind.Idle, &decision), Machine: m.Name})
+			if decision.Refusal != nil {
+				p.refused++
+			}
+		}
+	}
+	p.pods = append(daemons, p.pods...)
+}
+
+func (p *fleetPlan) finish() error {
+	subject, err := p.subject.find()
+	if subject != nil {
+		p.capacity, err = p.fleet.Capacity(*subject)
+	}
+	if err != nil {
+		return err
+	}
+	if p.Format == JSON {
+		return p.writeJSON(p.fleet.Size())
+	}
+	p.writeText(p.fleet.Machines(), p.fleet.Size())
+	return nil
+}
+
+func (p *fleetPlan) writeJSON(size fleet.Size) error {
+	j := beginJSON(p.Console.out, p.kinds[0].Decider.Placement())
+	for i := range p.pods {
+		if err := j.pod(&p.pods[i]); err != nil {
+			return err
+		}
+	}
+	machines := []fleetMachine{}
+	for _, m := range p.fleet.Machines() {
+		entry := fleetMachine{m.Name, m.SharedPool(), placement.Amounts{}, placement.Amounts{}}
+		for _, resource := range m.State.Resources() {
+			entry.Requested[resource] = m.State.Requested(resource)
+			if amount := m.State.Allocatable(resource); amount < placement.UnknownBytes/2 {
+				entry.Allocatable[resource] = amount
+			}
+		}
+		machines = append(machines, entry)
+	}
+	return j.end([]jsonKey{
+		{"machines", machines, true},
+		{"machinesUsed", size.Used, true},
+		{"machinesNeeded", size.Needed, true},
+		{"machinesLowerBound", size.LowerBound, size.LowerBound != 0},
+		{"machinesToAdd", size.Add, len(size.Add) > 0},
+		{"podsThatFitNoMachine", size.Hopeless, true},
+		{"capacity", p.capacity, p.capacity != nil},
+	})
+}
+
+func (p *fleetPlan) writeText(machines []*fleet.Machine, size fleet.Size) {
+	out := p.Console.out
+	byMachine := map[string][]render.Pod{}
+	for i := range p.pods {
+		pod := p.pods[i].Pod
+		if pod.Refusal != nil {
+			pod.Notes = p.pods[i].lines()
+		}
+		byMachine[p.pods[i].Machine] = append(byMachine[p.pods[i].Machine], pod)
+	}
+	for _, m := range machines {
+		heading := fmt.Sprintf("%s: %s of %s requested", m.Name,
+			placement.CPU.Format(m.State.Requested(placement.CPU)), placement.CPU.Phrase(m.State.Allocatable(placement.CPU)))
+		writePods(out, heading, m.State.Machine(), byMachine[m.Name])
+	}
+	writePods(out, "Fit nowhere:", nil, byMachine[""])
+	fmt.Fprintf(out, "%d admitted, %d refused (%s placement)\n", len(p.pods)-p.refused, p.refused, p.kinds[0].Decider.Placement())
+	writeSize(out, len(machines), size)
+	writeCapacity(out, "Capacity", p.capacity)
+}
+
+func writeSize(out io.Writer, machines int, size fleet.Size) {
+	fmt.Fprintf(out, "Machines: %d of %d used; the workload needs %d", size.Used, machines, size.Needed)
+	if size.LowerBound > 0 && size.LowerBound < size.Needed {
+		fmt.Fprintf(out, " (its totals alone call for %d)", size.LowerBound)
+	}
+	fmt.Fprintln(out)
+	for _, more := range size.Add {
+		fmt.Fprintf(out, "  add %d like %s\n", more.Count, printable.Line(more.Kind))
+	}
+	if size.Hopeless > 0 {
+		fmt.Fprintf(out, "  not counted: %d that no added machine would take\n", size.Hopeless)
+	}
+}

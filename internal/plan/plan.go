@@ -1,0 +1,140 @@
+// Package plan shows where pods would go, and changes nothing. It replays their
+// events on what a Source holds, and reports each decision as it is made.
+package plan
+
+import (
+	"fmt"
+
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/plan/replay"
+	"github.com/berth/berth/internal/plan/workload"
+	"github.com/berth/berth/internal/text/render"
+	"github.com/berth/berth/placement"
+)
+
+// Format is a form of output.
+type Format string
+
+// The formats. A picture shows one machine under one placement.
+const (
+	Text Format = "text"
+	JSON Format = "json"
+	SVG  Format = "svg"
+)
+
+// Options says which pods to plan, and what to report.
+type Options struct {
+	Input    workload.Options
+	Console  *Console
+	Format   Format
+	NoMap    bool
+	Remedies Effort
+	// Capacity names the pod of which copies are counted. It may be LastPod, or empty.
+	Capacity string
+	// Rival, if set, is the joint placement, to compare with the kubelet's.
+	Rival *decide.Decider
+}
+
+// Source is what a plan starts from: Idle, Ledger or KubeletDir.
+type Source interface {
+	// load returns a state that the plan may change, and adds its findings to the run.
+	load(r *run, how decide.Placement) (*placement.State, error)
+}
+
+// Idle is a machine on which nothing is held.
+type Idle struct{ State *placement.State }
+
+func (i Idle) load(*run, decide.Placement) (*placement.State, error) { return i.State, nil }
+
+// run is one plan for one machine: events go through the sessions to the report.
+type run struct {
+	Options
+	// sessions has the rival's second, if there is one.
+	sessions []*Session
+	report   report
+	subject  capacitySubject
+	events   int
+	// queued has the input if the source had to read it.
+	queued []*workload.Event
+	// Each of these is nil under another source.
+	kubelet *kubeletState
+	live    *Ledger
+}
+
+// Run prints the plan for one machine, and returns the number of refusals.
+func Run(source Source, decider *decide.Decider, options Options) (refused int, err error) {
+	r := &run{Options: options, subject: capacitySubject{name: options.Capacity}}
+	state, err := source.load(r, decider.Placement())
+	if err != nil {
+		return 0, err
+	}
+	r.sessions = []*Session{newSession(state, decider, r.Remedies, r.Console)}
+	if r.Rival != nil {
+		if err := r.addRival(); err != nil {
+			return 0, err
+		}
+	}
+	r.report = r.newReport()
+	if err := r.replay(); err != nil {
+		return 0, err
+	}
+	for _, s := range r.sessions {
+		refused += s.refused
+		if s.capacity, err = r.subject.count(s); err != nil {
+			return 0, err
+		}
+	}
+	if err := r.report.end(); err != nil {
+		return 0, err
+	}
+	return refused, r.Console.out.Flush()
+}
+
+func (r *run) replay() error {
+	if r.kubelet == nil && len(r.Input.Paths) > 0 {
+		return workload.Read(r.Input, r.step)
+	}
+	for _, event := range r.queued {
+		if err := r.step(event); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *run) step(event *workload.Event) error {
+	main := r.sessions[0]
+	if g := r.kubelet.restored(event, main.state); g != nil {
+		return r.showRestored(event, g)
+	}
+	r.events++
+	r.Console.progress(r.events, main.refused)
+	decision, err := main.step(event)
+	var other *replay.Decision
+	if err == nil && r.Rival != nil {
+		other, err = r.sessions[1].step(event)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", event.Position, err)
+	}
+	if decision == nil {
+		return nil
+	}
+	r.subject.consider(&decision.Request)
+	r.Console.warnAbout(event, main.state.Policy())
+	pod := &plannedPod{Pod: describe(main.state, decision), advice: main.adviser.advice}
+	if other != nil {
+		pod.joint = new(describe(main.state, other))
+	}
+	return r.report.add(pod)
+}
+
+// showRestored reports an arrival with the grant that the source has for it.
+func (r *run) showRestored(event *workload.Event, g *placement.Grant) error {
+	for _, s := range r.sessions {
+		s.admitted++
+	}
+	r.subject.consider(&event.Request)
+	pod := render.Admitted(g)
+	return r.report.add(&plannedPod{Pod: pod, joint: &pod})
+}
