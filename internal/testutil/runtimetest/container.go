@@ -127,6 +127,9 @@ func (c *Container) Running() bool { return c.snapshot().State == api.ContainerS
 // Has returns what its cgroup holds.
 func (c *Container) Has() Settings { return c.sandbox.r.Host.Read(c.cgroup) }
 
+// Cgroup returns its path, for Host.Read.
+func (c *Container) Cgroup() string { return c.cgroup }
+
 // Spec returns what the runtime would write to its cgroup at the next update.
 func (c *Container) Spec() Settings { return settingsOf(c.snapshot().Linux.Resources) }
 
