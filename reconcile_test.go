@@ -9,7 +9,6 @@ import (
 
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/placement"
 )
 
@@ -72,9 +71,7 @@ func TestReconcileLearnsIDsAndEndedInitContainers(t *testing.T) {
 func TestReconcileSparesJobsAndWhatChangesUnderIt(t *testing.T) {
 	m, runtime := started(t, testOptions(Joint)), &fakeRuntime{Inventory: Inventory{Complete: true}}
 	job := must(m.Admit(t.Context(), pod("job", app("c", 1, 0))))
-	ok(t, m.engine.Ledger().Update(t.Context(), func(tx *ledger.Tx) error {
-		return tx.Commit(ledger.Entry{UID: "job", Pod: &ledger.Pod{Grant: job, Job: json.RawMessage("{}")}})
-	}))
+	ok(t, m.engine.StoreJob(t.Context(), job, json.RawMessage("{}")))
 	ok(t, runtime.run(t.Context(), m, pod("leaving", app("c", 1, 0)), "c"))
 	ok(t, runtime.run(t.Context(), m, burstable("web"), "c"))
 	runtime.afterList = func() {

@@ -19,13 +19,13 @@ are moved by "berth serve".`,
 	}
 	state, output := addStateFlags(cmd), addOutputFlag(cmd, formatText, formatJSON)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		books, err := state.openExisting(cmd)
+		runner, err := state.openExisting(cmd)
 		if err != nil {
 			return err
 		}
-		defer books.Close()
-		grants, mendErr := books.Mend(names)
-		view, err := books.Look()
+		defer runner.Close()
+		grants, mendErr := runner.Mend(cmd.Context(), names)
+		view, err := runner.Look()
 		switch {
 		case err != nil:
 		case len(grants) == 0 && output.format == formatText:

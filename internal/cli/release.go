@@ -18,13 +18,13 @@ No process is ended: those that the job still has run on without a grant.`,
 	}
 	state := addJobFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		books, err := state.openExisting(cmd)
+		runner, err := state.openExisting(cmd)
 		if err != nil {
 			return err
 		}
-		defer books.Close()
+		defer runner.Close()
 		for _, name := range names {
-			err = errors.Join(err, books.Release(name))
+			err = errors.Join(err, runner.Release(cmd.Context(), name))
 		}
 		return err
 	}

@@ -27,15 +27,15 @@ next resize.`,
 		if err := unpinContainers(cmd, state, runtime); err != nil {
 			return err
 		}
-		books, err := state.open(cmd, false)
+		runner, err := state.open(cmd, false)
 		if err != nil {
 			return err
 		}
-		defer books.Close()
-		if view, err := books.Look(); err == nil && view.Containers.Len() > 0 && *runtime == (criFlags{}) {
+		defer runner.Close()
+		if view, err := runner.Look(); err == nil && view.Containers.Len() > 0 && *runtime == (criFlags{}) {
 			warn(cmd, "without --runtime, the runtime remembers how its containers were pinned, and pins one again if it is resized")
 		}
-		grants, settings, err := books.Reset()
+		grants, settings, err := runner.Reset(cmd.Context())
 		fmt.Fprintf(cmd.OutOrStdout(), "Grants freed: %d. Other settings restored: %d.\n", grants, settings)
 		return err
 	}

@@ -24,16 +24,16 @@ a resize that does not fit changes nothing.`,
 		if len(amounts) == 0 {
 			return errors.New("give the new size with --cpus, --memory or --hugepages")
 		}
-		books, err := state.openExisting(cmd)
+		runner, err := state.openExisting(cmd)
 		if err != nil {
 			return err
 		}
-		defer books.Close()
-		grant, err := books.Resize(args[0], amounts)
+		defer runner.Close()
+		grant, err := runner.Resize(cmd.Context(), args[0], amounts)
 		if err != nil {
 			return err
 		}
-		view, err := books.Look()
+		view, err := runner.Look()
 		if err != nil {
 			return err
 		}

@@ -87,21 +87,21 @@ func (f *runFlags) run(cmd *cobra.Command, command []string) (status int, err er
 		return 0, err
 	}
 	f.state.withPCI = len(f.intent.near)+len(f.devices.requests) > 0 || f.state.policy.devices != ""
-	books, err := f.state.open(cmd, f.dryRun)
+	runner, err := f.state.open(cmd, f.dryRun)
 	if err != nil {
 		return 0, err
 	}
-	defer books.Close()
-	near, warnings, err := nearNodes(books.Machine(), f.intent.near)
+	defer runner.Close()
+	near, warnings, err := nearNodes(runner.Machine(), f.intent.near)
 	if err != nil {
 		return 0, err
 	}
 	warn(cmd, warnings...)
 	spec.Request.Intent.Near = near
 	if !f.dryRun {
-		return books.Run(spec)
+		return runner.Run(cmd.Context(), spec)
 	}
-	view, grant, err := books.Preview(spec)
+	view, grant, err := runner.Preview(cmd.Context(), spec)
 	if err != nil {
 		return 0, err
 	}

@@ -34,7 +34,8 @@ func (f *deviceFlags) addTo(spec *job.Spec) error {
 	if err := deviceplugin.ParseAmounts(spec.Request.Containers[0].Requests, f.requests); err != nil {
 		return fmt.Errorf("--device: %w", err)
 	}
-	if spec.Request.Intent.PCIe = placement.PCIeLevel(f.pcie); f.pcie != "" {
+	spec.Request.Intent.PCIe = placement.PCIeLevel(f.pcie)
+	if f.pcie != "" {
 		if len(f.requests) == 0 {
 			return errors.New("--pcie needs --device")
 		}
@@ -42,7 +43,8 @@ func (f *deviceFlags) addTo(spec *job.Spec) error {
 			return fmt.Errorf("--pcie: %w", err)
 		}
 	}
-	if spec.CDIDirs = f.cdiDirs; len(f.cdiDirs) == 0 {
+	spec.CDIDirs = f.cdiDirs
+	if len(f.cdiDirs) == 0 {
 		spec.CDIDirs = cdi.DefaultDirs()
 	}
 	for _, dir := range f.cdiDirs {

@@ -51,7 +51,7 @@ func absent(path string) bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-// open opens this machine's books. The caller must close them.
+// open opens this machine's state folder. The caller must close the result.
 func (f *stateFlags) open(cmd *cobra.Command, readOnly bool) (*job.Runner, error) {
 	dir, err := f.folder(cmd)
 	if err != nil {
@@ -86,7 +86,7 @@ func (f *stateFlags) load(cmd *cobra.Command) (*placement.State, error) {
 	return setup.state, nil
 }
 
-// openExisting opens the books for a change to what they hold.
+// openExisting is open for a change to what is held.
 func (f *stateFlags) openExisting(cmd *cobra.Command) (*job.Runner, error) {
 	if dir, err := f.folder(cmd); err == nil && absent(dir) && !f.findsJobs(cmd) {
 		return nil, fmt.Errorf("nothing is held: the state folder %s does not exist", dir)
@@ -96,12 +96,12 @@ func (f *stateFlags) openExisting(cmd *cobra.Command) (*job.Runner, error) {
 
 // findsJobs reports whether jobs have outlived their state folder, without making it.
 func (f *stateFlags) findsJobs(cmd *cobra.Command) bool {
-	books, err := f.open(cmd, true)
+	runner, err := f.open(cmd, true)
 	if err != nil {
 		return false
 	}
-	defer books.Close()
-	view, err := books.Look()
+	defer runner.Close()
+	view, err := runner.Look()
 	return err == nil && len(view.Jobs) > 0
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/job"
 	"github.com/berth/berth/internal/text/printable"
 	"github.com/berth/berth/internal/text/render"
@@ -25,7 +26,7 @@ func newStatusCommand() *cobra.Command {
 machine, and the largest request that still fits on each node.
 
 Like every command that may write to the ledger, it first takes back the grants of
-jobs that have ended.`,
+jobs that have ended. It moves nothing that runs.`,
 		Example: "  berth status\n  berth status -o json\n  berth status -o svg > machine.svg",
 		Args:    cobra.NoArgs,
 	}
@@ -36,12 +37,12 @@ jobs that have ended.`,
 			return err
 		}
 		state.withPCI = output.format != formatJSON || state.policy.devices != ""
-		books, err := state.open(cmd, !job.OwnsLedger(dir))
+		runner, err := state.open(cmd, !job.OwnsLedger(dir))
 		if err != nil {
 			return err
 		}
-		defer books.Close()
-		view, err := books.LookWithPlugins()
+		defer runner.Close()
+		view, err := runner.LookWithPlugins()
 		if err != nil {
 			return err
 		}
@@ -97,7 +98,7 @@ type jobReport struct {
 }
 
 func newHeldReport(view *job.View, grants []*placement.Grant) heldReport {
-	report := heldReport{[]heldPod{}, view.State.SharedCPUs()}
+	report := heldReport{[]heldPod{}, decide.Joint.SharedPool(view.State, nil)}
 	held := render.Held(view.State)
 	for i, grant := range view.State.Grants() {
 		uid := grant.Request.UID
@@ -108,7 +109,8 @@ func newHeldReport(view *job.View, grants []*placement.Grant) heldReport {
 		for _, c := range pod.Containers {
 			pod.OfflineCPUs = pod.OfflineCPUs.Union(c.CPUs.Minus(view.State.Machine().CPUs))
 		}
-		if pod.Degraded = !pod.OfflineCPUs.IsZero(); view.Jobs[uid] != nil {
+		pod.Degraded = !pod.OfflineCPUs.IsZero()
+		if view.Jobs[uid] != nil {
 			pod.Job = newJobReport(view.Jobs[uid])
 		}
 		report.Pods = append(report.Pods, pod)

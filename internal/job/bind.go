@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"syscall"
+	"time"
 
 	"github.com/berth/berth/internal/host/systemd"
 
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/host/proc"
 	"github.com/berth/berth/placement"
 )
@@ -22,26 +26,20 @@ func usesPool(g *placement.Grant) bool {
 	return g.Containers[0].CPUs.IsZero() || g.Containers[0].AlsoShared
 }
 
-// sharedCPUs returns the part of the shared pool that a job may use.
-func sharedCPUs(s *placement.State, g *placement.Grant) idset.Set {
-	if !usesPool(g) {
-		return idset.Set{}
+// desiredCPUs returns those that a job should be bound to now, which may be none. Unlike
+// a container, it never falls back on a part of the pool that it was not granted.
+func desiredCPUs(s *placement.State, g *placement.Grant) idset.Set {
+	want := decide.Joint.Desired(s, g, 0)
+	allowed := g.Request.Intent.AllowedCPUs
+	if !usesPool(g) || !allowed.IsZero() && !want.CPUs.Minus(want.Exclusive).SubsetOf(allowed) {
+		return want.Exclusive
 	}
-	pool := s.SharedCPUs().Minus(s.Machine().Isolated)
-	if allowed := g.Request.Intent.AllowedCPUs; !allowed.IsZero() {
-		pool = pool.Intersect(allowed)
-	}
-	return pool
-}
-
-// runnableCPUs returns the CPUs that a job should be bound to now.
-func runnableCPUs(s *placement.State, g *placement.Grant) idset.Set {
-	return g.Containers[0].CPUs.Intersect(s.Machine().CPUs).Union(sharedCPUs(s, g))
+	return want.CPUs
 }
 
 // limits returns what holds the job to its grant, of what its cgroup can do.
 func (j *Job) limits(s *placement.State, g *placement.Grant) cgroup.Limits {
-	limits := cgroup.Limits{CPUs: runnableCPUs(s, g), MemoryNodes: g.Containers[0].MemoryNodes}
+	limits := cgroup.Limits{CPUs: desiredCPUs(s, g), MemoryNodes: decide.Joint.Desired(s, g, 0).MemoryNodes}
 	if limits.MemoryNodes.IsZero() {
 		limits.MemoryNodes = g.Request.Intent.AllowedMemoryNodes
 	}
@@ -51,7 +49,8 @@ func (j *Job) limits(s *placement.State, g *placement.Grant) cgroup.Limits {
 		case resource == placement.CPU && j.Cgroup.Has(cgroup.CPU):
 			limitInPool(&limits, amount, &g.Containers[0])
 		case resource == placement.Memory && j.Cgroup.Has(cgroup.Memory):
-			if limits.Memory = cgroup.AtMost(amount); j.Cgroup.LimitsSwap() {
+			limits.Memory = cgroup.AtMost(amount)
+			if j.Cgroup.LimitsSwap() {
 				limits.Swap = cgroup.AtMost(0)
 			}
 		case resource.PageBytes() > 0 && j.Cgroup.Has(cgroup.HugeTLB):
@@ -66,16 +65,18 @@ func (j *Job) limits(s *placement.State, g *placement.Grant) cgroup.Limits {
 func limitInPool(limits *cgroup.Limits, milliCPU int64, c *placement.ContainerGrant) {
 	limits.Shares = uint64(max((milliCPU-1000*int64(c.CPUs.Len()))*1024/1000, cgroup.MinShares))
 	limits.Weight = cgroup.CurveWeight(limits.Shares)
-	if limits.Quota, limits.PeriodMicros = cgroup.Unlimited(), periodMicros; c.CPUs.IsZero() {
+	limits.PeriodMicros = periodMicros
+	limits.Quota = cgroup.Unlimited()
+	if c.CPUs.IsZero() {
 		// In whole percent of a CPU: the kernel takes no less, and systemd stores no finer.
 		limits.Quota = cgroup.AtMost((milliCPU + 9) / 10 * periodMicros / 100)
 	}
 }
 
 // limit writes limits to the job's cgroup, and reads them back.
-func (j *Job) limit(limits cgroup.Limits) error {
+func (j *Job) limit(ctx context.Context, limits cgroup.Limits) error {
 	if j.Mode == ByScope {
-		if err := systemd.LimitScope(context.Background(), j.Tag.scope(), &limits); err != nil {
+		if err := systemd.LimitScope(ctx, j.Tag.scope(), &limits); err != nil {
 			return err
 		}
 		// systemd does not manage hugetlb, and may not have got to the rest yet.
@@ -83,27 +84,22 @@ func (j *Job) limit(limits cgroup.Limits) error {
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(hierarchy.Top().Only(j.controllers()...).HandDown(), j.Cgroup.Parent().HandDown()); err != nil {
+		top := hierarchy.Top().Only(j.controllers()...)
+		if err := errors.Join(top.HandDown(), j.Cgroup.Parent().HandDown()); err != nil {
 			return err
 		}
 	}
 	return j.Cgroup.Set(limits)
 }
 
-func (j *Job) controllers() []cgroup.Controller {
-	var controllers []cgroup.Controller
-	for c := range j.Cgroup.Dirs {
-		controllers = append(controllers, c)
-	}
-	return controllers
-}
+func (j *Job) controllers() []cgroup.Controller { return slices.Collect(maps.Keys(j.Cgroup.Dirs)) }
 
 // bindHeld binds a process that has run nothing yet, and reads its CPUs back.
 func (j *Job) bindHeld(pid int, cpus idset.Set) error {
 	var err error
 	if j.Mode == ByAffinity {
 		err = proc.SetAffinity(pid, cpus)
-	} else if err = j.admitToCgroup(pid); err == nil {
+	} else if err = j.addToCgroup(pid); err == nil {
 		err = proc.Unpin(pid)
 	}
 	if err != nil {
@@ -116,8 +112,8 @@ func (j *Job) bindHeld(pid int, cpus idset.Set) error {
 	return err
 }
 
-// admitToCgroup moves a process into each of the job's cgroups that it is not in.
-func (j *Job) admitToCgroup(pid int) error {
+// addToCgroup moves a process into each of the job's cgroups that it is not in.
+func (j *Job) addToCgroup(pid int) error {
 	for _, c := range j.controllers() {
 		group := j.Cgroup.Only(c)
 		inside, err := group.Processes()
@@ -147,7 +143,7 @@ func (j *Job) drifted(want idset.Set) bool {
 }
 
 // rebind holds a running job to other limits.
-func (j *Job) rebind(limits cgroup.Limits) error {
+func (j *Job) rebind(ctx context.Context, limits cgroup.Limits) error {
 	if limits.CPUs.IsZero() {
 		return nil // The kernel has put the job wherever it could.
 	}
@@ -156,7 +152,7 @@ func (j *Job) rebind(limits cgroup.Limits) error {
 	}
 	// Linux before 6.2 forgets each thread's own affinity when its cpuset changes.
 	pinned := j.pinnedThreads()
-	err := j.limit(limits)
+	err := j.limit(ctx, limits)
 	for tid, cpus := range pinned {
 		if cpus.SubsetOf(limits.CPUs) {
 			err = errors.Join(err, unlessGone(proc.SetAffinity(tid, cpus)))
@@ -185,7 +181,8 @@ func (j *Job) pinnedThreads() map[int]idset.Set {
 	pinned := map[int]idset.Set{}
 	for _, pid := range pids {
 		for _, tid := range proc.Threads(pid) {
-			if cpus, err := proc.Affinity(tid); err == nil && !cpus.IsZero() && cpus.SubsetOf(whole) && !cpus.Equal(whole) {
+			cpus, err := proc.Affinity(tid)
+			if err == nil && !cpus.IsZero() && cpus.SubsetOf(whole) && !cpus.Equal(whole) {
 				pinned[tid] = cpus
 			}
 		}
@@ -233,7 +230,8 @@ func (j *Job) unbind(cpus idset.Set) error {
 	origin := j.Origin
 	if !origin.Exists() {
 		// On v2 only the root can both hand controllers down and have processes.
-		for origin = j.Cgroup.Parent(); origin.Version == cgroup.V2 && origin.Parent().Exists(); {
+		origin = j.Cgroup.Parent()
+		for origin.Version == cgroup.V2 && origin.Parent().Exists() {
 			origin = origin.Parent()
 		}
 	}
@@ -251,6 +249,28 @@ func (j *Job) unbind(cpus idset.Set) error {
 		}
 	}
 	return fmt.Errorf("processes keep appearing in %s", j.Cgroup)
+}
+
+// tearDown undoes all that was done to the host for a job without processes.
+func (j *Job) tearDown() error {
+	if j.Realm.Boot != proc.Here().Boot {
+		return nil
+	}
+	if j.Isolate {
+		if err := j.endIsolation(); err != nil {
+			return err
+		}
+	}
+	if j.Mode != ByCgroup {
+		return nil
+	}
+	// A process that is listed no more may need a moment to leave.
+	for pause := time.Millisecond; ; pause *= 2 {
+		if err := j.Cgroup.Remove(); !errors.Is(err, syscall.EBUSY) || pause > 100*time.Millisecond {
+			return err
+		}
+		time.Sleep(pause)
+	}
 }
 
 func unlessGone(err error) error {

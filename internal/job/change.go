@@ -1,38 +1,51 @@
 package job
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
-	"slices"
 
 	"github.com/berth/berth/cgroup"
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/placement"
+)
+
+var (
+	errNoJob   = errors.New("it is a pod, whose containers are the runtime's to change")
+	errForeign = errors.New("it runs in another PID namespace")
 )
 
 // Resize gives a running job other amounts of the resources named, and returns
 // its new grant. If it fails, the job is as it was.
-func (r *Runner) Resize(name string, amounts placement.Amounts) (grant *placement.Grant, err error) {
-	err = r.update(func(tx *ledger.Tx) error {
-		job, old, err := findJob(tx.Books, name)
+func (r *Runner) Resize(ctx context.Context, name string, amounts placement.Amounts) (grant *placement.Grant, err error) {
+	err = r.update(ctx, func(view *View) error {
+		old, err := view.find(name)
 		if err != nil {
 			return err
+		}
+		uid := old.Request.UID
+		job := view.Jobs[uid]
+		switch {
+		case job == nil:
+			return fmt.Errorf("%s: %w", name, errNoJob)
+		case job.Foreign():
+			return fmt.Errorf("%s: %w", name, errForeign)
 		}
 		if err := job.canResize(old, amounts); err != nil {
 			return err
 		}
-		request := old.Request
-		request.Containers = slices.Clone(request.Containers)
-		request.Containers[0].Requests = maps.Clone(request.Containers[0].Requests)
-		maps.Copy(request.Containers[0].Requests, amounts)
-		change, err := r.placer.Revise(tx.State(), request)
-		if err != nil {
-			return err
-		}
-		grant = change.Grant
-		return r.shift(tx, job, old, grant)
+		grant, err = r.moveLocked(ctx, uid, job, func(s *placement.State) (placement.Change, error) {
+			request := decide.CloneRequest(s.Grant(uid).Request)
+			maps.Copy(request.Containers[0].Requests, amounts)
+			change, err := r.engine.Decider().Revise(s, request)
+			if err != nil {
+				return placement.Change{}, err
+			}
+			return change, job.canTake(s.Grant(uid), change.Grant)
+		})
+		return err
 	})
 	return grant, err
 }
@@ -57,62 +70,73 @@ func (j *Job) canResize(old *placement.Grant, amounts placement.Amounts) error {
 	return nil
 }
 
-// Mend moves holders off what the machine or the policy no longer grants, and
-// returns their new grants. Without names it takes every one that has a conflict.
-func (r *Runner) Mend(names []string) (grants []*placement.Grant, err error) {
-	err = r.update(func(tx *ledger.Tx) error {
-		if len(names) == 0 {
-			for _, conflict := range viewOf(tx.Books).Conflicts() {
-				if conflict.Pod != "" {
-					names = append(names, string(conflict.Pod))
-				}
-			}
-		}
-		var errs error
-		for _, name := range slices.Compact(names) {
-			pod, err := find(tx.Books, name)
-			if err != nil {
-				errs = errors.Join(errs, err)
-			} else if grant, err := r.mend(tx, pod); err != nil {
-				errs = errors.Join(errs, fmt.Errorf("%s stays where it is: %w", &pod.Grant.Request, err))
-			} else if grant != nil {
-				grants = append(grants, grant)
-			}
-		}
-		return errs
-	})
-	return grants, err
-}
-
-// mend returns nil for a pod that needs no change.
-func (r *Runner) mend(tx *ledger.Tx, pod *ledger.Pod) (*placement.Grant, error) {
-	change, err := r.mendBesideDevices(tx.State(), pod.Grant)
-	if err != nil || reflect.DeepEqual(change.Grant.Containers, pod.Grant.Containers) {
-		return nil, err
-	}
-	switch job := JobOf(pod); {
-	case job == nil:
-		// The daemon follows the ledger, and moves the containers.
-		return change.Grant, tx.Commit(tx.Entry(change))
-	case job.Foreign():
-		return nil, errForeign
-	default:
-		return change.Grant, r.shift(tx, job, pod.Grant, change.Grant)
-	}
-}
-
-// shift takes a running job to another grant, or leaves it on the old one.
-func (r *Runner) shift(tx *ledger.Tx, job *Job, old, next *placement.Grant) error {
-	if err := job.canTake(old, next); err != nil {
-		return err
-	}
-	if err := regrant(tx, job, next); err != nil {
-		return err
-	}
-	defer r.settleAll(tx)
-	r.makeWay(tx)
-	if err := r.settle(tx, job, next, runnableCPUs(tx.State(), next)); err != nil {
-		return errors.Join(err, regrant(tx, job, old))
+// canTake returns why a running job cannot go from one grant to another, if it cannot.
+func (j *Job) canTake(old, next *placement.Grant) error {
+	from, to := old.Containers[0].MemoryNodes, next.Containers[0].MemoryNodes
+	switch {
+	case j.Foreign():
+		return errForeign
+	case j.Mode == ByAffinity && !from.Equal(to):
+		return fmt.Errorf("its memory would go from nodes %q to %q, and without a cgroup only a process itself can change that",
+			from, to)
 	}
 	return nil
+}
+
+// decision runs under the ledger's lock. It returns the zero Change to leave a grant alone.
+type decision func(*placement.State) (placement.Change, error)
+
+// regrantLocked stores another grant, ahead of telling the kernel. job is nil for a pod.
+func (r *Runner) regrantLocked(
+	ctx context.Context, uid placement.PodUID, job *Job, ask decision,
+) (old, next *placement.Grant, err error) {
+	return r.engine.MoveRunning(ctx, uid, func(s *placement.State) (placement.Change, engine.JobRecord, error) {
+		change, err := ask(s)
+		if err != nil || change.IsZero() || job == nil {
+			return change, nil, err
+		}
+		job.Stale = true
+		job.Nodes = s.Machine().NodesOf(change.Grant.CPUs())
+		return change, job.record(), nil
+	})
+}
+
+// moveLocked takes a job to another grant, or leaves it on the old one and returns nil.
+// Of a pod it changes only the grant: the daemon follows, and moves the containers.
+func (r *Runner) moveLocked(ctx context.Context, uid placement.PodUID, job *Job, ask decision) (*placement.Grant, error) {
+	var conflicts int
+	old, next, err := r.regrantLocked(ctx, uid, job, func(s *placement.State) (placement.Change, error) {
+		conflicts = len(s.Conflicts())
+		return ask(s)
+	})
+	if next == nil {
+		return nil, err
+	}
+	defer r.enforceLatestLocked(ctx)
+	if job == nil {
+		return next, nil
+	}
+	view, err := r.read(ctx)
+	if err == nil {
+		r.shrinkPoolLocked(ctx, view)
+		err = r.enforceLocked(ctx, view.State, next, job, desiredCPUs(view.State, next))
+	}
+	if err == nil {
+		return next, nil
+	}
+	_, _, undoErr := r.regrantLocked(ctx, uid, job, func(s *placement.State) (placement.Change, error) {
+		return restore(s, old, conflicts)
+	})
+	return nil, errors.Join(err, undoErr)
+}
+
+// restore gives a job back a grant, unless a pod has since taken what the job gave up.
+// conflicts is how many there were with that grant.
+func restore(s *placement.State, old *placement.Grant, conflicts int) (placement.Change, error) {
+	change := placement.Change{Pod: old.Request.UID, Grant: old}
+	trial := s.Clone()
+	if trial.Apply(change) != nil || len(trial.Conflicts()) > conflicts {
+		return placement.Change{}, errors.New("the job keeps its new grant, as the old one is no longer free")
+	}
+	return change, nil
 }

@@ -49,7 +49,7 @@ func (u *user) host(p *plugintest.Plugin) *deviceplugin.Host {
 	if err := os.Mkdir(u.path("state"), 0o700); err != nil {
 		u.t.Fatal(err)
 	}
-	host, err := deviceplugin.Start(deviceplugin.Options{Dir: dir, StateDir: u.path("state"), Timeout: patience, Wait: patience})
+	host, err := deviceplugin.Start(deviceplugin.Options{Dir: dir, StateDir: u.path("state"), Timeout: timeout, Wait: timeout})
 	if err != nil {
 		u.t.Fatal(err)
 	}

@@ -23,8 +23,8 @@ import (
 // their own processes, and cgroups that those make.
 
 const (
-	patience = 2 * time.Minute
-	nobody   = 65534
+	timeout = 2 * time.Minute
+	nobody  = 65534
 	// listenerArgument makes the test binary a job that prints the signals it gets.
 	listenerArgument = "listen-for-signals"
 )
@@ -165,7 +165,7 @@ func (u *user) status() (status statusJSON) {
 
 func (u *user) eventually(what string, holds func() bool) {
 	u.t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); !holds(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			u.t.Fatal("gave up waiting for", what)
 		}
@@ -187,7 +187,7 @@ func (u *user) start(cmd *exec.Cmd) *running {
 	u.t.Helper()
 	jobInput, input, inErr := os.Pipe()
 	output, jobOutput, outErr := os.Pipe()
-	if err := errors.Join(inErr, outErr, output.SetDeadline(time.Now().Add(patience))); err != nil {
+	if err := errors.Join(inErr, outErr, output.SetDeadline(time.Now().Add(timeout))); err != nil {
 		u.t.Fatal(err)
 	}
 	defer jobInput.Close()

@@ -64,7 +64,8 @@ func (j *Job) endIsolation() error {
 	}
 	_, err = isolation.Apply(isolation.Claim{Owner: j.Tag.String(), Spare: own, Meanwhile: func() error {
 		// Removing the cgroup would end its partition too, but only some time later.
-		if err := j.Cgroup.SetPartition(cgroup.Member); j.Cgroup.Exists() {
+		err := j.Cgroup.SetPartition(cgroup.Member)
+		if j.Cgroup.Exists() {
 			return err
 		}
 		return nil

@@ -1,7 +1,7 @@
 // Package job runs commands as jobs: it books a grant, binds the command to
 // it, and takes it back once the job's processes have ended.
 //
-// There is no daemon. The process that starts a job supervises it, but may be
+// No daemon is needed. The process that starts a job supervises it, but may be
 // killed at any instant, so each step is stored before it is taken and every
 // command begins by finishing what others left undone.
 package job
@@ -14,9 +14,8 @@ import (
 
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/host/proc"
-	"github.com/berth/berth/placement"
 )
 
 // Mode is how the kernel holds a job to its grant.
@@ -50,20 +49,22 @@ type Job struct {
 	Stale bool      `json:"stale,omitempty"`
 }
 
-// JobOf returns the job that a pod stands for, or nil if it is not one.
-func JobOf(pod *ledger.Pod) *Job {
+// jobOf returns the job that a record stands for, or nil if it is a pod's.
+func jobOf(record *engine.Record) *Job {
 	var job Job
-	if pod == nil || len(pod.Grant.Containers) != 1 || json.Unmarshal(pod.Job, &job) != nil {
+	if record == nil || len(record.Grant.Containers) != 1 || json.Unmarshal(record.Job, &job) != nil {
+		return nil
+	}
+	// Each names the other, so a record that does not is none of this package's.
+	if job.Tag.uid() != record.Grant.Request.UID {
 		return nil
 	}
 	return &job
 }
 
-// entry returns the ledger entry that stores the job with a grant.
-func (j *Job) entry(books *ledger.Books, grant *placement.Grant) ledger.Entry {
-	entry := books.Entry(placement.Change{Pod: grant.Request.UID, Grant: grant})
-	entry.Pod.Job, _ = json.Marshal(j) // No field of a Job can fail.
-	return entry
+func (j *Job) record() engine.JobRecord {
+	record, _ := json.Marshal(j) // No field of a Job can fail.
+	return record
 }
 
 // Alive reports whether the job may still have a process. When in doubt it says yes.

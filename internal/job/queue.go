@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/host/proc"
-	"github.com/berth/berth/placement"
 )
 
 const (
@@ -26,10 +26,10 @@ type hopelessError struct{ refusal error }
 func (e *hopelessError) Error() string { return e.refusal.Error() }
 func (e *hopelessError) Unwrap() error { return e.refusal }
 
-// queue calls try until it is not refused or patience runs out. Those who wait
+// queue calls try until it is not refused or the timeout has passed. Those who wait
 // are served in order of arrival, so that small requests do not starve a large one.
-func (r *Runner) queue(patience time.Duration, try func() error) error {
-	if patience <= 0 {
+func (r *Runner) queue(timeout time.Duration, try func() error) error {
+	if timeout <= 0 {
 		return try()
 	}
 	began := time.Now()
@@ -38,27 +38,28 @@ func (r *Runner) queue(patience time.Duration, try func() error) error {
 		return err
 	}
 	defer os.Remove(ticket)
-	for told := false; ; told = true {
+	for first := true; ; first = false {
 		obstacle := errors.New("others have waited longer")
 		// Those far back, and a first whose tries are slow, leave the CPU and the lock to others.
-		ahead, tried := countAhead(ticket), time.Now()
+		ahead := countAhead(ticket)
+		tried := time.Now()
 		if ahead == 0 {
 			obstacle = try()
-			_, refused := errors.AsType[*placement.Refusal](obstacle)
 			if _, hopeless := errors.AsType[*hopelessError](obstacle); hopeless {
 				return fmt.Errorf("waiting would not help, as the request does not fit the idle machine: %w", obstacle)
-			} else if !refused && !errors.Is(obstacle, errNameInUse) {
+			}
+			if decide.RefusalIn(obstacle) == nil && !errors.Is(obstacle, errNameInUse) {
 				return obstacle
 			}
 		}
-		if time.Since(began) >= patience {
-			return fmt.Errorf("gave up after waiting %s: %w", patience, obstacle)
+		if time.Since(began) >= timeout {
+			return fmt.Errorf("gave up after waiting %s: %w", timeout, obstacle)
 		}
-		if !told {
+		if first {
 			r.informf("waiting: %v", obstacle)
 		}
 		pause := max(queueInterval, time.Since(tried), time.Duration(ahead)*queueInterval/2)
-		time.Sleep(min(pause, 20*queueInterval, patience-time.Since(began)))
+		time.Sleep(min(pause, 20*queueInterval, timeout-time.Since(began)))
 	}
 }
 
@@ -76,7 +77,7 @@ func (r *Runner) takeTicket(now time.Time) (string, error) {
 }
 
 // countAhead returns the length of the queue from its first live member up to the
-// ticket. It passes over those who are stopped, and strikes off those who are gone.
+// ticket. It passes over those who are stopped, and removes those who are gone.
 func countAhead(ticket string) int {
 	dir, own := filepath.Split(ticket)
 	entries, _ := os.ReadDir(dir) // Without a queue, nobody is ahead.

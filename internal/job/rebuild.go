@@ -2,6 +2,7 @@ package job
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"os"
 	"path/filepath"
@@ -10,84 +11,98 @@ import (
 	"strings"
 
 	"github.com/berth/berth/cgroup"
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/host/isolation"
 	"github.com/berth/berth/internal/host/proc"
 	"github.com/berth/berth/placement"
+	"github.com/berth/berth/topology"
 )
 
-// mayLackJobs is true after damage, and for a new ledger too: it may stand in for
-// a folder that was deleted.
-func (r *Runner) mayLackJobs(books *ledger.Books) bool {
-	return books.Lost().Jobs || books.Fresh() && !r.searched
-}
-
-// rebuild books the running jobs that a damaged ledger has lost.
-func (r *Runner) rebuild(tx *ledger.Tx) error {
-	view := viewOf(tx.Books)
+// rebuildLocked books the running jobs that the ledger has lost, and returns what is held afterwards.
+func (r *Runner) rebuildLocked(ctx context.Context, view *View) (*View, error) {
 	// What the ledger still has may be out of date, so jobs that have ended or
 	// moved must not stand in the way of their successors.
-	var entries []ledger.Entry
+	var search engine.JobSearch
+	machine := view.State.Machine()
 	for uid, job := range view.Jobs {
-		cpus, _, err := job.Cgroup.Cpuset()
-		moved := err == nil && !job.Foreign() && !cpus.Equal(job.Bound) && job.Bound.SubsetOf(view.State.Machine().CPUs)
-		if alive := job.Alive(); (alive && moved || !alive && job.dismantle() == nil) && view.State.Apply(placement.Change{Pod: uid}) == nil {
+		alive := job.Alive()
+		if alive && job.hasMoved(machine) || !alive && job.tearDown() == nil {
 			delete(view.Jobs, uid)
-			entries = append(entries, ledger.Entry{UID: uid})
+			search.Outdated = append(search.Outdated, uid)
 		}
 	}
-	found, err := r.findLostJobs(view)
+	search.Known = slices.Collect(maps.Keys(view.Jobs))
+	lost, err := r.findLostJobs(view)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for _, uid := range found {
-		grant := view.State.Grant(uid)
-		entries = append(entries, view.Jobs[uid].entry(tx.Books, grant))
-		r.warnf("%s is running on CPUs %s, and is booked again", &grant.Request, view.Jobs[uid].Bound)
+	for _, l := range lost {
+		search.Lost = append(search.Lost, l.describe(machine))
 	}
-	if err := r.endStrayIsolation(view.Jobs); err != nil {
+	faults, err := r.engine.RebookJobs(ctx, search)
+	if err != nil {
+		return nil, err
+	}
+	r.searched.Store(true)
+	for i, l := range lost {
+		if faults[i] != nil {
+			r.warnUnbooked(l, faults[i])
+			continue
+		}
+		view.Jobs[l.job.Tag.uid()] = l.job
+		r.warnf("%s is running on CPUs %s, and is booked again", &search.Lost[i].Request, l.job.Bound)
+	}
+	if err := r.endStrayIsolationLocked(view.Jobs); err != nil {
 		r.warnf("%v", err)
 	}
-	err = tx.Commit(append(entries, ledger.Entry{Rebuilt: ledger.Loss{Jobs: tx.Lost().Jobs}})...)
-	r.searched = err == nil
+	return r.read(ctx)
+}
+
+// hasMoved reports whether the job's cgroup has other CPUs than its record says.
+func (j *Job) hasMoved(machine *topology.Machine) bool {
+	cpus, _, err := j.Cgroup.Cpuset()
+	return err == nil && !j.Foreign() && !cpus.Equal(j.Bound) && j.Bound.SubsetOf(machine.CPUs)
+}
+
+// showLostJobs books the lost jobs in a view alone.
+func (r *Runner) showLostJobs(view *View) error {
+	lost, err := r.findLostJobs(view)
+	for _, l := range lost {
+		described := l.describe(view.State.Machine())
+		if err := described.Book(view.State); err != nil {
+			r.warnUnbooked(l, err)
+			continue
+		}
+		view.Jobs[l.job.Tag.uid()] = l.job
+	}
 	return err
 }
 
-// findLostJobs adds to a view the jobs of this folder that run and are not in it.
-func (r *Runner) findLostJobs(view *View) ([]placement.PodUID, error) {
-	sightings := map[Tag]*sighting{}
-	err := proc.Each(func(process proc.Stat) {
+func (r *Runner) warnUnbooked(l *lostJob, cause error) {
+	r.warnf("%s (process %d) is running, but cannot be booked again: %v", l.job.Tag, l.first.PID, cause)
+}
+
+// findLostJobs returns the jobs of this folder that run and are not in a view.
+func (r *Runner) findLostJobs(view *View) (lost []*lostJob, err error) {
+	byTag := map[Tag]*lostJob{}
+	err = proc.Each(func(process proc.Stat) {
 		job := r.jobOfProcess(process)
 		if job == nil || view.Jobs[job.Tag.uid()] != nil {
 			return
 		}
-		if sightings[job.Tag] == nil {
-			sightings[job.Tag] = &sighting{job: job}
+		if byTag[job.Tag] == nil {
+			byTag[job.Tag] = &lostJob{job: job}
 		}
-		sightings[job.Tag].add(process, job)
+		byTag[job.Tag].add(process, job)
 	})
-	if err != nil {
-		return nil, err
-	}
 	isolating, _ := isolation.Owners() // Whoever may not read these has isolated nothing.
-	var found []placement.PodUID
-	for _, tag := range slices.Sorted(maps.Keys(sightings)) {
-		seen := sightings[tag]
-		if seen.released(view.State.Machine()) {
-			continue
+	for _, tag := range slices.Sorted(maps.Keys(byTag)) {
+		if l := byTag[tag]; !l.released(view.State.Machine()) {
+			l.job.Isolate = slices.Contains(isolating, tag.String())
+			lost = append(lost, l)
 		}
-		change, err := seen.adopt(view.State)
-		if err == nil {
-			err = view.State.Apply(change)
-		}
-		if err != nil {
-			r.warnf("%s (process %d) is running, but cannot be booked again: %v", tag, seen.first.PID, err)
-			continue
-		}
-		seen.job.Isolate = slices.Contains(isolating, tag.String())
-		view.Jobs[tag.uid()], found = seen.job, append(found, tag.uid())
 	}
-	return found, nil
+	return lost, err
 }
 
 // jobOfProcess returns the job of this folder that a process is part of, or nil.
@@ -104,7 +119,8 @@ func (r *Runner) jobOfProcess(process proc.Stat) *Job {
 		return nil
 	}
 	// Anyone can stamp a process of their own, so only ours are believed.
-	if user, _, _ := strings.Cut(proc.Field(process.PID, "status", "Uid:"), "\t"); user != strconv.Itoa(os.Getuid()) {
+	user, _, _ := strings.Cut(proc.Field(process.PID, "status", "Uid:"), "\t")
+	if user != strconv.Itoa(os.Getuid()) {
 		return nil
 	}
 	return &Job{Tag: tag, Realm: proc.Here(), Mode: ByAffinity}
@@ -116,17 +132,20 @@ func (r *Runner) jobOfCgroup(pid int) *Job {
 		return nil
 	}
 	group, _ := hierarchy.Of(pid) // The zero group is no job's.
-	job := &Job{Realm: proc.Here(), Mode: ByCgroup, Cgroup: cgroup.Group{Version: group.Version, Dirs: map[cgroup.Controller]string{}}}
+	job := &Job{Realm: proc.Here(), Mode: ByCgroup}
+	job.Cgroup = cgroup.Group{Version: group.Version, Dirs: map[cgroup.Controller]string{}}
 	tags := map[cgroup.Controller]Tag{}
 	for c, dir := range group.Dirs {
 		for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 			if tag := parseTag(filepath.Base(dir)); tag.folder() == r.folder {
-				tags[c], job.Cgroup.Dirs[c] = tag, dir
+				tags[c] = tag
+				job.Cgroup.Dirs[c] = dir
 				break
 			}
 		}
 	}
-	if job.Tag = tags[cgroup.Cpuset]; job.Tag == 0 {
+	job.Tag = tags[cgroup.Cpuset]
+	if job.Tag == 0 {
 		return nil
 	}
 	// For a controller that it does not use, a job stays in the job that started it.
@@ -137,8 +156,8 @@ func (r *Runner) jobOfCgroup(pid int) *Job {
 	return job
 }
 
-// endStrayIsolation ends the claims of this folder that belong to none of the jobs.
-func (r *Runner) endStrayIsolation(jobs map[placement.PodUID]*Job) error {
+// endStrayIsolationLocked ends the claims of this folder that belong to none of the jobs.
+func (r *Runner) endStrayIsolationLocked(jobs map[placement.PodUID]*Job) error {
 	if os.Geteuid() != 0 {
 		return nil
 	}

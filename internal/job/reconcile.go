@@ -1,112 +1,115 @@
 package job
 
 import (
+	"context"
 	"errors"
-	"fmt"
-	"syscall"
-	"time"
+	"maps"
+	"slices"
 
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/engine/ledger"
-	"github.com/berth/berth/internal/host/proc"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/placement"
 )
 
-// reconcile finishes what killed commands left undone, and follows the machine.
-// Trouble with one job is a warning, so that it holds up no other.
-func (r *Runner) reconcile(tx *ledger.Tx) error {
-	if r.mayLackJobs(tx.Books) {
-		if err := r.rebuild(tx); err != nil {
-			return err
-		}
-	}
-	var ended []ledger.Entry
-	for _, pod := range tx.Pods() {
-		if job := JobOf(pod); job != nil && !job.Alive() {
-			if err := job.dismantle(); err != nil {
-				r.warnf("%s has ended, but keeps its grant until it is tidied up: %v", &pod.Grant.Request, err)
-				continue
-			}
-			ended = append(ended, ledger.Entry{UID: pod.Grant.Request.UID})
-		}
-	}
-	if err := tx.Commit(ended...); err != nil {
+// Reclaim frees the jobs that have ended, and books again those that the ledger has
+// lost. It moves nothing that runs, and waits for other commands only if it has work.
+func (r *Runner) Reclaim(ctx context.Context) error {
+	view, err := r.read(ctx)
+	if err != nil || !view.mayLackJobs && len(view.endedJobs()) == 0 {
 		return err
 	}
-	for _, pod := range tx.Pods() {
-		if job := JobOf(pod); job != nil && !job.Foreign() && !pod.Grant.Containers[0].CPUs.SubsetOf(tx.State().Machine().CPUs) {
-			if err := r.replaceOffline(tx, job, pod.Grant); err != nil {
-				return err
-			}
-		}
-	}
-	r.settleAll(tx)
-	return nil
-}
-
-// dismantle undoes all that was done to the host for a job without processes.
-func (j *Job) dismantle() error {
-	if j.Realm.Boot != proc.Here().Boot {
-		return nil
-	}
-	if j.Isolate {
-		if err := j.endIsolation(); err != nil {
-			return err
-		}
-	}
-	if j.Mode != ByCgroup {
-		return nil
-	}
-	// A process that is listed no more may need a moment to leave.
-	for pause := time.Millisecond; ; pause *= 2 {
-		if err := j.Cgroup.Remove(); !errors.Is(err, syscall.EBUSY) || pause > 100*time.Millisecond {
-			return err
-		}
-		time.Sleep(pause)
-	}
-}
-
-// replaceOffline gives a job other CPUs of its own nodes. Without any it stays
-// degraded: its grant has a conflict until the CPUs come back or others are freed.
-func (r *Runner) replaceOffline(tx *ledger.Tx, job *Job, old *placement.Grant) error {
-	machine, request := tx.State().Machine(), old.Request
-	var near idset.Set
-	for i := range machine.Nodes {
-		if job.Nodes.Has(machine.Nodes[i].ID) {
-			near = near.Union(machine.Nodes[i].CPUs)
-		}
-	}
-	if allowed := request.Intent.AllowedCPUs; !allowed.IsZero() {
-		near = near.Intersect(allowed)
-	}
-	if request.Intent.AllowedCPUs = near; near.IsZero() {
-		return nil
-	}
-	change, err := r.placer.Revise(tx.State(), request)
-	if _, refused := errors.AsType[*placement.Refusal](err); refused {
-		return nil
-	} else if err != nil {
+	unlock, err := r.engine.LockJobs(ctx)
+	if err != nil {
 		return err
 	}
-	grant := *change.Grant
-	if grant.Request = old.Request; job.canTake(old, &grant) != nil {
-		return nil
-	}
-	r.warnf("%s now has CPUs %s, as %s went offline", &old.Request, grant.Containers[0].CPUs, old.CPUs().Minus(machine.CPUs))
-	return regrant(tx, job, &grant)
+	defer unlock()
+	_, err = r.reclaimLocked(ctx)
+	return err
 }
 
-// canTake returns why a running job cannot go from one grant to another, if it cannot.
-func (j *Job) canTake(old, next *placement.Grant) error {
-	from, to := old.Containers[0].MemoryNodes, next.Containers[0].MemoryNodes
-	if j.Mode == ByAffinity && !from.Equal(to) {
-		return fmt.Errorf("its memory would go from nodes %q to %q, and without a cgroup only a process itself can change that", from, to)
+// Reconcile is Reclaim, and also replaces offline CPUs and binds each job to its
+// grant and the shared pool. Trouble with one job is a warning, and holds up no other.
+func (r *Runner) Reconcile(ctx context.Context) error {
+	view, err := r.read(ctx)
+	if err != nil || !view.mayLackJobs && len(view.Jobs) == 0 {
+		return err
 	}
-	return nil
+	return r.update(ctx, func(*View) error { return nil })
 }
 
-// regrant stores another grant for a job, ahead of telling the kernel.
-func regrant(tx *ledger.Tx, job *Job, grant *placement.Grant) error {
-	job.Stale, job.Nodes = true, tx.State().Machine().NodesOf(grant.CPUs())
-	return tx.Commit(job.entry(tx.Books, grant))
+func (v *View) endedJobs() (ended []placement.PodUID) {
+	for _, uid := range slices.Sorted(maps.Keys(v.Jobs)) {
+		if !v.Jobs[uid].Alive() {
+			ended = append(ended, uid)
+		}
+	}
+	return ended
+}
+
+// reclaimLocked returns what is held afterwards.
+func (r *Runner) reclaimLocked(ctx context.Context) (*View, error) {
+	view, err := r.read(ctx)
+	if err == nil && view.mayLackJobs {
+		view, err = r.rebuildLocked(ctx, view)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var freed []placement.PodUID
+	for _, uid := range view.endedJobs() {
+		if err := view.Jobs[uid].tearDown(); err != nil {
+			r.warnf("%s has ended, but keeps its grant until it is tidied up: %v", &view.State.Grant(uid).Request, err)
+			continue
+		}
+		freed = append(freed, uid)
+	}
+	if len(freed) == 0 {
+		return view, nil
+	}
+	if err := r.engine.Release(ctx, freed...); err != nil {
+		return nil, err
+	}
+	return r.read(ctx)
+}
+
+// reconcileLocked returns what is held afterwards.
+func (r *Runner) reconcileLocked(ctx context.Context) (*View, error) {
+	view, err := r.reclaimLocked(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if !view.State.HeldCPUs().SubsetOf(view.State.Machine().CPUs) {
+		view, err = r.replaceOfflineLocked(ctx, view)
+		if err != nil {
+			return nil, err
+		}
+	}
+	r.enforceAllLocked(ctx, view)
+	return view, nil
+}
+
+// replaceOfflineLocked gives jobs other CPUs of their own nodes, and returns what is held
+// afterwards. Without any a job stays degraded, until its CPUs come back or others are freed.
+func (r *Runner) replaceOfflineLocked(ctx context.Context, view *View) (*View, error) {
+	for job, grant := range view.localJobs {
+		offline := grant.CPUs().Minus(view.State.Machine().CPUs)
+		if offline.IsZero() {
+			continue
+		}
+		_, next, err := r.regrantLocked(ctx, grant.Request.UID, job, func(s *placement.State) (placement.Change, error) {
+			return job.replaceOffline(r.engine.Decider(), s), nil
+		})
+		if err != nil && !errors.Is(err, engine.ErrNotAllocated) {
+			return nil, err
+		}
+		if next != nil {
+			r.warnf("%s now has CPUs %s, as %s went offline", &next.Request, next.Containers[0].CPUs, offline)
+		}
+	}
+	return r.read(ctx)
+}
+
+func (j *Job) replaceOffline(d *decide.Decider, s *placement.State) placement.Change {
+	return d.ReplaceOffline(s, s.Grant(j.Tag.uid()), func(idset.Set) idset.Set { return j.Nodes })
 }

@@ -7,45 +7,44 @@ import (
 	"os"
 	"slices"
 
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/host/isolation"
 	"github.com/berth/berth/internal/host/proc"
+	"github.com/berth/berth/placement"
 )
 
 // Release frees a grant whatever its holder is doing. It ends no process: those
 // of a job run on, bound no more.
-func (r *Runner) Release(name string) error {
-	known := false
-	// A job that has just ended is reclaimed on the way, which is all that was asked.
-	if err := r.ledger.View(context.Background(), func(books *ledger.Books) error {
-		_, err := find(books, name)
-		known = err == nil
-		return nil
-	}); err != nil {
+func (r *Runner) Release(ctx context.Context, name string) error {
+	before, err := r.read(ctx)
+	if err != nil {
 		return err
 	}
-	return r.update(func(tx *ledger.Tx) error {
-		pod, err := find(tx.Books, name)
-		if err != nil && known {
-			return nil
-		} else if err != nil {
+	_, unknown := before.find(name)
+	return r.update(ctx, func(view *View) error {
+		grant, err := view.find(name)
+		if err != nil && unknown == nil {
+			return nil // It had ended, and has been reclaimed on the way.
+		}
+		if err != nil {
 			return err
 		}
-		defer r.settleAll(tx)
-		if err := r.setFree(tx, pod); err != nil {
-			r.warnf("%s is struck from the books, but not all is undone: %v", &pod.Grant.Request, err)
+		defer r.enforceLatestLocked(ctx)
+		if err := r.detachLocked(view, grant); err != nil {
+			r.warnf("%s is released, but not all is undone: %v", &grant.Request, err)
 		}
-		return r.strike(tx, pod)
+		return r.engine.Release(ctx, grant.Request.UID)
 	})
 }
 
-func (r *Runner) strike(tx *ledger.Tx, pod *ledger.Pod) error {
-	return tx.Commit(tx.Entry(r.placer.Release(tx.State(), pod.Grant.Request.UID)))
-}
-
-// setFree undoes what holds a job whose processes may still be running.
-func (r *Runner) setFree(tx *ledger.Tx, pod *ledger.Pod) error {
-	job := JobOf(pod)
+// detachLocked takes a grant out of a view, and undoes what holds its job, whose
+// processes may still be running.
+func (r *Runner) detachLocked(view *View, grant *placement.Grant) error {
+	if err := view.State.Apply(placement.Change{Pod: grant.Request.UID}); err != nil {
+		return err
+	}
+	job := view.Jobs[grant.Request.UID]
 	if job == nil {
 		return errNoJob
 	}
@@ -63,52 +62,64 @@ func (r *Runner) setFree(tx *ledger.Tx, pod *ledger.Pod) error {
 		return err
 	}
 	if len(pids) > 0 {
-		state := tx.State()
-		cpus := state.SharedCPUs().Union(pod.Grant.CPUs()).Minus(state.Machine().Isolated)
-		if allowed := pod.Grant.Request.Intent.AllowedCPUs; cpus.Overlaps(allowed) {
-			cpus = cpus.Intersect(allowed)
-		}
-		if err := job.unbind(cpus); err != nil {
+		if err := job.unbind(decide.Joint.SharedPool(view.State, &grant.Request)); err != nil {
 			return err
 		}
-		r.warnf("%s still has processes (%d, such as %d), which run on without a grant", &pod.Grant.Request, len(pids), pids[0])
+		r.warnf("%s still has processes (%d, such as %d), which run on without a grant", &grant.Request, len(pids), pids[0])
 	}
-	return job.dismantle()
+	return job.tearDown()
 }
 
-// Reset frees every grant and restores every setting that these books have
-// changed. It carries on past a failure, and keeps the record of what failed.
-func (r *Runner) Reset() (grants, settings int, err error) {
-	err = r.update(func(tx *ledger.Tx) error {
-		var errs error
-		for _, pod := range tx.Pods() {
-			// The undo records below restore the cgroups of pods.
-			if err := r.setFree(tx, pod); err != nil && !errors.Is(err, errNoJob) && !errors.Is(err, errForeign) {
-				errs = errors.Join(errs, fmt.Errorf("%s: %w", &pod.Grant.Request, err))
-			} else if err := r.strike(tx, pod); err != nil {
+// Reset frees every grant and restores every setting that was changed for this
+// state folder. It carries on past a failure, and keeps the record of what failed.
+func (r *Runner) Reset(ctx context.Context) (grants, settings int, err error) {
+	// A daemon that started meanwhile would store grants and undo records again.
+	served, err := engine.Serve(r.options.Dir)
+	if err != nil {
+		return 0, 0, err
+	}
+	defer served.Close()
+	err = r.update(ctx, func(view *View) (errs error) {
+		for _, grant := range slices.Clone(view.State.Grants()) {
+			// The undo records restore the cgroups of pods.
+			err := r.detachLocked(view, grant)
+			if err != nil && !errors.Is(err, errNoJob) && !errors.Is(err, errForeign) {
+				errs = errors.Join(errs, fmt.Errorf("%s: %w", &grant.Request, err))
+				continue
+			}
+			if err := r.engine.Release(ctx, grant.Request.UID); err != nil {
 				return errors.Join(errs, err)
-			} else {
-				grants++
 			}
+			delete(view.Jobs, grant.Request.UID)
+			grants++
 		}
-		for _, undo := range slices.Backward(tx.Undos()) {
-			restored, err := replay(undo)
-			if settings += restored; err == nil {
-				err = tx.Commit(ledger.Entry{Undo: &ledger.Undo{Owner: undo.Owner}})
-			}
-			errs = errors.Join(errs, err)
-		}
+		settings, err = r.replayUndos(ctx)
+		errs = errors.Join(errs, err)
 		if owners, _ := isolation.Owners(); slices.Contains(owners, DaemonOwner(r.options.Dir)) {
 			_, err := isolation.Apply(isolation.Claim{Owner: DaemonOwner(r.options.Dir), SteeringOnly: true})
 			errs = errors.Join(errs, err)
 		}
-		return errors.Join(errs, r.endStrayIsolation(viewOf(tx.Books).Jobs))
+		return errors.Join(errs, r.endStrayIsolationLocked(view.Jobs))
 	})
 	return grants, settings, err
 }
 
+// replayUndos replays the undo records, last first, and removes those that it could.
+func (r *Runner) replayUndos(ctx context.Context) (settings int, errs error) {
+	undos, errs := engine.Read(ctx, r.engine, func(b *engine.Books) ([]*engine.Undo, error) { return b.Undos(), nil })
+	for _, undo := range slices.Backward(undos) {
+		restored, err := replay(undo)
+		settings += restored
+		if err == nil {
+			err = r.engine.StoreUndos(ctx, engine.Undo{Owner: undo.Owner})
+		}
+		errs = errors.Join(errs, err)
+	}
+	return settings, errs
+}
+
 // replay writes back what files held, last first. One that is gone needs nothing.
-func replay(undo *ledger.Undo) (restored int, errs error) {
+func replay(undo *engine.Undo) (restored int, errs error) {
 	if undo.BootID != "" && undo.BootID != proc.Here().Boot {
 		return 0, nil
 	}

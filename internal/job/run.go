@@ -8,17 +8,20 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/job/child"
 	"github.com/berth/berth/placement"
 )
 
-// watchInterval is how soon a supervisor notices a CPU go or come.
-const watchInterval = time.Second
+// pollInterval is how soon a supervisor notices a CPU go or come.
+const pollInterval = time.Second
+
+const containerName = "main"
 
 // Spec is a job that is yet to run.
 type Spec struct {
@@ -37,80 +40,79 @@ type Spec struct {
 func NewRequest(name string, amounts placement.Amounts, pinning placement.Pinning, intent placement.Intent) placement.Request {
 	return placement.Request{
 		Name: strings.ToValidUTF8(name, "?"), QoS: placement.Guaranteed, Intent: intent,
-		Containers: []placement.Container{{Name: "main", Requests: amounts, Pinning: pinning}},
+		Containers: []placement.Container{{Name: containerName, Requests: amounts, Pinning: pinning}},
 	}
 }
 
 // errNameInUse is, like a refusal, something that waiting can cure.
 var errNameInUse = errors.New("the name is in use")
 
-// decide returns the grant that a job would get in a view.
-func (r *Runner) decide(view *View, spec *Spec, tag Tag) (*placement.Grant, error) {
+func (r *Runner) freshTag(view *View) Tag {
+	for {
+		if tag := r.folder.fresh(); view.State.Grant(tag.uid()) == nil {
+			return tag
+		}
+	}
+}
+
+// request completes the job's request with its names and what its caller may use.
+func (spec *Spec) request(view *View, tag Tag) (placement.Request, error) {
 	request := spec.Request
-	if request.UID = tag.uid(); request.Name == "" {
+	request.UID = tag.uid()
+	if request.Name == "" {
 		request.Name = "job"
 		if len(spec.Command) > 0 {
 			request.Name = strings.ToValidUTF8(filepath.Base(spec.Command[0]), "?")
 		}
 		request.Name += "-" + strconv.Itoa(os.Getpid())
 	}
-	var isolated idset.Set
-	for uid, job := range view.Jobs {
-		if job.Isolate {
-			isolated = isolated.Union(view.State.Grant(uid).CPUs())
+	err := confineToCaller(view, &request.Intent)
+	return request, err
+}
+
+// check returns why a job that fits must not run. s has its grant.
+func (spec *Spec) check(s *placement.State, grant *placement.Grant) error {
+	for _, other := range s.Grants() {
+		if other.Request.UID != grant.Request.UID && other.Request.String() == spec.Request.Name {
+			return fmt.Errorf("%w: %s is running", errNameInUse, spec.Request.Name)
 		}
 	}
-	if err := confineToCaller(view.State, &request.Intent, isolated); err != nil {
-		return nil, err
+	if s.Policy().CPU == placement.CPUNone && grant.Request.Containers[0].Pinning != placement.PinNone {
+		return errors.New("the config's cpuManagerPolicy is none, so no job can have exclusive CPUs")
 	}
-	change, err := r.placer.Place(view.State, request)
-	if refusal, refused := errors.AsType[*placement.Refusal](err); refused {
-		if !r.fitsIdle(view.State, request) {
-			err = &hopelessError{err}
-		}
-		if allowed := request.Intent.AllowedCPUs; !view.State.Machine().CPUs.Minus(view.State.Machine().Isolated).SubsetOf(allowed) && !allowed.IsZero() {
-			err = fmt.Errorf("%w (the caller may use only CPUs %s)", err, allowed)
-		}
-		err = &Refused{err, view.State, request, refusal, spec.Isolate}
+	if desiredCPUs(s, grant).IsZero() {
+		return errors.New("the caller may use no CPU of the shared pool")
 	}
-	if err != nil {
-		return nil, err
-	}
-	for _, other := range view.State.Grants() {
-		if other.Request.String() == spec.Request.Name {
-			return nil, fmt.Errorf("%w: %s is running", errNameInUse, spec.Request.Name)
-		}
-	}
-	if view.State.Policy().CPU == placement.CPUNone && request.Containers[0].Pinning != placement.PinNone {
-		return nil, errors.New("the config's cpuManagerPolicy is none, so no job can have exclusive CPUs")
-	}
-	return change.Grant, nil
+	return nil
 }
 
 // Preview returns the grant that a job would get now, and what would be held with it.
-func (r *Runner) Preview(spec *Spec) (*View, *placement.Grant, error) {
-	sources, _, err := r.findSources(spec)
-	if err != nil {
+func (r *Runner) Preview(ctx context.Context, spec *Spec) (*View, *placement.Grant, error) {
+	if _, err := r.addSources(ctx, spec); err != nil {
 		return nil, nil, err
 	}
 	view, err := r.Look()
-	if err == nil {
-		view.State, err = withSources(view.State, sources)
-	}
 	if err != nil {
 		return nil, nil, err
 	}
-	grant, err := r.decide(view, spec, r.folder.fresh())
+	request, err := spec.request(view, r.freshTag(view))
 	if err != nil {
 		return nil, nil, err
 	}
-	return view, grant, view.State.Apply(placement.Change{Pod: grant.Request.UID, Grant: grant})
+	change, err := r.engine.Decider().Place(view.State, request)
+	if err != nil {
+		return nil, nil, r.explainRefusal(err, view.State, request, spec)
+	}
+	if err := view.State.Apply(change); err != nil {
+		return nil, nil, err
+	}
+	return view, change.Grant, spec.check(view.State, change.Grant)
 }
 
 // Run runs a job to the end of its command, and returns the status that a shell
 // would. It takes over this process's signals for good. If the command itself
 // cannot be run, the error is a *child.ExecError.
-func (r *Runner) Run(spec *Spec) (status int, err error) {
+func (r *Runner) Run(ctx context.Context, spec *Spec) (status int, err error) {
 	path, err := child.Find(spec.Command[0])
 	if err != nil {
 		return 0, err
@@ -121,85 +123,87 @@ func (r *Runner) Run(spec *Spec) (status int, err error) {
 	var s *start
 	if err := r.queue(spec.Wait, func() error {
 		s = &start{Runner: r, spec: spec, path: path}
-		return s.run()
+		return s.run(ctx)
 	}); err != nil {
-		if s != nil && s.process != nil {
-			s.process.Close()
-		}
 		return 0, err
 	}
 	defer s.process.Close()
 	s.announce()
 
 	orphans := false
-	if err = s.process.Proceed(s.job.Mode == ByAffinity && s.policyErr == nil && !s.policy.Nodes.IsZero()); err != nil {
+	err = s.process.Proceed(s.job.Mode == ByAffinity && s.policyErr == nil && !s.policy.Nodes.IsZero())
+	if err != nil {
 		s.process.Close()
 	} else {
-		stop := r.watch(s.grant, s.job.Cgroup, s.job.Bound)
+		supervising, stop := context.WithCancel(ctx)
+		var supervisor sync.WaitGroup
+		supervisor.Go(func() { s.supervise(supervising) })
 		status, orphans = s.process.Wait()
 		stop()
+		supervisor.Wait()
 	}
 	s.explainKill(status)
-	if endErr := r.end(s.job.Tag, orphans); endErr != nil {
+	if endErr := r.end(ctx, s.job.Tag, orphans); endErr != nil {
 		r.warnf("the next command will take the grant back, as this one cannot: %v", endErr)
 	}
 	return status, err
 }
 
-// watch keeps the books in step with the online CPUs, and a job with the shared
-// pool, until stop returns.
-func (r *Runner) watch(grant *placement.Grant, group cgroup.Group, cpuset idset.Set) (stop func()) {
-	quit, done := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(done)
-		ticker := time.NewTicker(watchInterval)
-		defer ticker.Stop()
-		var held idset.Set
-		// A failure is tried again, as the machine may have been read in mid-change.
-		for failed := false; ; {
-			select {
-			case <-quit:
-				return
-			case <-ticker.C:
-			}
-			changed, err := r.followHotplug()
-			// v1 drops an offline CPU from every cpuset for good, even one that is back by now.
-			if group.Version == cgroup.V1 {
-				if now, _, err := group.Cpuset(); err == nil && !now.Equal(cpuset) {
-					changed, cpuset = true, now
-				}
-			}
-			if err == nil && (changed || failed || usesPool(grant) && r.poolHasLeft(grant.Request.UID, &held)) {
-				err = r.update(func(*ledger.Tx) error { return nil })
-			}
-			if err != nil && !failed {
-				r.warnf("cannot follow a change of the CPUs: %v", err)
-			}
-			failed = err != nil
+// supervise keeps the grants in step with the online CPUs, and the job with the
+// shared pool, until ctx ends.
+func (s *start) supervise(ctx context.Context) {
+	ticks := time.Tick(pollInterval)
+	cpuset := s.job.Bound
+	var held idset.Set
+	// A failure is tried again, as the machine may have been read in mid-change.
+	failed := false
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
 		}
-	}()
-	return func() { close(quit); <-done }
+		changed, err := s.followHotplug(ctx)
+		// v1 drops an offline CPU from every cpuset for good, even one that is back by now.
+		if s.job.Cgroup.Version == cgroup.V1 {
+			if now, _, err := s.job.Cgroup.Cpuset(); err == nil && !now.Equal(cpuset) {
+				changed = true
+				cpuset = now
+			}
+		}
+		if err == nil && (changed || failed || usesPool(s.grant) && s.isOffPool(ctx, &held)) {
+			// The job's end must not cut short a change to another.
+			err = s.Reconcile(context.WithoutCancel(ctx))
+		}
+		if err != nil && !failed && ctx.Err() == nil {
+			s.warnf("cannot follow a change of the CPUs: %v", err)
+		}
+		failed = err != nil
+	}
 }
 
-// poolHasLeft reports whether a job is not bound to the shared pool after the held
-// CPUs have changed, as when a library's Manager has granted some. A pool that
-// differs only by another command's config is no reason to move the job back.
-func (r *Runner) poolHasLeft(uid placement.PodUID, held *idset.Set) (left bool) {
-	_ = r.ledger.View(context.Background(), func(books *ledger.Books) error { // Books that cannot be read are tried again.
-		if state, pod := books.State(), books.Pod(uid); !state.HeldCPUs().Equal(*held) {
-			job := JobOf(pod)
-			*held, left = state.HeldCPUs(), job != nil && !job.Bound.Equal(runnableCPUs(state, pod.Grant))
+// isOffPool reports whether the job is not bound to the shared pool after the held CPUs
+// have changed, as when a library's Manager has granted some, or is on another's CPUs.
+// A pool that differs only by another command's config is no reason to move it back.
+func (s *start) isOffPool(ctx context.Context, held *idset.Set) bool {
+	// A ledger that cannot be read is tried again.
+	off, _ := engine.Read(ctx, s.engine, func(books *engine.Books) (bool, error) {
+		state, record := books.State(), books.Pod(s.job.Tag.uid())
+		changed := !state.HeldCPUs().Equal(*held)
+		*held = state.HeldCPUs()
+		job := jobOf(record)
+		if job == nil || job.Bound.Equal(desiredCPUs(state, record.Grant)) {
+			return false, nil
 		}
-		return nil
+		return changed || job.Bound.Minus(record.Grant.CPUs()).Overlaps(*held), nil
 	})
-	return left
+	return off
 }
 
 // end gives a job's grant back after its command, unless processes are left.
-func (r *Runner) end(tag Tag, orphans bool) error {
-	return r.update(func(tx *ledger.Tx) error {
-		pod := tx.Pod(tag.uid())
-		job := JobOf(pod)
+func (r *Runner) end(ctx context.Context, tag Tag, orphans bool) error {
+	return r.update(ctx, func(view *View) error {
+		job := view.Jobs[tag.uid()]
 		if job == nil {
 			return nil // It has been released meanwhile.
 		}
@@ -211,22 +215,23 @@ func (r *Runner) end(tag Tag, orphans bool) error {
 			return err
 		}
 		if len(left) > 0 {
-			r.informf("%s keeps its grant until the processes that it left have ended (%d, such as %d)", &pod.Grant.Request, len(left), left[0])
+			r.informf("%s keeps its grant until the processes that it left have ended (%d, such as %d)",
+				&view.State.Grant(tag.uid()).Request, len(left), left[0])
 			return nil
 		}
-		return r.retire(tx, job)
+		return r.removeLocked(ctx, job)
 	})
 }
 
-// retire takes back the grant of a job without processes.
-func (r *Runner) retire(tx *ledger.Tx, job *Job) error {
-	if err := job.dismantle(); err != nil {
+// removeLocked takes back the grant of a job without processes.
+func (r *Runner) removeLocked(ctx context.Context, job *Job) error {
+	if err := job.tearDown(); err != nil {
 		return err
 	}
-	if err := tx.Commit(ledger.Entry{UID: job.Tag.uid()}); err != nil {
+	if err := r.engine.Release(ctx, job.Tag.uid()); err != nil {
 		return err
 	}
-	r.settleAll(tx)
+	r.enforceLatestLocked(ctx)
 	return nil
 }
 

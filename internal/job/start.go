@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,7 +15,7 @@ import (
 
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/internal/devices"
-	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/job/child"
 	"github.com/berth/berth/placement"
 )
@@ -35,81 +36,98 @@ type start struct {
 	cgroupErr, policyErr error
 	isolation            string
 	warnings             []string
-	// allocations and deviceEnv are what the sources of its devices answered.
-	allocations []ledger.Allocation
-	deviceEnv   map[string]string
+	// deviceEnv is what the sources of its devices answered.
+	deviceEnv map[string]string
 }
 
-// begin leaves either a held process that the books know of, or no trace.
-func (s *start) begin(tx *ledger.Tx) error {
-	if err := s.plan(tx, viewOf(tx.Books)); err != nil {
-		return err
+// run leaves either a held process that the ledger knows of, or no trace.
+func (s *start) run(ctx context.Context) error {
+	if s.spec.hasDevices() {
+		return s.runWithDevices(ctx)
 	}
-	return s.launch(tx)
-}
-
-// plan decides the job's grant in a view of the books.
-func (s *start) plan(tx *ledger.Tx, view *View) (err error) {
-	tag := s.folder.fresh()
-	for tx.Pod(tag.uid()) != nil {
-		tag = tag.fresh()
-	}
-	if s.grant, err = s.decide(view, s.spec, tag); err != nil {
-		return err
-	}
-	if s.job, err = newJob(tag); err != nil {
-		return err
-	}
-	after := tx.State().Clone()
-	if err := after.Apply(placement.Change{Pod: tag.uid(), Grant: s.grant}); err != nil {
-		return err
-	}
-	s.job.Isolate, s.job.Nodes = s.spec.Isolate, after.Machine().NodesOf(s.grant.CPUs())
-	if s.job.Bound = runnableCPUs(after, s.grant); s.job.Bound.IsZero() {
-		return errors.New("the caller may use no CPU of the shared pool")
-	}
-	return nil
-}
-
-// launch stores the job, and starts its process held.
-func (s *start) launch(tx *ledger.Tx) error {
-	s.cgroupErr = s.job.site(controllersFor(&s.grant.Request.Containers[0]))
-	if err := tx.Commit(s.job.entry(tx.Books, s.grant)); err != nil {
-		return err
-	}
-	s.makeWay(tx)
-	if err := s.hold(tx); err != nil {
-		if s.process != nil {
-			s.process.Close()
+	return s.update(ctx, func(view *View) error {
+		if err := s.admitLocked(ctx, view); err != nil {
+			return err
 		}
-		return errors.Join(err, s.retire(tx, s.job))
-	}
-	return nil
+		return s.launchLocked(ctx)
+	})
 }
 
-// hold starts the process in the best confinement that the host allows.
-func (s *start) hold(tx *ledger.Tx) error {
+// admitLocked stores the job with its grant.
+func (s *start) admitLocked(ctx context.Context, view *View) (err error) {
+	tag := s.freshTag(view)
+	s.job, err = newJob(tag)
+	if err != nil {
+		return err
+	}
+	s.job.Isolate = s.spec.Isolate
+	if !s.spec.hasDevices() {
+		s.chooseCgroup()
+	}
+	request, err := s.spec.request(view, tag)
+	if err != nil {
+		return err
+	}
+	state, err := s.engine.AdmitJob(ctx, request, func(after *placement.State) (engine.JobRecord, error) {
+		s.grant = after.Grant(request.UID)
+		s.job.Nodes = after.Machine().NodesOf(s.grant.CPUs())
+		s.job.Bound = desiredCPUs(after, s.grant)
+		return s.job.record(), s.spec.check(after, s.grant)
+	})
+	return s.explainRefusal(err, state, request, s.spec)
+}
+
+func (s *start) chooseCgroup() {
+	s.cgroupErr = s.job.chooseCgroup(controllersFor(&s.spec.Request.Containers[0]))
+}
+
+// launchLocked starts the process of a stored job held, or removes the job.
+func (s *start) launchLocked(ctx context.Context) error {
+	err := s.holdLocked(ctx)
+	if err == nil {
+		return nil
+	}
+	s.closeProcess()
+	return errors.Join(err, s.removeLocked(ctx, s.job))
+}
+
+func (s *start) closeProcess() {
+	if s.process != nil {
+		s.process.Close()
+	}
+}
+
+// holdLocked starts the process in the best confinement that the host allows.
+func (s *start) holdLocked(ctx context.Context) error {
+	view, err := s.read(ctx)
+	if err != nil {
+		return err
+	}
+	// The job has no cgroup to shrink yet. If a pod has just taken some of its part of
+	// the pool, the daemon or the supervisor moves it once the lock is free.
+	delete(view.Jobs, s.job.Tag.uid())
+	s.shrinkPoolLocked(ctx, view)
 	for {
-		err := s.tryHold(tx.State())
+		err := s.tryHold(ctx, view.State)
 		if err == nil {
 			break
 		}
 		if s.job.Mode == ByAffinity || !isUnavailable(err) {
 			return err
 		}
-		if err := s.stepDown(tx, err); err != nil {
+		if err := s.fallBack(ctx, err); err != nil {
 			return err
 		}
 	}
 	if s.job.Mode == ByAffinity {
 		if err := stamp(s.process.PID, s.job.Tag); err != nil {
-			s.warnings = append(s.warnings, fmt.Sprintf("the job's processes are known only by %s in their environment: %v", tagVariable, err))
+			s.warnings = append(s.warnings,
+				fmt.Sprintf("the job's processes are known only by %s in their environment: %v", tagVariable, err))
 		}
 	}
 	if !s.job.Isolate {
 		return nil
 	}
-	var err error
 	s.isolation, err = s.job.isolate(s.grant, []int{s.process.PID}, func() error { return nil })
 	return err
 }
@@ -130,25 +148,31 @@ func isUnavailable(err error) bool {
 	return ok
 }
 
-func (s *start) tryHold(state *placement.State) (err error) {
+func (s *start) tryHold(ctx context.Context, state *placement.State) (err error) {
 	job := s.job
-	command := &child.Command{Path: s.path, Args: s.spec.Command, Env: environment(state, s.grant, s.deviceEnvironment())}
+	limits := job.limits(state, s.grant)
+	limits.CPUs = job.Bound
+	command := &child.Command{Path: s.path, Args: s.spec.Command, Env: s.environment()}
 	switch job.Mode {
 	case ByAffinity:
-		s.policy, s.policyErr = memoryPolicy(state, s.grant), child.CheckMemoryPolicy()
+		s.policy = memoryPolicy(state, s.grant)
+		s.policyErr = child.CheckMemoryPolicy()
 		command.MemoryPolicy = s.policy
 	case ByCgroup:
 		if err := job.Cgroup.Create(); err != nil {
 			return unavailable(err)
 		}
-		if err := job.limit(job.limits(state, s.grant)); errors.Is(err, syscall.EINVAL) && job.Cgroup.Has(cgroup.CPU) {
+		err := job.limit(ctx, limits)
+		if errors.Is(err, syscall.EINVAL) && job.Cgroup.Has(cgroup.CPU) {
 			return unavailable(err) // v1 refuses a quota above the caller's own.
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		command.Cgroup = job.Cgroup
 	}
-	if s.process, err = child.Start(command); err != nil {
+	s.process, err = child.Start(command)
+	if err != nil {
 		return err
 	}
 	if job.Mode == ByScope {
@@ -156,33 +180,35 @@ func (s *start) tryHold(state *placement.State) (err error) {
 		if job.Cgroup.Parent().IsRoot() {
 			slice = "-.slice"
 		}
-		if err := systemd.StartScope(context.Background(), job.Tag.scope(), slice, s.process.PID); err != nil {
+		if err := systemd.StartScope(ctx, job.Tag.scope(), slice, s.process.PID); err != nil {
 			return unavailable(err)
 		}
-		if err := job.limit(job.limits(state, s.grant)); err != nil {
+		if err := job.limit(ctx, limits); err != nil {
 			return unavailable(err)
 		}
 	}
 	return unavailable(job.bindHeld(s.process.PID, job.Bound))
 }
 
-// stepDown goes from a full cgroup to a cpuset alone, and from that to affinity.
-func (s *start) stepDown(tx *ledger.Tx, cause error) error {
-	if s.process != nil {
-		s.process.Close()
-	}
+// fallBack goes from a full cgroup to a cpuset alone, and from that to affinity.
+func (s *start) fallBack(ctx context.Context, cause error) error {
+	s.closeProcess()
 	job := s.job
 	if job.Mode == ByCgroup {
 		if err := job.Cgroup.Remove(); err != nil {
 			return errors.Join(cause, err)
 		}
 	}
-	if s.cgroupErr = cause; job.Mode == ByCgroup && len(job.Cgroup.Dirs) > 1 {
-		job.Cgroup, job.Origin = job.Cgroup.Only(cgroup.Cpuset), job.Origin.Only(cgroup.Cpuset)
+	s.cgroupErr = cause
+	if job.Mode == ByCgroup && len(job.Cgroup.Dirs) > 1 {
+		job.Cgroup = job.Cgroup.Only(cgroup.Cpuset)
+		job.Origin = job.Origin.Only(cgroup.Cpuset)
 	} else {
-		job.Mode, job.Cgroup, job.Origin = ByAffinity, cgroup.Group{}, cgroup.Group{}
+		job.Mode = ByAffinity
+		job.Cgroup = cgroup.Group{}
+		job.Origin = cgroup.Group{}
 	}
-	return tx.Commit(job.entry(tx.Books, s.grant))
+	return s.engine.StoreJob(ctx, s.grant, job.record())
 }
 
 // memoryPolicy binds pinned memory, and otherwise prefers the job's own node. On
@@ -202,19 +228,21 @@ func memoryPolicy(s *placement.State, g *placement.Grant) child.MemoryPolicy {
 
 // environment returns this process's, with the job's variables in place of any
 // that an outer job has set.
-func environment(s *placement.State, g *placement.Grant, deviceEnv []string) []string {
+func (s *start) environment() []string {
+	g := s.grant
 	grant, _ := json.Marshal(g) // No field of a Grant can fail.
 	own := []string{
 		"BERTH_CPUS=" + g.Containers[0].CPUs.String(),
 		"BERTH_MEMORY_NODES=" + g.Containers[0].MemoryNodes.String(),
-		"BERTH_SHARED_CPUS=" + sharedCPUs(s, g).String(),
+		"BERTH_SHARED_CPUS=" + s.job.Bound.Minus(g.CPUs()).String(),
 		tagVariable + "=" + string(g.Request.UID),
 		grantVariable + "=" + string(grant),
 	}
-	own = append(own, deviceEnv...)
+	own = append(own, s.deviceEnvironment()...)
 	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
-		return strings.HasPrefix(name, devices.VariablePrefix) || slices.ContainsFunc(own, func(ours string) bool { return strings.HasPrefix(ours, name+"=") })
+		return strings.HasPrefix(name, devices.VariablePrefix) ||
+			slices.ContainsFunc(own, func(ours string) bool { return strings.HasPrefix(ours, name+"=") })
 	})
 	return append(inherited, own...)
 }
@@ -231,7 +259,8 @@ func (s *start) announce() {
 	if !c.MemoryNodes.IsZero() {
 		text += " and memory on node " + c.MemoryNodes.String()
 	}
-	if text += describeDevices(c) + ", held by " + job.How(); job.Mode == ByAffinity {
+	text += describeDevices(c) + ", held by " + job.How()
+	if job.Mode == ByAffinity {
 		text += fmt.Sprintf(" (no cgroup: %v)", s.cgroupErr)
 	}
 	s.options.Inform(text)
@@ -243,10 +272,7 @@ func (s *start) announce() {
 	}
 	for _, controller := range controllersFor(&s.grant.Request.Containers[0]) {
 		if err := job.Cgroup.Require(controller); err != nil && job.Mode != ByAffinity {
-			if s.cgroupErr != nil {
-				err = s.cgroupErr
-			}
-			s.warnf("the job has no %s limit: %v", controller, err)
+			s.warnf("the job has no %s limit: %v", controller, cmp.Or(s.cgroupErr, err))
 		}
 	}
 	for _, warning := range slices.Concat(s.warnings, s.grant.Notes, takenHugePages(c), s.rivals(job)) {

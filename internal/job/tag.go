@@ -62,7 +62,8 @@ func (t Tag) MarshalText() ([]byte, error) { return []byte(t.String()), nil }
 
 // UnmarshalText reads what MarshalText wrote.
 func (t *Tag) UnmarshalText(text []byte) error {
-	if *t = parseTag(string(text)); *t == 0 {
+	*t = parseTag(string(text))
+	if *t == 0 {
 		return fmt.Errorf("%q is not the tag of a job", text)
 	}
 	return nil

@@ -32,7 +32,7 @@ type Pod struct {
 	// Runs are the runtime's IDs for the pod's containers, oldest first.
 	Runs        []Run        `json:"runs,omitempty"`
 	Allocations []Allocation `json:"allocations,omitempty"`
-	// Job is set for a command that `berth run` started. It is package launch's
+	// Job is set for a command that `berth run` started. It is package job's
 	// record of the job's boot, processes and cgroups.
 	Job json.RawMessage `json:"job,omitempty"`
 }

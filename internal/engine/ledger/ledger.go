@@ -85,6 +85,7 @@ func Open(options Options, empty *placement.State) (*Ledger, error) {
 	}
 	l.store = &store{
 		folder:   options.Folder,
+		lockName: lockName,
 		readOnly: options.ReadOnly,
 		timeout:  cmp.Or(options.LockTimeout, time.Minute),
 		minLog:   cmp.Or(options.MinLog, 128),

@@ -29,6 +29,7 @@ const maxFileBytes = 1 << 30
 // the folder's lock.
 type store struct {
 	folder   Folder
+	lockName string
 	readOnly bool
 	timeout  time.Duration
 	minLog   int

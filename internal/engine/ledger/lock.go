@@ -71,7 +71,7 @@ func (s *store) awaitLock(ctx context.Context, exclusive bool) error {
 func (s *store) openLock() error {
 	err := s.folder.Prepare(!s.readOnly)
 	if err == nil {
-		s.lockFile, err = s.open(lockName, os.O_CREATE)
+		s.lockFile, err = s.open(s.lockName, os.O_CREATE)
 	}
 	return err
 }

@@ -16,8 +16,8 @@ import (
 
 const scopeSlice = "system.slice"
 
-// site chooses where the job's cgroup will be, or says why it can have none.
-func (j *Job) site(wanted []cgroup.Controller) error {
+// chooseCgroup says where the job's cgroup will be, or why it can have none.
+func (j *Job) chooseCgroup(wanted []cgroup.Controller) error {
 	hierarchy, err := cgroup.Mounted()
 	if err != nil {
 		return err
@@ -29,8 +29,9 @@ func (j *Job) site(wanted []cgroup.Controller) error {
 	if err := own.Require(cgroup.Cpuset); err != nil {
 		return err
 	}
-	own, top := own.Only(wanted...), hierarchy.Top().Only(wanted...)
-	mode, parent, name := ByCgroup, own, j.Tag.String()
+	own = own.Only(wanted...)
+	top := hierarchy.Top().Only(wanted...)
+	mode, parent := ByCgroup, own
 	switch {
 	case own.Version == cgroup.V1:
 		// A cpuset must lie within its parent's, and a job that starts another gives up CPUs to it.
@@ -42,7 +43,8 @@ func (j *Job) site(wanted []cgroup.Controller) error {
 		if os.Geteuid() != 0 {
 			return errors.New("systemd gives a cpuset only to root")
 		}
-		mode, parent, name = ByScope, top.Child(scopeSlice), j.Tag.scope()
+		mode = ByScope
+		parent = top.Child(scopeSlice)
 	case own.IsRoot():
 	case own.Parent().Exists():
 		// On v2 a group with processes, as ours has, cannot hand controllers down.
@@ -53,23 +55,29 @@ func (j *Job) site(wanted []cgroup.Controller) error {
 	if j.Isolate && own.Version == cgroup.V2 && top.IsRoot() {
 		parent = top // A partition needs a parent that is one.
 	}
-	if err := checkWritable(parent.Dirs[cgroup.Cpuset]); err != nil && mode == ByCgroup {
-		return fmt.Errorf("%s: %w", parent.Dirs[cgroup.Cpuset], err)
+	name := j.Tag.scope()
+	if mode == ByCgroup {
+		name = j.Tag.String()
+		if err := checkWritable(parent.Dirs[cgroup.Cpuset]); err != nil {
+			return fmt.Errorf("%s: %w", parent.Dirs[cgroup.Cpuset], err)
+		}
 	}
-	j.Mode, j.Cgroup, j.Origin = mode, parent.Child(name), own
+	j.Mode = mode
+	j.Cgroup = parent.Child(name)
+	j.Origin = own
 	return nil
 }
 
 // controllersFor returns those that hold a job to what it asks for.
 func controllersFor(c *placement.Container) []cgroup.Controller {
-	wanted, requests := []cgroup.Controller{cgroup.Cpuset}, c.Requests
+	wanted := []cgroup.Controller{cgroup.Cpuset}
 	if c.Pinning == placement.PinNone || c.Pinning == placement.PinMixed {
 		wanted = append(wanted, cgroup.CPU)
 	}
-	if requests[placement.Memory] > 0 {
+	if c.Requests[placement.Memory] > 0 {
 		wanted = append(wanted, cgroup.Memory)
 	}
-	for resource := range requests {
+	for resource := range c.Requests {
 		if resource.PageBytes() > 0 {
 			return append(wanted, cgroup.HugeTLB)
 		}
@@ -78,9 +86,8 @@ func controllersFor(c *placement.Container) []cgroup.Controller {
 }
 
 // confineToCaller bounds a request by this process's own cpuset and affinity.
-// isolated is what jobs have taken from everyone's affinity for the time being.
-func confineToCaller(s *placement.State, intent *placement.Intent, isolated idset.Set) error {
-	machine := s.Machine()
+func confineToCaller(view *View, intent *placement.Intent) error {
+	machine := view.State.Machine()
 	cpus, err := proc.Affinity(os.Getpid())
 	if err != nil {
 		return err
@@ -90,7 +97,13 @@ func confineToCaller(s *placement.State, intent *placement.Intent, isolated idse
 		// not out of cpusets.
 		cpus = cpus.Union(machine.Isolated.Intersect(ownCpuset(machine.CPUs)))
 	}
-	if cpus = cpus.Union(isolated); !machine.CPUs.SubsetOf(cpus) {
+	for uid, job := range view.Jobs {
+		// Those of an isolated job are out of everyone's affinity only for the time being.
+		if job.Isolate {
+			cpus = cpus.Union(view.State.Grant(uid).CPUs())
+		}
+	}
+	if !machine.CPUs.SubsetOf(cpus) {
 		intent.AllowedCPUs = cpus
 	}
 	nodes, err := idset.Parse(proc.Field(os.Getpid(), "status", "Mems_allowed_list:"))

@@ -1,0 +1,154 @@
+package engine
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/devices"
+	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/placement"
+)
+
+// JobRecord is what package job stores beside a job's grant.
+type JobRecord = json.RawMessage
+
+var errJobsLost = errors.New("the ledger has just been damaged, and may lack running jobs; try again")
+
+// LockJobs keeps other job commands out while this one writes to the kernel. No call
+// of an Engine waits for that lock, so any grant may change while it is held.
+func (e *Engine) LockJobs(ctx context.Context) (unlock func(), err error) {
+	return e.ledger.LockJobs(ctx)
+}
+
+// SetSources gives an engine without a DeviceSource the devices of plugins and CDI
+// specs, as they are now. No other call may be under way.
+func (e *Engine) SetSources(ctx context.Context, sources devices.Sources) error {
+	e.allocator = &e.sources
+	e.sources.current.Store(&sources)
+	return e.Reconfigure(ctx, func(*Config) {})
+}
+
+// AdmitJob is Admit in one entry with the job's record, which describe makes from
+// the state that would result. It returns that state or, with a refusal, the one
+// that the job met. Devices that it chooses still need Prepare.
+func (e *Engine) AdmitJob(
+	ctx context.Context, request placement.Request, describe func(*placement.State) (JobRecord, error),
+) (state *placement.State, err error) {
+	err = e.ledger.Update(ctx, func(tx *ledger.Tx) error {
+		if tx.Lost().Jobs {
+			return errJobsLost
+		}
+		state = tx.State().Clone()
+		change, err := e.decider.Place(state, decide.CloneRequest(request))
+		if err != nil {
+			return err
+		}
+		if err := state.Apply(change); err != nil {
+			return err
+		}
+		job, err := describe(state)
+		if err != nil {
+			return err
+		}
+		return commitJob(tx, change, job)
+	})
+	return state, err
+}
+
+// MoveRunning gives a job or pod the grant that ask decides, and returns those from
+// before and after. With a nil record the stored one is kept, and with the zero
+// Change everything is: after is then nil.
+func (e *Engine) MoveRunning(
+	ctx context.Context, uid placement.PodUID, ask func(*placement.State) (placement.Change, JobRecord, error),
+) (before, after *placement.Grant, err error) {
+	err = e.ledger.Update(ctx, func(tx *ledger.Tx) error {
+		before = tx.State().Grant(uid)
+		if before == nil {
+			return fmt.Errorf("%w to %s: it has been released", ErrNotAllocated, uid)
+		}
+		change, job, err := ask(tx.State())
+		if err != nil || change.IsZero() {
+			return err
+		}
+		if err := commitJob(tx, change, job); err != nil {
+			return err
+		}
+		after = change.Grant
+		return nil
+	})
+	return before, after, err
+}
+
+// StoreJob replaces a job's record, if its grant is still the one that the caller read.
+func (e *Engine) StoreJob(ctx context.Context, grant *placement.Grant, job JobRecord) error {
+	uid := grant.Request.UID
+	_, _, err := e.MoveRunning(ctx, uid, func(s *placement.State) (placement.Change, JobRecord, error) {
+		if !decide.Same(s.Grant(uid), grant) {
+			return placement.Change{}, nil, errors.New("another process has changed the grant meanwhile")
+		}
+		return placement.Change{Pod: uid, Grant: grant}, job, nil
+	})
+	return err
+}
+
+func commitJob(tx *ledger.Tx, change placement.Change, job JobRecord) error {
+	entry := tx.Entry(change)
+	if job != nil {
+		entry.Pod.Job = job
+	}
+	return tx.Commit(entry)
+}
+
+// LostJob is a job that runs without a grant.
+type LostJob struct {
+	Request placement.Request
+	Holding decide.Holding
+	Record  JobRecord
+}
+
+// Book adds the job to a state of the caller's own.
+func (j *LostJob) Book(s *placement.State) error {
+	change, err := decide.Book(s, j.Request, []decide.Holding{j.Holding})
+	if err != nil {
+		return err
+	}
+	return s.Apply(change)
+}
+
+// JobSearch is what a search of the running processes has shown.
+type JobSearch struct {
+	// Known are the jobs whose records it took as right, and Outdated those that must go.
+	Known, Outdated []placement.PodUID
+	Lost            []LostJob
+}
+
+// RebookJobs stores the result of a search with one sync, and clears the mark that
+// jobs are lost. For each lost job it returns nil, or why it cannot be booked.
+func (e *Engine) RebookJobs(ctx context.Context, search JobSearch) (faults []error, err error) {
+	err = e.ledger.Update(ctx, func(tx *ledger.Tx) error {
+		var entries []ledger.Entry
+		after := tx.State().Clone()
+		for _, uid := range search.Outdated {
+			if err := after.Apply(placement.Change{Pod: uid}); err != nil {
+				return err
+			}
+			entries = append(entries, ledger.Entry{UID: uid})
+		}
+		for _, job := range search.Lost {
+			uid := job.Request.UID
+			fault := job.Book(after)
+			if fault == nil {
+				entries = append(entries, ledger.Entry{UID: uid, Pod: &Record{Grant: after.Grant(uid), Job: job.Record}})
+			}
+			faults = append(faults, fault)
+		}
+		// A job that was lost during the search has yet to be looked for.
+		complete := !slices.ContainsFunc(search.Known, func(uid placement.PodUID) bool { return tx.Pod(uid) == nil })
+		return tx.Commit(append(entries, ledger.Entry{Rebuilt: Loss{Jobs: complete && tx.Lost().Jobs}})...)
+	})
+	return faults, err
+}

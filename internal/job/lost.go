@@ -1,0 +1,96 @@
+package job
+
+import (
+	"encoding/json"
+	"maps"
+	"strconv"
+
+	"github.com/berth/berth/cgroup"
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/host/proc"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/topology"
+)
+
+// lostJob is what the processes of a job show that the ledger does not have.
+type lostJob struct {
+	job   *Job
+	first proc.Stat
+	// cpus is where its threads may run.
+	cpus idset.Set
+	// grant is the one that it started with, if a process still has that.
+	grant *placement.Grant
+}
+
+func (l *lostJob) add(process proc.Stat, job *Job) {
+	if l.first.PID == 0 || process.Start < l.first.Start {
+		l.first = process
+	}
+	if l.job.Mode == ByAffinity {
+		l.job = job
+	}
+	for _, tid := range proc.Threads(process.PID) {
+		cpus, _ := proc.Affinity(tid) // One that has ended adds nothing.
+		l.cpus = l.cpus.Union(cpus)
+	}
+	var grant placement.Grant
+	if l.grant == nil && json.Unmarshal([]byte(proc.Getenv(process.PID, grantVariable)), &grant) == nil &&
+		grant.Request.UID == job.Tag.uid() && len(grant.Containers) == 1 && len(grant.Request.Containers) == 1 {
+		l.grant = &grant
+	}
+}
+
+func (l *lostJob) shares() bool { return l.grant != nil && usesPool(l.grant) }
+
+// everywhere reports CPUs that cannot be a grant, which leaves some to the shared pool.
+func (l *lostJob) everywhere(m *topology.Machine) bool {
+	return m.CPUs.Minus(m.Isolated).SubsetOf(l.cpus)
+}
+
+// released reports a job that holds nothing any more, such as one whose scope has
+// outlasted its grant.
+func (l *lostJob) released(m *topology.Machine) bool {
+	return l.everywhere(m) && !l.shares() && (l.job.Mode != ByAffinity || l.grant == nil)
+}
+
+// describe goes by the kernel's word, and by the job's first grant where the
+// kernel has none: it may have been resized since.
+func (l *lostJob) describe(machine *topology.Machine) engine.LostJob {
+	request := NewRequest(l.first.Name+"-"+strconv.Itoa(l.first.PID), placement.Amounts{}, "", placement.Intent{})
+	var first placement.ContainerGrant
+	if l.grant != nil {
+		request = l.grant.Request
+		first = l.grant.Containers[0]
+	}
+	request.UID = l.job.Tag.uid()
+	holding := decide.Holding{CPUs: first.CPUs, IdleCPUs: first.IdleCPUs, MemoryNodes: first.MemoryNodes, Devices: first.Devices}
+	amounts := placement.Amounts{}
+	maps.Copy(amounts, request.Containers[0].Requests)
+	request.Containers[0].Requests = amounts
+
+	l.job.Bound = l.cpus
+	if cpus, nodes, err := l.job.Cgroup.Cpuset(); err == nil {
+		l.job.Bound = cpus
+		limit, _ := l.job.Cgroup.MemoryLimit() // Without the controller there is none.
+		if bytes, bounded := limit.Bound(); bounded {
+			amounts[placement.Memory] = bytes
+			holding.MemoryNodes = nodes
+		}
+	}
+	pinnedItself := l.job.Mode == ByAffinity && (l.job.Bound.SubsetOf(first.CPUs) || l.everywhere(machine))
+	if pinnedItself && !l.shares() {
+		l.job.Bound = first.CPUs
+	}
+	if !l.shares() && !l.job.Bound.Equal(first.CPUs) {
+		holding.CPUs = l.job.Bound
+		holding.IdleCPUs = first.IdleCPUs.Minus(l.job.Bound)
+		amounts[placement.CPU] = 1000 * int64(holding.CPUs.Len())
+	}
+	l.job.Nodes = machine.NodesOf(holding.CPUs)
+	if l.job.Cgroup.Version == cgroup.V2 {
+		l.job.Cgroup = l.job.Cgroup.Only(controllersFor(&request.Containers[0])...)
+	}
+	return engine.LostJob{Request: request, Holding: holding, Record: l.job.record()}
+}

@@ -1,0 +1,121 @@
+package job
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/berth/berth/containermap"
+	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/text/suggest"
+	"github.com/berth/berth/placement"
+)
+
+// View is what was held at one moment. It is the caller's own.
+type View struct {
+	State *placement.State
+	// Jobs has an entry for each grant that is a job's.
+	Jobs       map[placement.PodUID]*Job
+	Containers *containermap.Map
+	// mayLackJobs is true after damage, and for a new ledger too: it may stand in for
+	// a folder that was deleted.
+	mayLackJobs bool
+}
+
+// read returns what is stored, jobs that have ended included.
+func (r *Runner) read(ctx context.Context) (*View, error) {
+	return engine.Read(ctx, r.engine, func(books *engine.Books) (*View, error) {
+		view := &View{
+			State: books.State().Clone(), Jobs: map[placement.PodUID]*Job{}, Containers: books.Containers(),
+			mayLackJobs: books.Lost().Jobs || books.Fresh() && !r.searched.Load(),
+		}
+		for _, record := range books.Pods() {
+			if job := jobOf(record); job != nil {
+				view.Jobs[record.Grant.Request.UID] = job
+			}
+		}
+		return view, nil
+	})
+}
+
+// Look returns what is held, without the jobs that have ended. Unless the Runner is
+// read-only it also reclaims those. It moves nothing that runs.
+func (r *Runner) Look() (*View, error) {
+	ctx := context.Background()
+	// Under the lock no job is seen half started or half moved.
+	unlock, err := r.engine.LockJobs(ctx)
+	if err == nil {
+		defer unlock()
+	}
+	if err == nil && !r.options.ReadOnly {
+		_, err = r.reclaimLocked(ctx)
+	}
+	if err != nil {
+		r.warnf("the books cannot be brought up to date: %v", err)
+	}
+	view, err := r.read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for uid, job := range view.Jobs {
+		if job.Alive() {
+			continue
+		}
+		delete(view.Jobs, uid)
+		if err := view.State.Apply(placement.Change{Pod: uid}); err != nil {
+			return nil, err
+		}
+	}
+	if view.mayLackJobs {
+		err = r.showLostJobs(view)
+	}
+	return view, err
+}
+
+// Conflicts returns the state's. Only the daemon learns which devices there are,
+// so none counts as missing unless its resource has a list.
+func (v *View) Conflicts() []placement.Conflict {
+	return slices.DeleteFunc(v.State.Conflicts(), func(c placement.Conflict) bool {
+		if c.Kind != placement.MissingDevice {
+			return false
+		}
+		grant := v.State.Grant(c.Pod)
+		for resource := range grant.Containers[grant.Index(c.Container)].Devices {
+			if v.State.Devices(resource) == nil {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// localJobs yields the jobs that are within this process's reach, in the order of their grants.
+func (v *View) localJobs(yield func(*Job, *placement.Grant) bool) {
+	for _, grant := range v.State.Grants() {
+		job := v.Jobs[grant.Request.UID]
+		if job != nil && !job.Foreign() && !yield(job, grant) {
+			return
+		}
+	}
+}
+
+// find returns the grant that has a name, a "namespace/name" or a UID.
+func (v *View) find(name string) (*placement.Grant, error) {
+	var names []string
+	var found []*placement.Grant
+	for _, grant := range v.State.Grants() {
+		names = append(names, grant.Request.String())
+		if grant.Request.String() == name || string(grant.Request.UID) == name {
+			found = append(found, grant)
+		}
+	}
+	switch {
+	case len(found) == 1:
+		return found[0], nil
+	case len(found) > 1:
+		return nil, fmt.Errorf("%d grants are named %q; give a UID, such as %s", len(found), name, found[0].Request.UID)
+	case len(names) == 0:
+		return nil, fmt.Errorf("unknown name %q: nothing is held", name)
+	}
+	return nil, suggest.OneOf("name", name, names...)
+}
