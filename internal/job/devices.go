@@ -40,14 +40,15 @@ func (r *Runner) addSources(ctx context.Context, spec *Spec) (*cdi.Specs, error)
 		r.options.Warn(warning)
 	}
 	elsewhere := slices.DeleteFunc(slices.Clone(resources), func(kind placement.Resource) bool {
-		return specs.Devices()[kind] == nil && r.empty.Devices(kind) == nil
+		return specs.Devices()[kind] == nil &&
+			!slices.ContainsFunc(r.listed, func(d placement.Device) bool { return d.Resource == kind })
 	})
 	catalog, hosted, err := deviceplugin.AwaitCatalog(r.options.Dir, resources, elsewhere)
 	if err != nil {
 		return nil, err
 	}
 	sources := catalog.Over(specs.Sources())
-	offered := sources.Devices(r.Machine(), r.empty.AllDevices())
+	offered := sources.Devices(r.Machine(), r.listed)
 	for _, resource := range resources {
 		err := sources.Absent(resource, spec.Request.Effective(resource))
 		if err != nil && !hosted {

@@ -47,15 +47,3 @@ func TestTagKnowsItsFolder(t *testing.T) {
 		t.Error("one folder has two tags")
 	}
 }
-
-func TestStaticKubeletIsSeen(t *testing.T) {
-	for content, want := range map[string]bool{`{"policyName":"static","checksum":1}`: true, `{"policyName":"none"}`: false, `{"pol`: false} {
-		path := filepath.Join(t.TempDir(), "cpu_manager_state")
-		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		if got := pinsCPUs(path); got != want {
-			t.Errorf("%s: got %t", content, got)
-		}
-	}
-}

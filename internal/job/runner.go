@@ -3,7 +3,6 @@ package job
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"sync/atomic"
 
 	"github.com/berth/berth/internal/engine"
@@ -31,8 +30,8 @@ type Options struct {
 type Runner struct {
 	options Options
 	engine  *engine.Engine
-	// empty is what Load last returned.
-	empty  *placement.State
+	// listed are the devices that Load last returned, without those of other sources.
+	listed []placement.Device
 	folder Tag
 	// searched is set once the ledger has been checked against what is running.
 	searched atomic.Bool
@@ -45,14 +44,13 @@ func Open(options Options) (*Runner, error) {
 		return nil, err
 	}
 	e, err := engine.Open(engine.Options{
-		Config: engine.ConfigOf(empty), StateDir: options.Dir, ReadOnly: options.ReadOnly,
-		Log: slog.New(warnHandler{slog.DiscardHandler, options.Warn}),
+		Config: engine.ConfigOf(empty), StateDir: options.Dir, ReadOnly: options.ReadOnly, Warn: options.Warn,
 	})
 	if err != nil {
 		return nil, err
 	}
 	r := Over(e, options)
-	r.empty = empty
+	r.listed = empty.AllDevices()
 	return r, nil
 }
 
@@ -66,7 +64,7 @@ func Over(e *engine.Engine, options Options) *Runner {
 func (r *Runner) Close() { r.engine.Close() }
 
 // Machine returns this machine as it was last read.
-func (r *Runner) Machine() *topology.Machine { return r.empty.Machine() }
+func (r *Runner) Machine() *topology.Machine { return r.engine.Idle().Machine() }
 
 // update runs work under the jobs' lock, on jobs that match what is running.
 func (r *Runner) update(ctx context.Context, work func(*View) error) error {
@@ -102,23 +100,10 @@ func (r *Runner) followHotplug(ctx context.Context) (changed bool, err error) {
 	if err := r.engine.Reconfigure(ctx, func(c *engine.Config) { *c = engine.ConfigOf(empty) }); err != nil {
 		return false, err
 	}
-	r.empty = empty
+	r.listed = empty.AllDevices()
 	return !r.Machine().CPUs.Equal(known), nil
 }
 
 func (r *Runner) warnf(format string, args ...any) { r.options.Warn(fmt.Sprintf(format, args...)) }
 
 func (r *Runner) informf(format string, args ...any) { r.options.Inform(fmt.Sprintf(format, args...)) }
-
-// warnHandler passes on the message of each record.
-type warnHandler struct {
-	slog.Handler
-	warn func(message string)
-}
-
-func (warnHandler) Enabled(context.Context, slog.Level) bool { return true }
-
-func (h warnHandler) Handle(_ context.Context, record slog.Record) error {
-	h.warn(record.Message)
-	return nil
-}

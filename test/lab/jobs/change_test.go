@@ -52,6 +52,9 @@ func TestMendMovesCPUsAndKeepsPages(t *testing.T) {
 	j.end(t)
 }
 
+// reconcile runs a command that may move jobs, which status does not, and that leaves no trace.
+func (b *books) reconcile() { b.must("run --cpus 10m --pinning none true") }
+
 func awaitCPUs(t *testing.T, pid int, good func(idset.Set) bool) {
 	t.Helper()
 	lab.Eventually(t, "the job's CPUs", func() error {
@@ -85,12 +88,14 @@ func TestDegradedJobGetsItsCPUBack(t *testing.T) {
 	j := b.start(fmt.Sprintf("--name db --cpus %d %s", all.Len(), nearNode1))
 	j.orphan()
 	lab.SetOnline(t, 5, false)
+	b.reconcile()
 	if held := b.held()["db"]; !held.Degraded || !held.cpus().Equal(all) {
 		t.Errorf("with no CPU free on its node, the books say %+v", held)
 	}
 	awaitCPUs(t, j.pid, all.Minus(idset.Of(5)).Equal)
 	lab.SetOnline(t, 5, true)
 	lab.Eventually(t, "the CPU to be given back", func() error {
+		b.reconcile()
 		if held := b.held()["db"]; held.Degraded || !lab.CPUs(t, j.pid).Equal(all) {
 			return fmt.Errorf("the books say %+v, and the kernel %s", held, lab.CPUs(t, j.pid))
 		}

@@ -152,6 +152,7 @@ func TestIsolationFollowsHotplug(t *testing.T) {
 	b.must("resize db --cpus 2") // Its node has a spare CPU, even beside isolcpus.
 	lost := idset.Of(lab.CPUs(t, j.pid).Max())
 	lab.SetOnline(t, lost.Min(), false)
+	b.reconcile()
 	cpus := b.held()["db"].cpus()
 	if cpus.Len() != 2 || cpus.Overlaps(lost) {
 		t.Fatalf("in place of CPU %s the job has %s", lost, cpus)
