@@ -77,7 +77,7 @@ func (r *run) textComparison() report {
 		fmt.Fprintf(out, "Policy %s, %s scope\n", kubelet.state.Policy().Topology, kubelet.state.Policy().Scope)
 		for _, s := range r.sessions {
 			fmt.Fprintf(out, "%-8s %d admitted, %d refused; shared pool %s\n",
-				s.decider.Placement()+":", s.admitted, s.refused, s.SharedPool())
+				s.decider.Placement()+":", s.admitted, s.refused, s.poolText())
 			writeCapacity(out, "  capacity", s.capacity)
 		}
 		return err

@@ -116,7 +116,7 @@ func (r *run) textReport(s *Session) report {
 		policy := s.state.Policy()
 		fmt.Fprintf(out, "%d admitted, %d refused (%s placement, policy %s, %s scope)\n",
 			s.admitted, s.refused, s.decider.Placement(), policy.Topology, policy.Scope)
-		fmt.Fprintf(out, "Shared pool: %s\n", s.SharedPool())
+		fmt.Fprintf(out, "Shared pool: %s\n", s.poolText())
 		writeCapacity(out, "Capacity", s.capacity)
 		return err
 	}}

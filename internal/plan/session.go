@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"io"
 
 	"github.com/berth/berth/idset"
@@ -51,4 +52,6 @@ func (s *Session) step(event *workload.Event) (*replay.Decision, error) {
 }
 
 // SharedPool returns the CPUs on which a container without its own would run now.
-func (s *Session) SharedPool() idset.Set { return s.decider.Placement().SharedPool(s.state, nil) }
+func (s *Session) SharedPool() idset.Set { return replay.SharedPool(s.state, s.decider.Placement()) }
+
+func (s *Session) poolText() string { return cmp.Or(s.SharedPool().String(), "empty") }

@@ -58,6 +58,23 @@ func TestSessionFollowsThePoolAndKeepsToLimits(t *testing.T) {
 	}
 }
 
+func TestKubeletsPoolCanBeEmpty(t *testing.T) {
+	idle := isolatedMachine(t)
+	policy := *idle.Policy()
+	policy.CPUOptions.StrictReservation = true
+	strict, err := idle.With(idle.Machine(), policy, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := NewSession(strict, decide.New(decide.Kubelet, nil))
+	_, err = s.Step(replay.Event{Request: placement.Request{UID: "a", QoS: placement.Guaranteed, Containers: []placement.Container{
+		{Name: "app", Requests: placement.Amounts{placement.CPU: 7000, placement.Memory: 1 << 30}},
+	}}})
+	if err != nil || s.poolText() != "empty" {
+		t.Errorf("the pool is %s, %v", s.poolText(), err)
+	}
+}
+
 func TestEveryReportPrintsTheEnforcedPool(t *testing.T) {
 	const pod = `{"kind":"Pod","metadata":{"name":"p"},"spec":{"containers":[{"name":"c"}]}}`
 	joint, kubelet := decide.New(decide.Joint, nil), decide.New(decide.Kubelet, nil)

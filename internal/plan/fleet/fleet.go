@@ -136,7 +136,9 @@ func (m *Machine) changed() {
 }
 
 // SharedPool returns the CPUs on which a container without its own would run now.
-func (m *Machine) SharedPool() idset.Set { return m.Kind.Decider.Placement().SharedPool(m.State, nil) }
+func (m *Machine) SharedPool() idset.Set {
+	return replay.SharedPool(m.State, m.Kind.Decider.Placement())
+}
 
 // Machines returns the machines in the order in which pods are offered to them.
 func (f *Fleet) Machines() []*Machine { return f.machines[:f.real:f.real] }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/placement"
 )
@@ -66,6 +67,15 @@ func Start(s *placement.State, placer placement.Placer, change placement.Change)
 		}
 	}
 	return nil
+}
+
+// SharedPool returns the pool that a plan shows, which is decide's. But where berth
+// would widen an empty one, the kubelet leaves it empty, and so does a prediction.
+func SharedPool(s *placement.State, how decide.Placement) idset.Set {
+	if how == decide.Kubelet && s.SharedCPUs().IsZero() {
+		return idset.Set{}
+	}
+	return how.SharedPool(s, nil)
 }
 
 // Replay is a run of events on one state. Its memory grows with the pods that
