@@ -2,8 +2,8 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +12,6 @@ import (
 	"github.com/berth/berth/internal/plan"
 	"github.com/berth/berth/internal/text/render"
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/joint"
 )
 
 // readLedger returns a copy of what is held, under the config that gave idle.
@@ -26,15 +25,15 @@ func (f *planFlags) readLedger(cmd *cobra.Command, idle *placement.State) (plan.
 	} else if absent(dir) {
 		warn(cmd, fmt.Sprintf("nothing is held: the state folder %s does not exist", dir))
 	}
-	books, err := job.Open(job.Options{
+	runner, err := job.Open(job.Options{
 		Dir: dir, ReadOnly: true, Warn: f.Console.Warn, Inform: f.Console.Warn,
 		Load: func() (*placement.State, error) { return idle.Clone(), nil },
 	})
 	if err != nil {
 		return nil, err
 	}
-	defer books.Close()
-	view, err := books.LookWithPlugins()
+	defer runner.Close()
+	view, err := runner.LookWithPlugins()
 	if err != nil {
 		return nil, err
 	}
@@ -42,33 +41,20 @@ func (f *planFlags) readLedger(cmd *cobra.Command, idle *placement.State) (plan.
 	if err := writeJSON(&held, newHeldReport(view, view.State.Grants()).Pods); err != nil {
 		return nil, err
 	}
-	conflicts := append([]placement.Conflict{}, view.Conflicts()...)
-	mended, err := previewMend(view.State.Clone(), conflicts)
-	return plan.Ledger{State: view.State, Held: held.Bytes(), Conflicts: conflicts, Mended: mended}, err
+	moves, err := view.PreviewMend()
+	source := plan.Ledger{State: view.State, Held: held.Bytes(), Conflicts: []placement.Conflict{}, Mended: []render.Pod{}}
+	source.Conflicts = append(source.Conflicts, view.Conflicts()...)
+	for _, move := range moves {
+		source.Mended = append(source.Mended, describeMove(move))
+	}
+	return source, err
 }
 
-func previewMend(s *placement.State, conflicts []placement.Conflict) ([]render.Pod, error) {
-	var holders []placement.PodUID
-	for _, conflict := range conflicts {
-		if conflict.Pod != "" {
-			holders = append(holders, conflict.Pod)
-		}
+// describeMove shows a holder that stays as refused, with the reason.
+func describeMove(move job.Move) render.Pod {
+	if move.New != nil {
+		return render.Admitted(move.New)
 	}
-	mended := []render.Pod{}
-	placer := joint.New()
-	for _, uid := range slices.Compact(holders) {
-		change, err := placer.Mend(s, uid)
-		if refusal := decide.RefusalIn(err); refusal != nil {
-			mended = append(mended, render.Refused(&s.Grant(uid).Request, refusal))
-			continue
-		}
-		if err == nil {
-			err = s.Apply(change)
-		}
-		if err != nil {
-			return nil, err
-		}
-		mended = append(mended, render.Admitted(s.Grant(uid)))
-	}
-	return mended, nil
+	stays := &placement.Refusal{Reason: placement.UnexpectedAdmissionError, Message: move.Err.Error()}
+	return render.Refused(&move.Old.Request, cmp.Or(decide.RefusalIn(move.Err), stays))
 }

@@ -70,3 +70,37 @@ func TestLivePlansBesideARunningManager(t *testing.T) {
 		t.Error("the state folder has changed")
 	}
 }
+
+// A process cannot be given another device, so `berth mend` moves only its CPUs.
+func TestLivePreviewsWhatMendDoes(t *testing.T) {
+	const source, gpu = "cores=8,memory=16Gi", "example.com/gpu"
+	machine, _, err := topology.Load(source)
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir := filepath.Join(t.TempDir(), "state")
+	options := berth.Options{Machine: machine, StateDir: dir, Devices: []placement.Device{{Resource: gpu, ID: "old"}}}
+	manager, err := berth.Start(options, berth.Inventory{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer manager.Stop()
+	_, err = manager.Admit(t.Context(), placement.Request{UID: "u", Namespace: "ml", Name: "train", QoS: placement.Guaranteed,
+		Containers: []placement.Container{{Name: "app", Requests: placement.Amounts{placement.CPU: 2000, placement.Memory: 1 << 30, gpu: 1}}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	devices := saved(t, []map[string]any{{"resource": gpu, "id": "old", "healthy": false}, {"resource": gpu, "id": "new"}})
+	for reserved, want := range map[string]string{
+		"0":   `old, which is unhealthy\n\n0 admitted`,
+		"0-1": "After `berth mend`:\n.*\nml/train +app +2-3 +0 +1Gi +old\n",
+	} {
+		config := saved(t, map[string]string{"apiVersion": "berth/v1", "kind": "Config", "reservedSystemCPUs": reserved})
+		var output strings.Builder
+		Main([]string{"plan", "--live", "--no-map", "--machine", source, "--state-dir", dir, "--devices", devices, "--config", config},
+			nil, &output, &output)
+		if !regexp.MustCompile(want).MatchString(output.String()) {
+			t.Errorf("with CPUs %s reserved, want %s\n%s", reserved, want, &output)
+		}
+	}
+}
