@@ -9,6 +9,7 @@ import (
 	"io/fs"
 
 	"github.com/berth/berth/containermap"
+	"github.com/berth/berth/internal/text/document"
 	"github.com/berth/berth/internal/text/textfile"
 	"github.com/berth/berth/placement"
 )
@@ -69,7 +70,7 @@ func Read(root fs.FS, containers *containermap.Map) (*Files, error) {
 			f.Layouts[file.name], err = file.parse(text)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", file.name, err)
+			return nil, document.FileError(file.name, err)
 		}
 	}
 	if len(f.Layouts) == 0 {
@@ -82,27 +83,20 @@ func readFile(root fs.FS, name string) ([]byte, error) {
 	// Opening a pipe could wait for ever.
 	info, err := fs.Stat(root, name)
 	if err != nil {
-		return nil, withoutPath(err)
+		return nil, err
 	}
 	if !info.Mode().IsRegular() {
 		return nil, errors.New("it is not a regular file")
 	}
 	file, err := root.Open(name)
 	if err != nil {
-		return nil, withoutPath(err)
+		return nil, err
 	}
 	defer file.Close()
 	if name == DeviceFile {
 		return textfile.ReadAll(file, maxDeviceBytes)
 	}
 	return textfile.ReadAll(file, maxStateBytes)
-}
-
-func withoutPath(err error) error {
-	if path, ok := errors.AsType[*fs.PathError](err); ok {
-		return path.Err
-	}
-	return err
 }
 
 // decode words JSON's errors for people who have not seen the Go types.

@@ -110,6 +110,9 @@ func Kinds() []Kind {
 	return kinds
 }
 
+// mostNamed bounds the lists in a message; a finding's fields have them whole.
+const mostNamed = 4
+
 // auditor is one audit under way.
 type auditor struct {
 	Books

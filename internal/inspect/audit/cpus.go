@@ -5,6 +5,7 @@ import (
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/placement"
 )
 
@@ -22,7 +23,8 @@ func (a *auditor) checkCpuset(h *holder) {
 		}
 	}
 	if !h.MemoryNodes.IsZero() && !nodes.IsZero() && !nodes.Equal(h.MemoryNodes) {
-		a.find(h, Finding{Kind: WrongMemoryNodes, Nodes: nodes}, "%s holds memory on %s, but its cpuset has %s", h, nodeList(h.MemoryNodes), nodeList(nodes))
+		a.find(h, Finding{Kind: WrongMemoryNodes, Nodes: nodes}, "%s holds memory on %s, but its cpuset has %s",
+			h, phrase.Nodes(h.MemoryNodes), phrase.Nodes(nodes))
 	}
 	if h.CPUs.IsZero() {
 		return
@@ -32,11 +34,13 @@ func (a *auditor) checkCpuset(h *holder) {
 		permitted = permitted.Union(decide.Joint.SharedPool(a.State, &a.State.Grant(h.uid).Request))
 	}
 	if !cpus.IsZero() && (!cpus.SubsetOf(permitted) || !h.CPUs.Intersect(online).SubsetOf(cpus)) {
-		a.find(h, Finding{Kind: WrongCPUs, CPUs: cpus}, "%s holds %s, but its cpuset has %s", h, cpuList(h.CPUs), cpuList(cpus))
+		a.find(h, Finding{Kind: WrongCPUs, CPUs: cpus}, "%s holds %s, but its cpuset has %s",
+			h, phrase.CPUs(h.CPUs), phrase.CPUs(cpus))
 	} else if outside := h.reach.Minus(permitted); !outside.IsZero() {
 		strays := withThread(h.processes, func(t thread) bool { return t.allowed.Overlaps(outside) })
 		a.find(h, Finding{Kind: WrongCPUs, CPUs: outside, PIDs: pidsOf(strays)},
-			"%s holds %s, but threads of %s may also run on %s", h, cpuList(h.CPUs), some(strays), cpuList(outside))
+			"%s holds %s, but threads of %s may also run on %s",
+			h, phrase.CPUs(h.CPUs), phrase.List(strays, mostNamed), phrase.CPUs(outside))
 	}
 }
 
@@ -56,7 +60,8 @@ func (a *auditor) checkOverlaps() {
 			}
 		}
 		if len(others) > 0 {
-			a.find(h, finding, "%s holds %s, on which %s may also run", h, cpuList(finding.CPUs), some(others))
+			a.find(h, finding, "%s holds %s, on which %s may also run",
+				h, phrase.CPUs(finding.CPUs), phrase.List(others, mostNamed))
 		}
 	}
 }
@@ -77,7 +82,7 @@ func (a *auditor) checkUnused() {
 		}
 		// A pod's later containers reuse what its init containers had.
 		if idle := h.exclusive().Minus(used[h.uid]); !idle.IsZero() {
-			a.find(h, Finding{Kind: UnusedGrant, CPUs: idle}, "%s holds %s, but has no process", h, cpuList(idle))
+			a.find(h, Finding{Kind: UnusedGrant, CPUs: idle}, "%s holds %s, but has no process", h, phrase.CPUs(idle))
 		}
 	}
 }

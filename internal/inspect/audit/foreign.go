@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/text/phrase"
 )
 
 // busyShare is the part of one CPU from which an unpinned task counts as running there.
@@ -25,7 +26,8 @@ func (a *auditor) checkForeignTasks() {
 		report := func(format string, matches func(thread) bool) {
 			if found := withThread(rest, matches); len(found) > 0 {
 				rest = slices.DeleteFunc(slices.Clone(rest), func(p *process) bool { return slices.Contains(found, p) })
-				a.find(h, Finding{Kind: ForeignTask, CPUs: cpus, PIDs: pidsOf(found)}, format, h, cpuList(cpus), some(found))
+				a.find(h, Finding{Kind: ForeignTask, CPUs: cpus, PIDs: pidsOf(found)},
+					format, h, phrase.CPUs(cpus), phrase.List(found, mostNamed))
 			}
 		}
 		report("%s holds %s, to which someone has pinned %s", func(t thread) bool {
@@ -41,6 +43,6 @@ func (a *auditor) checkForeignTasks() {
 		}
 	}
 	if !open.IsZero() {
-		a.report.Notes = append(a.report.Notes, fmt.Sprintf("the host's processes are not kept off %s", cpuList(open)))
+		a.report.Notes = append(a.report.Notes, fmt.Sprintf("the host's processes are not kept off %s", phrase.CPUs(open)))
 	}
 }

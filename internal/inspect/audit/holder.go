@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/placement"
 )
 
@@ -66,7 +66,7 @@ func (a *auditor) assign(processes []*process) {
 		}
 		for i, held := range grant.Containers {
 			// The daemon's reservation for a pod's later containers never has a process.
-			if held.Returned || grant.Request.Containers[i].Name == berth.Reservation {
+			if held.Returned || grant.Request.Containers[i].Name == decide.Reservation {
 				continue
 			}
 			h := &holder{uid: uid, pod: names[uid], container: grant.Request.Containers[i].Name, role: grant.Request.Containers[i].Role, ContainerGrant: held}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/placement"
 )
 
@@ -39,7 +40,7 @@ func (a *auditor) checkHugePages() {
 		}
 		by := ""
 		if len(takers[where]) > 0 {
-			by = ", by " + some(takers[where])
+			by = ", by " + phrase.List(takers[where], mostNamed)
 		}
 		a.find(nil, Finding{Kind: HugePagesTaken, Nodes: idset.Of(pool.Node), PIDs: pidsOf(takers[where])},
 			"node %d has %s in use that the books do not show%s; of its %d pages, %d are booked and %d are free",

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/text/phrase"
 )
 
 // busyRate is the interrupts a second from which one that nobody aimed at a holder disturbs it.
@@ -110,7 +111,7 @@ func (a *auditor) checkInterrupts(interrupts []*interrupt) {
 				finding.IRQs = append(finding.IRQs, irq.number)
 			}
 			if len(found) > 0 {
-				a.find(h, finding, format, h, cpuList(cpus), some(found))
+				a.find(h, finding, format, h, phrase.CPUs(cpus), phrase.List(found, mostNamed))
 			}
 		}
 		report("%s holds %s, at which someone has aimed %s", func(irq *interrupt) bool { return affinities[irq].SubsetOf(a.State.HeldCPUs()) })
@@ -122,7 +123,7 @@ func (a *auditor) checkInterrupts(interrupts []*interrupt) {
 		}
 	}
 	if !open.IsZero() {
-		a.report.Notes = append(a.report.Notes, fmt.Sprintf("interrupts are not kept off %s", cpuList(open)))
+		a.report.Notes = append(a.report.Notes, fmt.Sprintf("interrupts are not kept off %s", phrase.CPUs(open)))
 	}
 }
 

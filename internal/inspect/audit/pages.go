@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/placement"
 )
 
@@ -112,7 +114,8 @@ func parseMapping(line string) (mapping, map[place]int64) {
 }
 
 func (a *auditor) checkPages(h *holder) {
-	if h.MemoryNodes.IsZero() || a.coversAllMemory(h.MemoryNodes) {
+	// The page tables are not walked where no page can be astray.
+	if h.MemoryNodes.IsZero() || decide.MemoryNodes(a.State.Machine()).SubsetOf(h.MemoryNodes) {
 		return
 	}
 	all, stray := placement.Amounts{}, placement.Amounts{}
@@ -127,17 +130,8 @@ func (a *auditor) checkPages(h *holder) {
 	for _, resource := range slices.Sorted(maps.Keys(stray)) {
 		if resource != placement.Memory || stray[resource] > strayBytes {
 			a.find(h, Finding{Kind: MisplacedPages, Nodes: strayNodes[resource]}, "%s holds memory on %s, but has %s on %s, of %s in all",
-				h, nodeList(h.MemoryNodes), resource.Phrase(stray[resource]), nodeList(strayNodes[resource]), resource.Format(all[resource]))
+				h, phrase.Nodes(h.MemoryNodes), resource.Phrase(stray[resource]),
+				phrase.Nodes(strayNodes[resource]), resource.Format(all[resource]))
 		}
 	}
-}
-
-// coversAllMemory spares a walk over the page tables where no page can be astray.
-func (a *auditor) coversAllMemory(nodes idset.Set) bool {
-	for _, node := range a.State.Machine().Nodes {
-		if node.HasMemory() && !nodes.Has(node.ID) {
-			return false
-		}
-	}
-	return true
 }

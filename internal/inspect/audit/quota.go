@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/cgroup"
+	"github.com/berth/berth/internal/text/phrase"
 )
 
 // checkQuota finds quotas that are in force and have stalled a holder of
@@ -28,7 +29,8 @@ func (a *auditor) checkQuota(h *holder) {
 				continue
 			}
 			a.find(h, Finding{Kind: Throttled}, "%s holds %s, but has been stalled for %s, in %d of %d periods, by a quota of %.4g CPUs on %s",
-				h, cpuList(h.CPUs), counts.ThrottledTime.Round(time.Millisecond), counts.ThrottledPeriods, counts.Periods, float64(micros)/float64(period), group)
+				h, phrase.CPUs(h.CPUs), counts.ThrottledTime.Round(time.Millisecond), counts.ThrottledPeriods, counts.Periods,
+				float64(micros)/float64(period), group)
 		}
 	}
 }

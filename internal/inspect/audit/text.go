@@ -6,6 +6,7 @@ import (
 	"io"
 	"text/tabwriter"
 
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/internal/text/printable"
 )
 
@@ -38,7 +39,7 @@ func (r *Report) WriteText(w io.Writer) error {
 func (r *Report) verdict() string {
 	verdict := "No findings"
 	if count := len(r.Findings); count > 0 {
-		verdict = fmt.Sprint(count, " ", plural(count, "finding"))
+		verdict = phrase.Count(count, "finding")
 	}
 	if len(r.Unchecked) > 0 {
 		verdict += " in what could be checked"
@@ -50,9 +51,9 @@ func (r *Report) verdict() string {
 	if r.Holders == 0 {
 		return fmt.Sprintf("%s; nothing is held in %s.", verdict, books)
 	}
-	verdict = fmt.Sprintf("%s; %d of %d %s in %s running", verdict, r.Running, r.Holders, plural(r.Holders, "holder"), books)
+	verdict = fmt.Sprintf("%s; %d of %s in %s running", verdict, r.Running, phrase.Count(r.Holders, "holder"), books)
 	if !r.ExclusiveCPUs.IsZero() {
-		verdict += ", with exclusive " + cpuList(r.ExclusiveCPUs)
+		verdict += ", with exclusive " + phrase.CPUs(r.ExclusiveCPUs)
 	}
 	return verdict + "."
 }

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/placement"
 )
 
@@ -45,14 +45,19 @@ func (d dial) amounts(r *placement.Request) placement.Amounts {
 	return r.Containers[d.container].Requests
 }
 
-// set brings the amount as near to limit as the dial goes.
-func (d dial) set(r *placement.Request, limit int64) {
-	amount := d.amount
-	if limit < amount {
-		amount = max(limit/d.step*d.step, d.least)
+// nearest returns the amount as near to limit as the dial goes.
+func (d dial) nearest(limit int64) int64 {
+	if limit >= d.amount {
+		return d.amount
 	}
+	return max(limit/d.step*d.step, d.least)
+}
+
+func (d dial) set(r *placement.Request, limit int64) {
+	amount := d.nearest(limit)
+	d.amounts(r)[d.resource] = amount
 	// To the kubelet, a zero is not the same as no request.
-	if d.amounts(r)[d.resource] = amount; amount == 0 {
+	if amount == 0 {
 		delete(d.amounts(r), d.resource)
 	}
 }
@@ -248,9 +253,7 @@ func (h *search) probes(d dial) []int64 {
 		probes = append(probes, freeTogether(h.state, d.resource)...)
 	}
 	for i, limit := range probes {
-		if probes[i] = d.amount; limit < d.amount {
-			probes[i] = max(limit/d.step*d.step, d.least)
-		}
+		probes[i] = d.nearest(limit)
 	}
 	slices.Sort(probes)
 	probes = slices.Compact(probes)
@@ -325,11 +328,7 @@ func exactly(resource placement.Resource, amount int64) string {
 func listed(phrases []string) string {
 	const most = 8
 	if len(phrases) > most {
-		phrases = append(phrases[:most-1:most-1], fmt.Sprintf("%d more", len(phrases)-most+1))
+		return phrase.List(phrases, most-1)
 	}
-	last := len(phrases) - 1
-	if last == 0 {
-		return phrases[0]
-	}
-	return strings.Join(phrases[:last], ", ") + " and " + phrases[last]
+	return phrase.List(phrases, most)
 }

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/internal/text/printable"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
@@ -79,6 +80,6 @@ func (p *page) writePCI(m *topology.Machine) {
 		p.flow(plainSpan(fmt.Sprintf(columns, "  "+device.Address, node, pciKind(device), id, port)), " ", names...)
 	}
 	if others := len(m.PCI) - len(devices); others > 0 {
-		p.line(plainSpan(fmt.Sprintf("  and %s of other kinds; -o json lists all", countOf(others, "device"))))
+		p.line(plainSpan(fmt.Sprintf("  and %s of other kinds; -o json lists all", phrase.Count(others, "device"))))
 	}
 }

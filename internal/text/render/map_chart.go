@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
@@ -92,7 +93,7 @@ func (c *chart) newNode(node *topology.Node) *chartNode {
 	n := &chartNode{title: fmt.Sprintf("node %d", node.ID), cpus: node.CPUs}
 	switch {
 	case !node.CPUs.IsZero():
-		n.note = fmt.Sprintf("%d of %s free", node.CPUs.CountIn(c.state.FreeCPUs()), countOf(node.CPUs.Len(), "CPU"))
+		n.note = fmt.Sprintf("%d of %s free", node.CPUs.CountIn(c.state.FreeCPUs()), phrase.Count(node.CPUs.Len(), "CPU"))
 		if !node.HasMemory() {
 			n.note += ", no memory"
 		}
@@ -214,11 +215,11 @@ func (b *chartBar) ends(length float64) []float64 {
 }
 
 func machineHeadline(m *topology.Machine) string {
-	facts := []string{countOf(len(m.Sockets), "socket"), countOf(len(m.Nodes), "node")}
+	facts := []string{phrase.Count(len(m.Sockets), "socket"), phrase.Count(len(m.Nodes), "node")}
 	if len(m.L3) > 0 {
-		facts = append(facts, countOf(len(m.L3), "L3 cache"))
+		facts = append(facts, phrase.Count(len(m.L3), "L3 cache"))
 	}
-	facts = append(facts, countOf(len(m.Cores), "core"), countOf(m.CPUs.Len(), "CPU"))
+	facts = append(facts, phrase.Count(len(m.Cores), "core"), phrase.Count(m.CPUs.Len(), "CPU"))
 	var bytes int64
 	for _, node := range m.Nodes {
 		if node.MemoryBytes == nil {
@@ -227,11 +228,4 @@ func machineHeadline(m *topology.Machine) string {
 		bytes += *node.MemoryBytes
 	}
 	return strings.Join(append(facts, placement.Memory.Phrase(bytes)), ", ")
-}
-
-func countOf(count int, noun string) string {
-	if count == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", count, noun)
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/internal/text/printable"
 	"github.com/berth/berth/placement"
 )
@@ -98,7 +99,7 @@ func (k *chartKey) markCPUs(mark chartMark, cpus idset.Set, listed bool) {
 	switch {
 	case cpus.IsZero():
 	case listed:
-		k.explain(mark, cpuPhrase(cpus))
+		k.explain(mark, phrase.CPUs(cpus))
 	default:
 		k.explain(mark)
 	}
@@ -127,18 +128,11 @@ func (k *chartKey) markHolder(holder *chartEntry) {
 	}
 }
 
-func cpuPhrase(cpus idset.Set) string {
-	if cpus.Len() == 1 {
-		return "CPU " + cpus.String()
-	}
-	return "CPUs " + cpus.String()
-}
-
 // holdings words what a pod has to itself; nothing for one in the shared pool.
 func holdings(g *placement.Grant) []string {
 	var facts []string
 	if cpus := g.CPUs(); !cpus.IsZero() {
-		facts = append(facts, cpuPhrase(cpus))
+		facts = append(facts, phrase.CPUs(cpus))
 	}
 	memory, devices := placement.Amounts{}, map[placement.Resource][]placement.DeviceID{}
 	for _, block := range g.AppendMemory(nil) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/placement"
 )
 
@@ -73,14 +74,14 @@ func (t *textMap) write() {
 		t.wrap(t.symbol(entry.mark).then(plainSpan(" ")), strings.TrimSuffix(entry.mark.name+": "+entry.detail(), ": "))
 	}
 	if first := t.machine.Cores[0]; first.Len() > 1 {
-		t.wrap(span{}, "The threads of a core stand together; the first core has "+cpuPhrase(first)+".")
+		t.wrap(span{}, "The threads of a core stand together; the first core has "+phrase.CPUs(first)+".")
 	}
 }
 
 func (t *textMap) writeNode(node *chartNode) {
 	note := node.note
 	if !node.cpus.IsZero() {
-		note += "; " + cpuPhrase(node.cpus)
+		note += "; " + phrase.CPUs(node.cpus)
 	}
 	t.wrap(plainSpan("  ").then(t.bold(node.title)).then(plainSpan("  ")), note)
 	t.writeBlocks(node.blocks)

@@ -1,20 +1,18 @@
 package render
 
 import (
-	"cmp"
 	"io"
 
 	"github.com/berth/berth/topology"
 )
 
 // PairTable writes each container as the two placements have it.
-type PairTable struct {
-	table
-	machine *topology.Machine
-}
+type PairTable struct{ table }
 
 // NewPairTable is like NewPodTable.
-func NewPairTable(w io.Writer, m *topology.Machine) *PairTable { return &PairTable{table{w: w}, m} }
+func NewPairTable(w io.Writer, m *topology.Machine) *PairTable {
+	return &PairTable{table{w: w, machine: m}}
+}
 
 // Add adds both answers for one pod, with any further lines to go below them.
 func (t *PairTable) Add(kubelet, joint *Pod, below ...string) error {
@@ -56,5 +54,5 @@ func (t *PairTable) cells(pod *Pod, container int) (cpus, nodes string) {
 	if cpus = cpusCell(c); len(c.Devices) > 0 {
 		cpus += " + " + devicesCell(c)
 	}
-	return cpus, cmp.Or(t.machine.NodesOf(c.CPUs).Union(c.MemoryNodes).String(), "-")
+	return cpus, t.nodesCell(c)
 }

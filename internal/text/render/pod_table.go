@@ -22,14 +22,12 @@ const (
 )
 
 // PodTable writes a row for each container, and for each refusal.
-type PodTable struct {
-	table
-	machine *topology.Machine
-}
+type PodTable struct{ table }
 
 // table aligns rows a batch at a time.
 type table struct {
 	w       io.Writer
+	machine *topology.Machine
 	rows    []podRow
 	widths  [6]int
 	started bool
@@ -43,7 +41,9 @@ type podRow struct {
 
 // NewPodTable returns a table that writes nothing, not even its heading, until
 // it has a pod. Call Flush after the last.
-func NewPodTable(w io.Writer, m *topology.Machine) *PodTable { return &PodTable{table{w: w}, m} }
+func NewPodTable(w io.Writer, m *topology.Machine) *PodTable {
+	return &PodTable{table{w: w, machine: m}}
+}
 
 // Add adds one pod, with any further lines to go below it.
 func (t *PodTable) Add(pod *Pod, below ...string) error {
@@ -55,8 +55,7 @@ func (t *PodTable) Add(pod *Pod, below ...string) error {
 	}
 	for i := range pod.Containers {
 		c := &pod.Containers[i]
-		nodes := t.machine.NodesOf(c.CPUs).Union(c.MemoryNodes).String()
-		cells := []string{name, containerCell(c), cpusCell(c), cmp.Or(nodes, "-"), memoryCell(c)}
+		cells := []string{name, containerCell(c), cpusCell(c), t.nodesCell(c), memoryCell(c)}
 		t.rows, name = append(t.rows, podRow{cells, devicesCell(c)}), ""
 	}
 	if pod.Proven != nil {
@@ -101,6 +100,10 @@ func (t *table) Flush() error {
 	t.rows = t.rows[:0]
 	_, err := io.WriteString(t.w, text.String())
 	return err
+}
+
+func (t *table) nodesCell(c *Container) string {
+	return cmp.Or(t.machine.NodesOf(c.CPUs).Union(c.MemoryNodes).String(), "-")
 }
 
 func containerCell(c *Container) string {
