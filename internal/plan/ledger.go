@@ -21,6 +21,8 @@ type Ledger struct {
 	Mended []render.Pod `json:"mended"`
 }
 
+var _ Source = Ledger{}
+
 func (l Ledger) load(r *run, _ decide.Placement) (*placement.State, error) {
 	r.live = &l
 	return l.State.Clone(), nil
