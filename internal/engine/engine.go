@@ -179,6 +179,3 @@ func (e *Engine) Watch(ctx context.Context) <-chan struct{} {
 
 // commit stores a change, and keeps the rest of its pod's record.
 func commit(tx *ledger.Tx, change placement.Change) error { return tx.Commit(tx.Entry(change)) }
-
-// Ledger is for the callers that have yet to move to the calls of this package.
-func (e *Engine) Ledger() *ledger.Ledger { return e.ledger }

@@ -1,0 +1,140 @@
+package daemon_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/plan"
+	"github.com/berth/berth/internal/plan/replay"
+	"github.com/berth/berth/internal/testutil/runtimetest"
+	"github.com/berth/berth/kube"
+	"github.com/berth/berth/placement"
+)
+
+// TestPlanLibraryAndDaemonAgree sends the same pods through all three. They must make
+// the same grants, and refuse the same pods for the same reasons. The daemon alone
+// cannot refuse under a loose policy, and must then give the reason as a shortfall.
+func TestPlanLibraryAndDaemonAgree(t *testing.T) {
+	t.Parallel()
+	for seed := range 2 * *histories {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			r, random := newRig(t).withAPI(), rand.New(rand.NewPCG(uint64(seed), 12))
+			r.configure(fmt.Sprintf("topologyManagerPolicy: %s\ntopologyManagerScope: %s\n",
+				placement.TopologyPolicies()[seed%4], []string{"container", "pod"}[seed/4%2]))
+			r.start()
+			empty := r.empty()
+			a := &agreement{rig: r, session: plan.NewSession(empty.Clone(), decide.New(decide.Joint, nil)), served: r.manager()}
+			a.library = must(berth.Start(berth.Options{Machine: empty.Machine(), Policy: *empty.Policy()}, berth.Inventory{}))
+			t.Cleanup(a.library.Stop)
+			for step := range 40 {
+				if len(a.running) > 0 && random.IntN(3) == 0 {
+					a.leave(random.IntN(len(a.running)))
+				} else {
+					a.arrive(randomPod(random, fmt.Sprint("p", step)))
+				}
+				a.compare()
+			}
+			if a.admitted < 5 || a.refused == 0 {
+				t.Errorf("only %d pods were admitted and %d refused", a.admitted, a.refused)
+			}
+		})
+	}
+}
+
+func randomPod(random *rand.Rand, name string) *corev1.Pod {
+	amounts := func() string {
+		cpu := []string{"500m", "1", "1", "2", "2", "3", "4", "6"}[random.IntN(8)]
+		return fmt.Sprintf("cpu=%s,memory=%dMi", cpu, 256<<random.IntN(5)) + []string{"", "", "", ",hugepages-2Mi=128Mi"}[random.IntN(4)]
+	}
+	words := []string{"app:" + amounts()}
+	for _, other := range []string{"sidecar/proxy:", "init/setup:", "second:"} {
+		if random.IntN(4) == 0 {
+			words = append(words, other+amounts())
+		}
+	}
+	annotations := []string{"berth/cores=whole", "berth/cores=idle-siblings", "berth/pinning=none", "berth/topology-policy=single-numa-node"}
+	if i := random.IntN(4 * len(annotations)); i < len(annotations) {
+		words = append(words, annotations[i])
+	}
+	return pod(name, words...)
+}
+
+type agreement struct {
+	*rig
+	session *plan.Session
+	// served reads the daemon's ledger.
+	library, served   *berth.Manager
+	running           []*runtimetest.Sandbox
+	admitted, refused int
+}
+
+func (a *agreement) arrive(manifest *corev1.Pod) {
+	request := must(kube.Request(manifest))
+	planned := must(a.session.Step(replay.Event{Action: replay.Add, Request: request}))
+	granted, err := a.library.Admit(a.t.Context(), request)
+	if !decide.Same(planned.Grant, granted) || !decide.Same(planned.Refusal, decide.RefusalIn(err)) {
+		a.t.Fatalf("%s: plan has %+v, and the library %+v and %v", manifest.Name, planned, granted, err)
+	}
+	if planned.Refusal != nil {
+		a.refuse(manifest, &request, planned.Refusal)
+		return
+	}
+	a.admitted++
+	for _, c := range request.Containers {
+		a.check(a.library.Finish(request.UID, c.Name))
+	}
+	s := a.Run(manifest)
+	a.running = append(a.running, s)
+	for _, c := range s.Containers() {
+		if c.Running() {
+			a.want(c, "cpus="+must(a.library.Assignment(request.UID, c.Name)).CPUs.String())
+		}
+	}
+}
+
+func (a *agreement) refuse(manifest *corev1.Pod, request *placement.Request, refusal *placement.Refusal) {
+	a.refused++
+	must(a.session.Step(replay.Event{Action: replay.Remove, Request: *request}))
+	// A kubelet turns away a pod that exceeds the totals, and the daemon never sees it.
+	state := must(a.library.Snapshot())
+	if state.Fit(request, request.AppendResources(nil)...) != nil {
+		return
+	}
+	s := a.Sandbox(manifest)
+	defer s.Remove()
+	_, err := s.Create(request.Containers[0].Name, runtimetest.Creation{})
+	if decide.Strict(state.Policy(), request) {
+		if err == nil || !strings.Contains(err.Error(), refusal.Error()) {
+			a.t.Fatalf("%s: plan says %v, and the daemon %v", manifest.Name, refusal, err)
+		}
+	} else if g := must(a.served.Snapshot()).Grant(request.UID); decide.Reason(decide.ShortfallOf(g)) != refusal.Reason {
+		a.t.Fatalf("%s: plan says %v, and the daemon has %+v and %v", manifest.Name, refusal, g, err)
+	}
+}
+
+func (a *agreement) leave(i int) {
+	s := a.running[i]
+	a.running = slices.Delete(a.running, i, i+1)
+	s.Remove()
+	request := kube.Identity(s.Pod)
+	a.check(a.library.Release(request.UID))
+	must(a.session.Step(replay.Event{Action: replay.Remove, Request: request}))
+}
+
+func (a *agreement) compare() {
+	library, served := must(a.library.Snapshot()).Grants(), must(a.served.Snapshot()).Grants()
+	if !slices.EqualFunc(library, served, func(g, h *placement.Grant) bool { return decide.Same(&g.Containers, &h.Containers) }) {
+		a.t.Fatalf("the library has\n%s\nand the daemon\n%s", must(json.Marshal(library)), must(json.Marshal(served)))
+	}
+	if planned, pool := a.session.SharedPool(), must(a.served.SharedCPUs()); !planned.Equal(pool) {
+		a.t.Fatalf("plan's pool is %s, and the daemon's %s", planned, pool)
+	}
+}
