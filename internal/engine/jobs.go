@@ -103,52 +103,20 @@ func commitJob(tx *ledger.Tx, change placement.Change, job JobRecord) error {
 	return tx.Commit(entry)
 }
 
-// LostJob is a job that runs without a grant.
-type LostJob struct {
-	Request placement.Request
-	Holding decide.Holding
-	Record  JobRecord
-}
-
-// Book adds the job to a state of the caller's own.
-func (j *LostJob) Book(s *placement.State) error {
-	change, err := decide.Book(s, j.Request, []decide.Holding{j.Holding})
-	if err != nil {
-		return err
+// RebookJobs stores, with one sync, what a search of the running processes has shown,
+// and clears the mark that jobs are lost. known are the jobs whose records it took as
+// right. If a pod has since taken what a found job has, it fails and the mark stays.
+func (e *Engine) RebookJobs(ctx context.Context, known, outdated []placement.PodUID, found []*Record) error {
+	var entries []ledger.Entry
+	for _, uid := range outdated {
+		entries = append(entries, ledger.Entry{UID: uid})
 	}
-	return s.Apply(change)
-}
-
-// JobSearch is what a search of the running processes has shown.
-type JobSearch struct {
-	// Known are the jobs whose records it took as right, and Outdated those that must go.
-	Known, Outdated []placement.PodUID
-	Lost            []LostJob
-}
-
-// RebookJobs stores the result of a search with one sync, and clears the mark that
-// jobs are lost. For each lost job it returns nil, or why it cannot be booked.
-func (e *Engine) RebookJobs(ctx context.Context, search JobSearch) (faults []error, err error) {
-	err = e.ledger.Update(ctx, func(tx *ledger.Tx) error {
-		var entries []ledger.Entry
-		after := tx.State().Clone()
-		for _, uid := range search.Outdated {
-			if err := after.Apply(placement.Change{Pod: uid}); err != nil {
-				return err
-			}
-			entries = append(entries, ledger.Entry{UID: uid})
-		}
-		for _, job := range search.Lost {
-			uid := job.Request.UID
-			fault := job.Book(after)
-			if fault == nil {
-				entries = append(entries, ledger.Entry{UID: uid, Pod: &Record{Grant: after.Grant(uid), Job: job.Record}})
-			}
-			faults = append(faults, fault)
-		}
+	for _, record := range found {
+		entries = append(entries, ledger.Entry{UID: record.Grant.Request.UID, Pod: record})
+	}
+	return e.ledger.Update(ctx, func(tx *ledger.Tx) error {
 		// A job that was lost during the search has yet to be looked for.
-		complete := !slices.ContainsFunc(search.Known, func(uid placement.PodUID) bool { return tx.Pod(uid) == nil })
+		complete := !slices.ContainsFunc(known, func(uid placement.PodUID) bool { return tx.Pod(uid) == nil })
 		return tx.Commit(append(entries, ledger.Entry{Rebuilt: Loss{Jobs: complete && tx.Lost().Jobs}})...)
 	})
-	return faults, err
 }

@@ -77,8 +77,8 @@ func (j *Job) canTake(old, next *placement.Grant) error {
 	case j.Foreign():
 		return errForeign
 	case j.Mode == ByAffinity && !from.Equal(to):
-		return fmt.Errorf("its memory would go from nodes %q to %q, and without a cgroup only a process itself can change that",
-			from, to)
+		return fmt.Errorf(
+			"its memory would go from nodes %q to %q, and without a cgroup only a process itself can change that", from, to)
 	}
 	return nil
 }

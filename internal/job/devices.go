@@ -133,7 +133,7 @@ func (s *start) prepareDevices(ctx context.Context, specs *cdi.Specs) error {
 func (s *start) fixDevicesLocked(ctx context.Context) (err error) {
 	s.chooseCgroup()
 	uid := s.job.Tag.uid()
-	_, s.grant, err = s.engine.MoveRunning(ctx, uid, func(state *placement.State) (placement.Change, engine.JobRecord, error) {
+	fix := func(state *placement.State) (placement.Change, engine.JobRecord, error) {
 		grant := *state.Grant(uid)
 		grant.Request = decide.CloneRequest(grant.Request)
 		grant.Request.Containers[0].FixedDevices = grant.Containers[0].Devices
@@ -146,7 +146,8 @@ func (s *start) fixDevicesLocked(ctx context.Context) (err error) {
 			}
 		}
 		return placement.Change{Pod: uid, Grant: &grant}, s.job.record(), nil
-	})
+	}
+	_, s.grant, err = s.engine.MoveRunning(ctx, uid, fix)
 	return err
 }
 

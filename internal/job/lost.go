@@ -8,7 +8,6 @@ import (
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
-	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/host/proc"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
@@ -55,9 +54,10 @@ func (l *lostJob) released(m *topology.Machine) bool {
 	return l.everywhere(m) && !l.shares() && (l.job.Mode != ByAffinity || l.grant == nil)
 }
 
-// describe goes by the kernel's word, and by the job's first grant where the
-// kernel has none: it may have been resized since.
-func (l *lostJob) describe(machine *topology.Machine) engine.LostJob {
+// book adds the job to a state. It goes by the kernel's word, and by the job's first grant
+// where the kernel has none: it may have been resized since.
+func (l *lostJob) book(state *placement.State) error {
+	machine := state.Machine()
 	request := NewRequest(l.first.Name+"-"+strconv.Itoa(l.first.PID), placement.Amounts{}, "", placement.Intent{})
 	var first placement.ContainerGrant
 	if l.grant != nil {
@@ -65,7 +65,9 @@ func (l *lostJob) describe(machine *topology.Machine) engine.LostJob {
 		first = l.grant.Containers[0]
 	}
 	request.UID = l.job.Tag.uid()
-	holding := decide.Holding{CPUs: first.CPUs, IdleCPUs: first.IdleCPUs, MemoryNodes: first.MemoryNodes, Devices: first.Devices}
+	holding := decide.Holding{
+		CPUs: first.CPUs, IdleCPUs: first.IdleCPUs, MemoryNodes: first.MemoryNodes, Devices: first.Devices,
+	}
 	amounts := placement.Amounts{}
 	maps.Copy(amounts, request.Containers[0].Requests)
 	request.Containers[0].Requests = amounts
@@ -92,5 +94,9 @@ func (l *lostJob) describe(machine *topology.Machine) engine.LostJob {
 	if l.job.Cgroup.Version == cgroup.V2 {
 		l.job.Cgroup = l.job.Cgroup.Only(controllersFor(&request.Containers[0])...)
 	}
-	return engine.LostJob{Request: request, Holding: holding, Record: l.job.record()}
+	change, err := decide.Book(state, request, []decide.Holding{holding})
+	if err != nil {
+		return err
+	}
+	return state.Apply(change)
 }

@@ -18,44 +18,36 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// rebuildLocked books the running jobs that the ledger has lost, and returns what is held afterwards.
-func (r *Runner) rebuildLocked(ctx context.Context, view *View) (*View, error) {
+// rebuildLocked books the running jobs that the ledger has lost, there and in a view.
+func (r *Runner) rebuildLocked(ctx context.Context, view *View) error {
 	// What the ledger still has may be out of date, so jobs that have ended or
 	// moved must not stand in the way of their successors.
-	var search engine.JobSearch
-	machine := view.State.Machine()
+	var known, outdated []placement.PodUID
 	for uid, job := range view.Jobs {
 		alive := job.Alive()
-		if alive && job.hasMoved(machine) || !alive && job.tearDown() == nil {
-			delete(view.Jobs, uid)
-			search.Outdated = append(search.Outdated, uid)
+		if alive && job.hasMoved(view.State.Machine()) || !alive && job.tearDown() == nil {
+			view.remove(uid)
+			outdated = append(outdated, uid)
+		} else {
+			known = append(known, uid)
 		}
 	}
-	search.Known = slices.Collect(maps.Keys(view.Jobs))
-	lost, err := r.findLostJobs(view)
+	found, err := r.findLostJobs(view)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	for _, l := range lost {
-		search.Lost = append(search.Lost, l.describe(machine))
-	}
-	faults, err := r.engine.RebookJobs(ctx, search)
-	if err != nil {
-		return nil, err
-	}
-	r.searched.Store(true)
-	for i, l := range lost {
-		if faults[i] != nil {
-			r.warnUnbooked(l, faults[i])
-			continue
-		}
-		view.Jobs[l.job.Tag.uid()] = l.job
-		r.warnf("%s is running on CPUs %s, and is booked again", &search.Lost[i].Request, l.job.Bound)
+	var records []*engine.Record
+	for _, job := range found {
+		grant := view.State.Grant(job.Tag.uid())
+		records = append(records, &engine.Record{Grant: grant, Job: job.record()})
+		r.warnf("%s is running on CPUs %s, and is booked again", &grant.Request, job.Bound)
 	}
 	if err := r.endStrayIsolationLocked(view.Jobs); err != nil {
 		r.warnf("%v", err)
 	}
-	return r.read(ctx)
+	err = r.engine.RebookJobs(ctx, known, outdated, records)
+	r.searched.Store(err == nil)
+	return err
 }
 
 // hasMoved reports whether the job's cgroup has other CPUs than its record says.
@@ -64,26 +56,8 @@ func (j *Job) hasMoved(machine *topology.Machine) bool {
 	return err == nil && !j.Foreign() && !cpus.Equal(j.Bound) && j.Bound.SubsetOf(machine.CPUs)
 }
 
-// showLostJobs books the lost jobs in a view alone.
-func (r *Runner) showLostJobs(view *View) error {
-	lost, err := r.findLostJobs(view)
-	for _, l := range lost {
-		described := l.describe(view.State.Machine())
-		if err := described.Book(view.State); err != nil {
-			r.warnUnbooked(l, err)
-			continue
-		}
-		view.Jobs[l.job.Tag.uid()] = l.job
-	}
-	return err
-}
-
-func (r *Runner) warnUnbooked(l *lostJob, cause error) {
-	r.warnf("%s (process %d) is running, but cannot be booked again: %v", l.job.Tag, l.first.PID, cause)
-}
-
-// findLostJobs returns the jobs of this folder that run and are not in a view.
-func (r *Runner) findLostJobs(view *View) (lost []*lostJob, err error) {
+// findLostJobs adds to a view the jobs of this folder that run and are not in it.
+func (r *Runner) findLostJobs(view *View) (found []*Job, err error) {
 	byTag := map[Tag]*lostJob{}
 	err = proc.Each(func(process proc.Stat) {
 		job := r.jobOfProcess(process)
@@ -97,12 +71,19 @@ func (r *Runner) findLostJobs(view *View) (lost []*lostJob, err error) {
 	})
 	isolating, _ := isolation.Owners() // Whoever may not read these has isolated nothing.
 	for _, tag := range slices.Sorted(maps.Keys(byTag)) {
-		if l := byTag[tag]; !l.released(view.State.Machine()) {
-			l.job.Isolate = slices.Contains(isolating, tag.String())
-			lost = append(lost, l)
+		lost := byTag[tag]
+		if lost.released(view.State.Machine()) {
+			continue
 		}
+		if err := lost.book(view.State); err != nil {
+			r.warnf("%s (process %d) is running, but cannot be booked again: %v", tag, lost.first.PID, err)
+			continue
+		}
+		lost.job.Isolate = slices.Contains(isolating, tag.String())
+		view.Jobs[tag.uid()] = lost.job
+		found = append(found, lost.job)
 	}
-	return lost, err
+	return found, err
 }
 
 // jobOfProcess returns the job of this folder that a process is part of, or nil.

@@ -31,10 +31,6 @@ func (r *Runner) Reclaim(ctx context.Context) error {
 // Reconcile is Reclaim, and also replaces offline CPUs and binds each job to its
 // grant and the shared pool. Trouble with one job is a warning, and holds up no other.
 func (r *Runner) Reconcile(ctx context.Context) error {
-	view, err := r.read(ctx)
-	if err != nil || !view.mayLackJobs && len(view.Jobs) == 0 {
-		return err
-	}
 	return r.update(ctx, func(*View) error { return nil })
 }
 
@@ -51,7 +47,7 @@ func (v *View) endedJobs() (ended []placement.PodUID) {
 func (r *Runner) reclaimLocked(ctx context.Context) (*View, error) {
 	view, err := r.read(ctx)
 	if err == nil && view.mayLackJobs {
-		view, err = r.rebuildLocked(ctx, view)
+		err = r.rebuildLocked(ctx, view)
 	}
 	if err != nil {
 		return nil, err
@@ -62,15 +58,13 @@ func (r *Runner) reclaimLocked(ctx context.Context) (*View, error) {
 			r.warnf("%s has ended, but keeps its grant until it is tidied up: %v", &view.State.Grant(uid).Request, err)
 			continue
 		}
+		view.remove(uid)
 		freed = append(freed, uid)
 	}
 	if len(freed) == 0 {
 		return view, nil
 	}
-	if err := r.engine.Release(ctx, freed...); err != nil {
-		return nil, err
-	}
-	return r.read(ctx)
+	return view, r.engine.Release(ctx, freed...)
 }
 
 // reconcileLocked returns what is held afterwards.

@@ -41,10 +41,8 @@ func (r *Runner) Release(ctx context.Context, name string) error {
 // detachLocked takes a grant out of a view, and undoes what holds its job, whose
 // processes may still be running.
 func (r *Runner) detachLocked(view *View, grant *placement.Grant) error {
-	if err := view.State.Apply(placement.Change{Pod: grant.Request.UID}); err != nil {
-		return err
-	}
 	job := view.Jobs[grant.Request.UID]
+	view.remove(grant.Request.UID)
 	if job == nil {
 		return errNoJob
 	}
@@ -80,17 +78,19 @@ func (r *Runner) Reset(ctx context.Context) (grants, settings int, err error) {
 	}
 	defer served.Close()
 	err = r.update(ctx, func(view *View) (errs error) {
+		kept := map[placement.PodUID]*Job{}
 		for _, grant := range slices.Clone(view.State.Grants()) {
+			job := view.Jobs[grant.Request.UID]
 			// The undo records restore the cgroups of pods.
 			err := r.detachLocked(view, grant)
 			if err != nil && !errors.Is(err, errNoJob) && !errors.Is(err, errForeign) {
 				errs = errors.Join(errs, fmt.Errorf("%s: %w", &grant.Request, err))
+				kept[grant.Request.UID] = job
 				continue
 			}
 			if err := r.engine.Release(ctx, grant.Request.UID); err != nil {
 				return errors.Join(errs, err)
 			}
-			delete(view.Jobs, grant.Request.UID)
 			grants++
 		}
 		settings, err = r.replayUndos(ctx)
@@ -99,7 +99,7 @@ func (r *Runner) Reset(ctx context.Context) (grants, settings int, err error) {
 			_, err := isolation.Apply(isolation.Claim{Owner: DaemonOwner(r.options.Dir), SteeringOnly: true})
 			errs = errors.Join(errs, err)
 		}
-		return errors.Join(errs, r.endStrayIsolationLocked(view.Jobs))
+		return errors.Join(errs, r.endStrayIsolationLocked(kept))
 	})
 	return grants, settings, err
 }

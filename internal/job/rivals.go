@@ -52,7 +52,7 @@ func (r *Runner) besideOtherJobs(job *Job) bool {
 }
 
 // takenHugePages warns of hugepages that are booked for a job and that someone
-// outside the books has taken.
+// outside the ledger has taken.
 func takenHugePages(c *placement.ContainerGrant) (warnings []string) {
 	for _, block := range c.Memory {
 		pageBytes := block.Resource.PageBytes()

@@ -302,6 +302,27 @@ func TestJobInSharedPoolMakesWay(t *testing.T) {
 	})
 }
 
+func TestStatusWithAnotherConfigMovesNoJob(t *testing.T) {
+	asEachUser(t, func(t *testing.T, u *user) {
+		shared := u.start(u.berth("run", "--cpus", "100m", "--pinning", "none", "sh", "-c", holdOn))
+		pid := shared.number()
+		// Its supervisor would move it back.
+		shared.signal(shared.Process.Pid, syscall.SIGKILL)
+		shared.wait()
+		all := cpusOf(t, pid)
+		u.write("config.yaml", fmt.Sprintf("apiVersion: berth/v1\nkind: Config\nreservedSystemCPUs: \"%d\"\n"+
+			"cpuManagerPolicyOptions: {strict-cpu-reservation: \"true\"}\n", all.Min()))
+		if pool := u.status().SharedCPUs; pool.Has(all.Min()) || !cpusOf(t, pid).Equal(all) {
+			t.Errorf("with a pool of %s, status moved the job from %s to %s", pool, all, cpusOf(t, pid))
+		}
+		u.must(u.berth("mend"))
+		if cpusOf(t, pid).Has(all.Min()) {
+			t.Errorf("mend left the job on %s", cpusOf(t, pid))
+		}
+		shared.input.Close()
+	})
+}
+
 func TestJobInSharedPoolStartsAnExclusiveOne(t *testing.T) {
 	asEachUser(t, func(t *testing.T, u *user) {
 		inner := u.shell(holdOn, "--name", "inner")

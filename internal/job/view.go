@@ -51,23 +51,17 @@ func (r *Runner) Look() (*View, error) {
 		_, err = r.reclaimLocked(ctx)
 	}
 	if err != nil {
-		r.warnf("the books cannot be brought up to date: %v", err)
+		r.warnf("the ledger cannot be brought up to date: %v", err)
 	}
 	view, err := r.read(ctx)
 	if err != nil {
 		return nil, err
 	}
-	for uid, job := range view.Jobs {
-		if job.Alive() {
-			continue
-		}
-		delete(view.Jobs, uid)
-		if err := view.State.Apply(placement.Change{Pod: uid}); err != nil {
-			return nil, err
-		}
+	for _, uid := range view.endedJobs() {
+		view.remove(uid)
 	}
 	if view.mayLackJobs {
-		err = r.showLostJobs(view)
+		_, err = r.findLostJobs(view)
 	}
 	return view, err
 }
@@ -87,6 +81,12 @@ func (v *View) Conflicts() []placement.Conflict {
 		}
 		return false
 	})
+}
+
+// remove takes a job or pod out of the view.
+func (v *View) remove(uid placement.PodUID) {
+	delete(v.Jobs, uid)
+	_ = v.State.Apply(placement.Change{Pod: uid}) // Only a grant can collide.
 }
 
 // localJobs yields the jobs that are within this process's reach, in the order of their grants.
