@@ -46,8 +46,8 @@ func openRunner(t *testing.T, dir string, reserved idset.Set) *Runner {
 	return r
 }
 
-func podRequest(name string, cpus int64) placement.Request {
-	request := NewRequest(name, placement.Amounts{placement.CPU: 1000 * cpus}, "", placement.Intent{})
+func podRequest(name string) placement.Request {
+	request := NewRequest(name, placement.Amounts{placement.CPU: 1000}, "", placement.Intent{})
 	request.UID = placement.PodUID(name)
 	return request
 }
@@ -72,7 +72,7 @@ func TestStuckCommandHoldsUpOnlyOtherJobCommands(t *testing.T) {
 	if err := syscall.Mkfifo(procs, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	addJob(t, stuck, podRequest("slow", 1), func(j *Job) {
+	addJob(t, stuck, podRequest("slow"), func(j *Job) {
 		j.Mode = ByScope
 		j.Cgroup = cgroup.Group{Version: cgroup.V2, Dirs: map[cgroup.Controller]string{cgroup.Cpuset: group}}
 	})
@@ -80,7 +80,7 @@ func TestStuckCommandHoldsUpOnlyOtherJobCommands(t *testing.T) {
 	go func() { released <- stuck.Release(t.Context(), "slow") }()
 	pipe := must(os.OpenFile(procs, os.O_WRONLY, 0))
 
-	_, err := other.engine.Admit(t.Context(), podRequest("pod", 1))
+	_, err := other.engine.Admit(t.Context(), podRequest("pod"))
 	// With a context that has ended, only a lock that is free is taken.
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -102,17 +102,17 @@ func TestStuckCommandHoldsUpOnlyOtherJobCommands(t *testing.T) {
 func TestPreviewIsWhatMendDoes(t *testing.T) {
 	dir := t.TempDir()
 	before := openRunner(t, dir, idset.Set{})
-	pinned := podRequest("pinned", 1)
+	pinned := podRequest("pinned")
 	pinned.Containers[0].Requests[placement.Memory] = 1 << 30
 	pinned.Intent.Topology = placement.TopologySingleNode
 	home := before.Machine().Nodes[addJob(t, before, pinned, func(*Job) {}).Containers[0].MemoryNodes.Min()].CPUs
 	atHome := func(name string) placement.Request {
-		request := podRequest(name, 1)
+		request := podRequest(name)
 		request.Intent.Near = before.Machine().NodesOf(home)
 		return request
 	}
 	foreign := addJob(t, before, atHome("foreign"), func(j *Job) { j.Realm.Namespace = "another" })
-	pod := must(before.engine.Admit(t.Context(), podRequest("pod", 1)))
+	pod := must(before.engine.Admit(t.Context(), podRequest("pod")))
 
 	r := openRunner(t, dir, home.Union(foreign.CPUs()).Union(pod.CPUs()))
 	moves := must(must(r.Look()).PreviewMend())
@@ -134,7 +134,7 @@ func TestPreviewIsWhatMendDoes(t *testing.T) {
 func TestMendKeepsWhatAPodIsOwed(t *testing.T) {
 	dir := t.TempDir()
 	before := openRunner(t, dir, idset.Set{})
-	request := podRequest("pod", 1)
+	request := podRequest("pod")
 	request.Containers = append(request.Containers, placement.Container{Name: "big", Requests: placement.Amounts{placement.CPU: 8000}})
 	short := must(before.engine.Adopt(t.Context(), request, []decide.Container{
 		{ID: "1", Pod: "pod", Name: containerName, Running: true, CPUs: idset.Of(2)},
@@ -148,7 +148,7 @@ func TestMendKeepsWhatAPodIsOwed(t *testing.T) {
 
 func TestFailedMoveTakesNothingBackFromAPod(t *testing.T) {
 	r := openRunner(t, t.TempDir(), idset.Set{})
-	request := podRequest("db", 1)
+	request := podRequest("db")
 	request.Containers[0].Requests[placement.Memory] = 5 << 30
 	old := addJob(t, r, request, func(*Job) {})
 	must(r.Resize(t.Context(), "db", placement.Amounts{placement.Memory: 1 << 30}))
@@ -156,7 +156,7 @@ func TestFailedMoveTakesNothingBackFromAPod(t *testing.T) {
 		t.Errorf("with the memory still free: %v", err)
 	}
 	free := *r.Machine().Nodes[0].MemoryBytes + *r.Machine().Nodes[1].MemoryBytes - 2<<30
-	request = podRequest("pod", 1)
+	request = podRequest("pod")
 	request.Containers[0].Requests[placement.Memory] = free
 	must(r.engine.Admit(t.Context(), request))
 	if _, err := restore(must(r.engine.Snapshot(t.Context())), old, 0); err == nil {
