@@ -54,7 +54,7 @@ func (e *Engine) AdmitJob(
 		if err != nil {
 			return err
 		}
-		return commitJob(tx, change, job)
+		return e.commitJob(tx, change, job)
 	})
 	return state, err
 }
@@ -74,7 +74,7 @@ func (e *Engine) MoveRunning(
 		if err != nil || change.IsZero() {
 			return err
 		}
-		if err := commitJob(tx, change, job); err != nil {
+		if err := e.commitJob(tx, change, job); err != nil {
 			return err
 		}
 		after = change.Grant
@@ -95,7 +95,8 @@ func (e *Engine) StoreJob(ctx context.Context, grant *placement.Grant, job JobRe
 	return err
 }
 
-func commitJob(tx *ledger.Tx, change placement.Change, job JobRecord) error {
+func (e *Engine) commitJob(tx *ledger.Tx, change placement.Change, job JobRecord) error {
+	e.ledger.NoteJobsProgress()
 	entry := tx.Entry(change)
 	if job != nil {
 		entry.Pod.Job = job
@@ -115,6 +116,7 @@ func (e *Engine) RebookJobs(ctx context.Context, known, outdated []placement.Pod
 		entries = append(entries, ledger.Entry{UID: record.Grant.Request.UID, Pod: record})
 	}
 	return e.ledger.Update(ctx, func(tx *ledger.Tx) error {
+		e.ledger.NoteJobsProgress()
 		// A job that was lost during the search has yet to be looked for.
 		complete := !slices.ContainsFunc(known, func(uid placement.PodUID) bool { return tx.Pod(uid) == nil })
 		return tx.Commit(append(entries, ledger.Entry{Rebuilt: Loss{Jobs: complete && tx.Lost().Jobs}})...)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -119,6 +120,13 @@ func TestJobsLock(t *testing.T) {
 	}
 	if _, err := waiter.LockJobs(t.Context()); err == nil || !strings.Contains(err.Error(), "jobs.lock: another process") {
 		t.Errorf("waiting for a holder that hangs gave %v", err)
+	}
+	mark, _ := os.ReadFile(filepath.Join(dir, "jobs.lock"))
+	if _, err := admitJob(t, holder, "db"); err != nil {
+		t.Fatal(err)
+	}
+	if now, _ := os.ReadFile(filepath.Join(dir, "jobs.lock")); runtime.GOOS == "linux" && bytes.Equal(now, mark) {
+		t.Error("those who wait cannot tell that the holder has taken a step")
 	}
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()

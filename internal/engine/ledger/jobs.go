@@ -17,6 +17,7 @@ func (l *Ledger) LockJobs(ctx context.Context) (unlock func(), err error) {
 	// It is a store for its lock alone. One for each call keeps out goroutines too.
 	s := &store{folder: l.store.folder, readOnly: l.store.readOnly, timeout: l.store.timeout, lockName: jobsLockName}
 	unlock = func() {
+		l.jobsLock.CompareAndSwap(s, nil)
 		// Closing is not enough: a child that has been forked meanwhile has the file too.
 		s.unlock()
 		closeFile(&s.lockFile)
@@ -30,9 +31,17 @@ func (l *Ledger) LockJobs(ctx context.Context) (unlock func(), err error) {
 		return nil, l.wrap(fmt.Errorf("%s: %w", jobsLockName, err))
 	}
 	if !s.readOnly {
-		// A new mark shows those who wait that the lock changes hands.
+		l.jobsLock.Store(s)
+		l.NoteJobsProgress()
+	}
+	return unlock, nil
+}
+
+// NoteJobsProgress shows those who wait for the jobs' lock that its holder, who alone
+// may call this, has not hung.
+func (l *Ledger) NoteJobsProgress() {
+	if s := l.jobsLock.Load(); s != nil {
 		s.at.offset = time.Now().UnixNano()
 		s.writeMark()
 	}
-	return unlock, nil
 }

@@ -50,6 +50,8 @@ type Options struct {
 type Ledger struct {
 	options Options
 	poll    time.Duration
+	// jobsLock is set while this process holds that lock.
+	jobsLock atomic.Pointer[store]
 
 	// turn is a mutex, with a wait that can end. It guards the rest.
 	turn  chan struct{}
