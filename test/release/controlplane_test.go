@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
 	"github.com/berth/berth/internal/k8s/apiserver"
@@ -92,19 +93,18 @@ func (c *controlPlane) helm(args ...string) string {
 
 // call sends YAML or JSON, and decodes the reply into result unless that is nil.
 func (u user) call(method, path, body string, result any) error {
-	var content []byte
-	if body != "" {
-		content = must(yaml.YAMLToJSON([]byte(body)))
+	request := u.client.Core.Verb(method).AbsPath(path).SetHeader("Content-Type", "application/json")
+	if method == http.MethodPatch {
+		request.SetHeader("Content-Type", string(types.StrategicMergePatchType))
 	}
-	reply, err := u.client.Call(u.t.Context(), method, path, nil, content)
-	if err != nil {
+	if body != "" {
+		request.Body(must(yaml.YAMLToJSON([]byte(body))))
+	}
+	reply := apiserver.Do(u.t.Context(), request)
+	if err := reply.Error(); err != nil || result == nil {
 		return err
 	}
-	defer reply.Close()
-	if result == nil {
-		return nil
-	}
-	return json.NewDecoder(reply).Decode(result)
+	return json.Unmarshal(must(reply.Raw()), result)
 }
 
 func (u user) create(path, body string) {

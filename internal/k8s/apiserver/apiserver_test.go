@@ -3,13 +3,20 @@ package apiserver_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"slices"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 	"unicode/utf8"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,12 +40,12 @@ func TestWatchResumesAndRelists(t *testing.T) {
 	// Each step is the version that is asked for, and the answer.
 	script := [][2]string{
 		{"0", "503"},
-		{"0", `{"metadata": {"resourceVersion": "5"}, "items": [{"metadata": {"uid": "stale"}}, null]}`},
-		{"5", `{"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "7"}}}`},
-		{"7", `{"type": "ERROR", "object": {"kind": "Status", "status": "Failure", "code": 410}}`},
-		{"0", `{"metadata": {"resourceVersion": "9"}, "items": [{"metadata": {"uid": "gone"}}]}`},
-		{"9", `{"type": "DELETED", "object": {"metadata": {"uid": "gone", "resourceVersion": "10"}}}
-			{"type": "ADDED", "object": {"metadata": {"uid": "m", "resourceVersion": "11", "annotations": {"kubernetes.io/config.mirror": "static"}}}}`},
+		{"0", `{"apiVersion": "v1", "kind": "PodList", "metadata": {"resourceVersion": "5"}, "items": [{"metadata": {"uid": "stale"}}, null]}`},
+		{"5", `{"type": "BOOKMARK", "object": {"apiVersion": "v1", "kind": "Pod", "metadata": {"resourceVersion": "7"}}}`},
+		{"7", `{"type": "ERROR", "object": {"apiVersion": "v1", "kind": "Status", "status": "Failure", "reason": "Expired", "code": 410}}`},
+		{"0", `{"apiVersion": "v1", "kind": "PodList", "metadata": {"resourceVersion": "9"}, "items": [{"metadata": {"uid": "gone"}}]}`},
+		{"9", `{"type": "DELETED", "object": {"apiVersion": "v1", "kind": "Pod", "metadata": {"uid": "gone", "resourceVersion": "10"}}}
+			{"type": "ADDED", "object": {"apiVersion": "v1", "kind": "Pod", "metadata": {"uid": "m", "resourceVersion": "11", "annotations": {"kubernetes.io/config.mirror": "static"}}}}`},
 	}
 	steps, played := make(chan [2]string, len(script)), make(chan struct{})
 	for _, step := range script {
@@ -50,6 +57,7 @@ func TestWatchResumesAndRelists(t *testing.T) {
 			if query := r.URL.Query(); query.Get("resourceVersion") != step[0] || query.Get("fieldSelector") != "spec.nodeName=n1" {
 				t.Errorf("asked for %s, want version %s", r.URL, step[0])
 			}
+			w.Header().Set("Content-Type", "application/json")
 			if step[1] == "503" {
 				w.WriteHeader(http.StatusServiceUnavailable)
 			}
@@ -67,7 +75,7 @@ func TestWatchResumesAndRelists(t *testing.T) {
 	if pods.Get("stale") != nil || pods.Get("gone") != nil || pods.Get("static") == nil {
 		t.Errorf("it knows %v, %v and %v, want only the static pod", pods.Get("stale"), pods.Get("gone"), pods.Get("static"))
 	}
-	if strings.Count(log.String(), "\n") != 1 || !strings.Contains(log.String(), "503") {
+	if strings.Count(log.String(), "\n") != 1 || !strings.Contains(log.String(), "unable to handle the request") {
 		t.Errorf("want one warning, of the failed list; got:\n%s", log.String())
 	}
 }
@@ -97,5 +105,100 @@ func TestSend(t *testing.T) {
 		if len(calls) == 2 && (len(event.Message) > 1024 || strings.ContainsRune(event.Message, utf8.RuneError) || event.Type != corev1.EventTypeWarning) {
 			t.Errorf("the event is %+v", event)
 		}
+	}
+}
+
+const onePod = `{"apiVersion": "v1", "kind": "PodList", "metadata": {"resourceVersion": "5"}, "items": [{
+	"metadata": {"uid": "u", "labels": {"a": "bulk"}, "annotations": {"a": "bulk"},
+		"creationTimestamp": "2026-01-02T03:04:05Z", "deletionTimestamp": "2026-01-02T03:05:05Z"},
+	"spec": {"priority": 7, "volumes": [{"name": "bulk"}],
+		"containers": [{"name": "app", "image": "bulk", "resources": {"limits": {"cpu": "2"}}}]},
+	"status": {"phase": "Running", "qosClass": "Burstable", "conditions": [{"type": "bulk"},
+		{"type": "berth/Placed", "status": "False", "reason": "Short", "message": "bulk"}]}}]}`
+
+// flaky lists one pod and keeps a watch open, until it is given a failure.
+type flaky struct {
+	mu      sync.Mutex
+	failure error
+	watch   *io.PipeWriter
+}
+
+var errSilence = errors.New("the call is taken and never answered")
+
+func (f *flaky) RoundTrip(r *http.Request) (*http.Response, error) {
+	body, watch := io.Pipe()
+	f.mu.Lock()
+	failure := f.failure
+	f.watch = watch
+	f.mu.Unlock()
+	context.AfterFunc(r.Context(), func() { watch.Close() })
+	switch {
+	case errors.Is(failure, errSilence):
+		<-r.Context().Done()
+		return nil, r.Context().Err()
+	case failure != nil:
+		return nil, failure
+	case r.URL.Query().Has("watch"):
+		return &http.Response{StatusCode: http.StatusOK, Body: body}, nil
+	}
+	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(onePod))}, nil
+}
+
+func (f *flaky) set(failure error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.failure = failure
+	f.watch.Close()
+}
+
+func follow(t *testing.T, server *flaky) *apiserver.Pods {
+	client, err := apiserver.New(&rest.Config{Host: "http://127.0.0.1:1", Transport: server}, "n1")
+	if err != nil {
+		t.Fatal(err)
+	}
+	pods := client.Pods(func() {})
+	if pods.Listed() {
+		t.Error("it is listed before it has run")
+	}
+	go pods.Run(t.Context(), slog.New(slog.DiscardHandler))
+	pods.AwaitList(t.Context())
+	return pods
+}
+
+func TestKeepsOnlyWhatIsNeeded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := follow(t, new(flaky)).Get("u")
+		got := fmt.Sprintln(*p.Spec.Priority, p.Metadata.DeletionTimestamp.Sub(p.Metadata.CreationTimestamp.Time),
+			p.Status.Phase, p.Status.QOSClass, p.Reported(), p.Manifest().Spec.Containers[0].Resources.Limits.Cpu())
+		if want := "7 1m0s Running Burstable Short 2\n"; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+		if kept, err := json.Marshal(p); err != nil || strings.Contains(string(kept), "bulk") {
+			t.Errorf("it keeps %s, %v", kept, err)
+		}
+	})
+}
+
+// client-go would retry each of these without a word.
+func TestNoWaitWhileTheServerIsAway(t *testing.T) {
+	for _, failure := range []error{syscall.ECONNREFUSED, io.EOF, os.ErrDeadlineExceeded, errSilence} {
+		synctest.Test(t, func(t *testing.T) {
+			server := new(flaky)
+			pods := follow(t, server)
+			waited := func() bool {
+				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+				defer cancel()
+				pods.Await(ctx, "unknown")
+				return ctx.Err() != nil
+			}
+			for _, failure := range []error{failure, nil} {
+				time.Sleep(time.Minute)
+				server.set(failure)
+				time.Sleep(100 * time.Second)
+				if well := failure == nil; pods.Listed() != well || waited() != well || pods.Get("u") == nil {
+					t.Errorf("after %v: listed %v, waits %v, knows %v", failure, pods.Listed(), waited(), pods.Get("u"))
+				}
+			}
+		})
 	}
 }

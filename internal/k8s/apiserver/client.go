@@ -1,34 +1,36 @@
 // Package apiserver is berth's side of the Kubernetes API server: it follows the
 // pods of one Kubernetes node, and tells their owners how they were placed.
 //
-// It speaks JSON over client-go's transport. The typed clients would triple the
+// It uses client-go's plain REST client. The typed clients would triple the
 // time that every berth command takes to start.
 package apiserver
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
-	"net/url"
+	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"github.com/go-logr/logr"
+	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 )
 
+// callTimeout bounds a call, and the wait for a watch to open.
+const callTimeout = time.Minute
+
 // Client reaches the API server on behalf of one Kubernetes node.
 type Client struct {
-	// Config is for making other clients. It must not be changed.
-	Config *rest.Config
 	// Node is the name of the Kubernetes node.
 	Node string
-
-	http *http.Client
-	base *url.URL
+	// Core and Topology are the API groups that berth uses.
+	Core, Topology *rest.RESTClient
 }
 
 // LoadConfig reads a kubeconfig file or, for "", the service account of the pod
@@ -50,45 +52,29 @@ func LoadConfig(kubeconfig string) (*rest.Config, error) {
 
 // New returns a client that connects when it is first used.
 func New(config *rest.Config, node string) (*Client, error) {
-	c := &Client{Config: rest.CopyConfig(config), Node: node}
-	c.Config.UserAgent = "berth"
-	var err error
-	if c.base, _, err = rest.DefaultServerUrlFor(c.Config); err == nil {
-		c.http, err = rest.HTTPClientFor(c.Config)
-	}
-	if err != nil {
+	core, coreErr := group(*config, "/api", corev1.SchemeGroupVersion,
+		&corev1.Pod{}, &corev1.PodList{}, &corev1.Event{}, &corev1.Node{})
+	topology, err := group(*config, "/apis", v1alpha2.SchemeGroupVersion, &v1alpha2.NodeResourceTopology{})
+	if err := cmp.Or(coreErr, err); err != nil {
 		return nil, fmt.Errorf("API server %s: %w", config.Host, err)
 	}
-	return c, nil
+	return &Client{node, core, topology}, nil
 }
 
-// call sends one request of the core group, and returns the body of a success.
-func (c *Client) call(ctx context.Context, method, path string, query url.Values, body []byte) (io.ReadCloser, error) {
-	return c.Call(ctx, method, "api/v1/"+path, query, body)
+func group(config rest.Config, path string, version schema.GroupVersion, kinds ...runtime.Object) (*rest.RESTClient, error) {
+	scheme := runtime.NewScheme()
+	scheme.AddKnownTypes(version, kinds...)
+	metav1.AddToGroupVersion(scheme, version)
+	config.APIPath, config.GroupVersion = path, &version
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	config.UserAgent = "berth"
+	config.QPS = -1 // The callers pace themselves.
+	return rest.RESTClientFor(&config)
 }
 
-// Call sends one request of any group, and returns the body of a success.
-func (c *Client) Call(ctx context.Context, method, path string, query url.Values, body []byte) (io.ReadCloser, error) {
-	address := c.base.JoinPath(path)
-	address.RawQuery = query.Encode()
-	request, err := http.NewRequestWithContext(ctx, method, address.String(), bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set("Accept", "application/json")
-	request.Header.Set("Content-Type", "application/json")
-	if method == http.MethodPatch {
-		request.Header.Set("Content-Type", "application/strategic-merge-patch+json")
-	}
-	response, err := c.http.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	if response.StatusCode < http.StatusMultipleChoices {
-		return response.Body, nil
-	}
-	defer response.Body.Close()
-	status := metav1.Status{Code: int32(response.StatusCode), Message: response.Status}
-	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<16)).Decode(&status) // A proxy's answer has only the code.
-	return nil, &apierrors.StatusError{ErrStatus: status}
+// Do makes one attempt at a request. What client-go would log is in the result's error.
+func Do(ctx context.Context, request *rest.Request) rest.Result {
+	ctx, cancel := context.WithTimeout(logr.NewContext(ctx, logr.Discard()), callTimeout)
+	defer cancel()
+	return request.MaxRetries(0).Do(ctx)
 }

@@ -4,10 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"net/http"
-	"path"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -33,8 +30,6 @@ type Report struct {
 // Send sets the pod's condition and records an event. A pod that is gone, or has
 // been replaced by another of its name, is no error.
 func (c *Client) Send(ctx context.Context, r Report) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
 	if len(r.Message) > maxMessageBytes {
 		r.Message = strings.ToValidUTF8(r.Message[:maxMessageBytes-3], "") + "..."
 	}
@@ -51,30 +46,22 @@ func (c *Client) Send(ctx context.Context, r Report) error {
 		condition.Status, event.Type = corev1.ConditionTrue, corev1.EventTypeNormal
 	}
 	// The UID cannot be changed, so it makes the patch fail on another pod.
-	patch := statusPatch{metav1.ObjectMeta{UID: r.UID}, corev1.PodStatus{Conditions: []corev1.PodCondition{condition}}}
-	err := send(ctx, c, http.MethodPatch, path.Join("namespaces", r.Namespace, "pods", r.Name, "status"), patch)
+	patch, err := json.Marshal(statusPatch{metav1.ObjectMeta{UID: r.UID}, corev1.PodStatus{Conditions: []corev1.PodCondition{condition}}})
+	if err != nil {
+		return err
+	}
+	status := c.Core.Patch(types.StrategicMergePatchType).Namespace(r.Namespace).Resource("pods").Name(r.Name).SubResource("status")
+	err = Do(ctx, status.Body(patch)).Error()
 	switch {
 	case apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsConflict(err):
 		return nil
 	case err != nil && !apierrors.IsForbidden(err):
 		return err
 	}
-	return errors.Join(err, send(ctx, c, http.MethodPost, path.Join("namespaces", r.Namespace, "events"), event))
+	return errors.Join(err, Do(ctx, c.Core.Post().Namespace(r.Namespace).Resource("events").Body(&event)).Error())
 }
 
 type statusPatch struct {
 	Metadata metav1.ObjectMeta `json:"metadata"`
 	Status   corev1.PodStatus  `json:"status"`
-}
-
-func send[T statusPatch | corev1.Event](ctx context.Context, c *Client, method, path string, object T) error {
-	body, err := json.Marshal(object)
-	if err != nil {
-		return err
-	}
-	reply, err := c.call(ctx, method, path, nil, body)
-	if err != nil {
-		return err
-	}
-	return reply.Close()
 }

@@ -2,9 +2,7 @@ package nrt
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"slices"
 	"time"
@@ -70,7 +68,7 @@ type publisher struct {
 	// standing is the daemon's when the object was last compared.
 	standing  Standing
 	lastWrite time.Time
-	// soughtOwner is set once a watch has asked for the Kubernetes node, and
+	// soughtOwner is set once the Kubernetes node has been asked for since the last read, and
 	// hadOwner once that has ever been found.
 	soughtOwner, hadOwner bool
 }
@@ -97,7 +95,7 @@ func (p *publisher) run(ctx context.Context) {
 			p.pause.Reset()
 		}
 		// A write that lost to another's needs only a fresh look.
-		if ctx.Err() == nil && !errors.Is(err, io.EOF) && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
+		if ctx.Err() == nil && err != nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
 			p.failures.Inc()
 			p.current.Set(0)
 			p.Log.Warn("cannot tell the scheduler what is free; placement goes on", "error", err)
@@ -106,26 +104,27 @@ func (p *publisher) run(ctx context.Context) {
 	}
 }
 
-// follow keeps the object current for as long as one watch lasts.
+// follow keeps the object current for as long as its watch can be renewed.
 func (p *publisher) follow(ctx context.Context, changes <-chan struct{}) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// The watch comes first, so that no change falls between it and the reading.
-	events, err := p.remote.watch(ctx)
-	if err != nil {
-		return err
-	}
-	if p.stored, err = p.remote.get(ctx); err != nil {
-		return err
-	}
-	p.soughtOwner = false
+	versions, ended := make(chan string), make(chan error, 1)
+	go func() {
+		ended <- p.remote.follow(ctx, p.Log, func(version string) {
+			select {
+			case versions <- version:
+			case <-ctx.Done():
+			}
+		})
+	}()
 	ticker := time.NewTicker(standingPeriod)
 	defer ticker.Stop()
-	for due := time.After(0); ; {
+	var due <-chan time.Time
+	for known := false; ; {
 		stale := false
 		select {
-		case <-ctx.Done():
-			return ctx.Err()
+		case err := <-ended:
+			return err
 		case <-due:
 			due = nil
 			if err := p.publish(ctx); err != nil {
@@ -137,13 +136,17 @@ func (p *publisher) follow(ctx context.Context, changes <-chan struct{}) error {
 			}
 		case <-ticker.C:
 			stale = p.Standing() != p.standing
-		case e := <-events:
-			if e.err != nil {
-				return e.err
+		case version := <-versions:
+			// Most versions are berth's own writes.
+			stale = p.stored == nil || version != p.stored.ResourceVersion
+			if stale {
+				if err := p.read(ctx); err != nil {
+					return err
+				}
 			}
-			stale = p.take(e)
+			known = true
 		}
-		if stale && due == nil {
+		if stale && known && due == nil {
 			due = time.After(p.untilWritable())
 		}
 	}
@@ -151,22 +154,18 @@ func (p *publisher) follow(ctx context.Context, changes <-chan struct{}) error {
 
 func (p *publisher) untilWritable() time.Duration { return time.Until(p.lastWrite.Add(p.Interval)) }
 
-// take notes an event, and reports whether it is news. A watch lags behind the
-// replies to berth's own calls, so most are not.
-func (p *publisher) take(e event) bool {
-	same := p.stored != nil && p.stored.UID == e.object.UID
-	switch {
-	case e.deleted && same:
-		p.stored = nil
-	case e.deleted, same && (e.object.Generation < p.stored.Generation || e.object.ResourceVersion == p.stored.ResourceVersion):
-		return false
-	default:
-		if same && e.object.Generation > p.stored.Generation && p.standing.Enforcing {
-			p.Log.Warn("something else writes this machine's NodeResourceTopology; stop that exporter, or pass --publish-topology=false")
-		}
-		p.stored = e.object
+// read asks for the object, as a watch may lag behind berth's own writes.
+func (p *publisher) read(ctx context.Context) error {
+	now, err := p.remote.get(ctx)
+	if err != nil {
+		return err
 	}
-	return true
+	if was := p.stored; was != nil && now != nil && now.UID == was.UID && now.Generation > was.Generation && p.standing.Enforcing {
+		p.Log.Warn("something else writes this machine's NodeResourceTopology; stop that exporter, or pass --publish-topology=false")
+	}
+	p.stored = now
+	p.soughtOwner = false
+	return nil
 }
 
 // publish writes the object if it is not what it should be.

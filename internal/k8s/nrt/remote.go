@@ -2,55 +2,31 @@ package nrt
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"math/rand/v2"
-	"net/http"
-	"net/url"
-	"strconv"
-	"time"
+	"log/slog"
 
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/berth/berth/internal/k8s/apiserver"
 )
 
 type object = v1alpha2.NodeResourceTopology
 
-const (
-	collection = "apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies"
-	callLimit  = 30 * time.Second
-	// A watch lasts between this and twice this, so that a cluster's do not end together.
-	watchSeconds = 300
-)
+const topologies = "noderesourcetopologies"
 
 var errNoCRD = errors.New("the cluster has no NodeResourceTopology v1alpha2: install its CRD, or pass --publish-topology=false")
 
 // remote is this Kubernetes node's object on the API server.
-type remote struct{ api *apiserver.Client }
-
-func call[T object | metav1.PartialObjectMetadata](ctx context.Context, r remote, method, path string, body []byte) (*T, error) {
-	ctx, cancel := context.WithTimeout(ctx, callLimit)
-	defer cancel()
-	reply, err := r.api.Call(ctx, method, path, nil, body)
-	if err != nil {
-		return nil, err
-	}
-	defer reply.Close()
-	result := new(T)
-	if err := json.NewDecoder(reply).Decode(result); err != nil {
-		return nil, fmt.Errorf("reply to %s %s: %w", method, path, err)
-	}
-	return result, nil
-}
+type remote struct{ *apiserver.Client }
 
 // get returns nil if there is no object.
 func (r remote) get(ctx context.Context) (*object, error) {
-	stored, err := call[object](ctx, r, http.MethodGet, collection+"/"+r.api.Node, nil)
+	stored := new(object)
+	err := apiserver.Do(ctx, r.Topology.Get().Resource(topologies).Name(r.Node)).Into(stored)
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}
@@ -59,86 +35,43 @@ func (r remote) get(ctx context.Context) (*object, error) {
 
 // put creates an object that has no version, and otherwise replaces that version.
 func (r remote) put(ctx context.Context, next *object) (*object, error) {
-	next.APIVersion, next.Kind, next.Name = v1alpha2.SchemeGroupVersion.String(), "NodeResourceTopology", r.api.Node
+	next.Name = r.Node
 	// The server keeps the record of who set which field when it is left out.
 	next.ManagedFields = nil
-	body, err := json.Marshal(next)
-	if err != nil {
-		return nil, err
+	request, stored := r.Topology.Post(), new(object)
+	if next.ResourceVersion != "" {
+		request = r.Topology.Put().Name(r.Node)
 	}
-	if next.ResourceVersion == "" {
-		return call[object](ctx, r, http.MethodPost, collection, body)
-	}
-	return call[object](ctx, r, http.MethodPut, collection+"/"+r.api.Node, body)
+	return stored, apiserver.Do(ctx, request.Resource(topologies).Body(next)).Into(stored)
 }
 
 // owner returns a reference to the Kubernetes node, with which the object is then deleted.
 func (r remote) owner(ctx context.Context) ([]metav1.OwnerReference, error) {
-	node, err := call[metav1.PartialObjectMetadata](ctx, r, http.MethodGet, "api/v1/nodes/"+r.api.Node, nil)
-	if err != nil {
-		return nil, err
-	}
-	return []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: r.api.Node, UID: node.UID}}, nil
+	var node corev1.Node
+	err := apiserver.Do(ctx, r.Core.Get().Resource("nodes").Name(r.Node)).Into(&node)
+	return []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: r.Node, UID: node.UID}}, err
 }
 
-// event is a change of the object or, with err set, the end of the watch. That
-// is io.EOF if nothing is wrong.
-type event struct {
-	object  *object
-	deleted bool
-	err     error
-}
-
-// watch follows the object until ctx ends.
-func (r remote) watch(ctx context.Context) (<-chan event, error) {
-	seconds := watchSeconds + rand.N(watchSeconds)
-	call, cancel := context.WithTimeout(ctx, time.Duration(seconds)*time.Second+callLimit)
-	// A server that takes the call and never answers must not cost all that time.
-	impatience := time.AfterFunc(callLimit, cancel)
-	defer impatience.Stop()
-	stream, err := r.api.Call(call, http.MethodGet, collection, url.Values{
-		"watch": {"true"}, "fieldSelector": {"metadata.name=" + r.api.Node},
-		"resourceVersion": {"0"}, "timeoutSeconds": {strconv.Itoa(seconds)},
-	}, nil)
+// follow tells each version of the object. It tells "" when the object is deleted,
+// and when a watch opens, as that does not show what was deleted before it.
+func (r remote) follow(ctx context.Context, log *slog.Logger, tell func(version string)) error {
+	watching := false
+	store := cache.NewUndeltaStore(func(items []any) {
+		if len(items) > 0 {
+			tell(items[0].(*object).ResourceVersion)
+		} else if watching {
+			tell("")
+		}
+	}, cache.MetaNamespaceKeyFunc)
+	err := apiserver.Feed{
+		Group: r.Topology, Resource: topologies, Selector: "metadata.name=" + r.Node, Store: store, WatchOnly: true,
+		Opened: func() {
+			watching = true
+			tell("")
+		},
+	}.Follow(ctx, log)
 	if apierrors.IsNotFound(err) {
-		err = errNoCRD
+		return errNoCRD
 	}
-	if err != nil {
-		cancel()
-		return nil, err
-	}
-	events := make(chan event)
-	go func() {
-		defer cancel()
-		defer stream.Close()
-		for decoder := json.NewDecoder(stream); ; {
-			e := readEvent(decoder)
-			select {
-			case events <- e:
-			case <-ctx.Done():
-			}
-			if e.err != nil || ctx.Err() != nil {
-				return
-			}
-		}
-	}()
-	return events, nil
-}
-
-func readEvent(decoder *json.Decoder) event {
-	var read struct {
-		Type   watch.EventType
-		Object struct {
-			object
-			// Message is that of an error.
-			Message string
-		}
-	}
-	if err := decoder.Decode(&read); err != nil {
-		return event{err: err}
-	}
-	if read.Type == watch.Error {
-		return event{err: fmt.Errorf("watch: %s", read.Object.Message)}
-	}
-	return event{object: &read.Object.object, deleted: read.Type == watch.Deleted}
+	return err
 }

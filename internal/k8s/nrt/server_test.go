@@ -43,11 +43,13 @@ func (s *server) RoundTrip(r *http.Request) (*http.Response, error) {
 	case s.down:
 		return nil, errors.New("connection refused")
 	case strings.HasPrefix(r.URL.Path, "/api/v1/nodes/"):
-		return reply(s.nodeStatus, []byte(`{"metadata": {"uid": "node-uid"}}`)), nil
+		return reply(s.nodeStatus, []byte(`{"apiVersion": "v1", "kind": "Node", "metadata": {"uid": "node-uid"}}`)), nil
 	case s.noCRD:
 		return reply(http.StatusNotFound, []byte("404 page not found")), nil
 	case r.URL.Query().Has("watch"):
 		return s.watch(r), nil
+	case r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, topologies):
+		return reply(http.StatusForbidden, nil), nil // The role may not list.
 	case r.Method != http.MethodGet:
 		return s.write(r), nil
 	case s.object == nil:
@@ -78,6 +80,7 @@ func (s *server) store(next *object) {
 	kind, shown := watch.Deleted, s.object
 	if s.version++; next != nil {
 		kind, shown = watch.Modified, next
+		next.APIVersion, next.Kind = "topology.node.k8s.io/v1alpha2", "NodeResourceTopology"
 		next.ResourceVersion, next.Generation = fmt.Sprint(s.version), next.Generation+1
 		if s.object == nil {
 			kind, next.UID = watch.Added, types.UID(next.ResourceVersion)

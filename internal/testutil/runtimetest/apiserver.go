@@ -98,6 +98,7 @@ func (a *APIServer) SetLagging(lagging bool) {
 }
 
 func (a *APIServer) announce(kind watch.EventType, pod *corev1.Pod) {
+	pod.APIVersion, pod.Kind = "v1", "Pod"
 	pod.ResourceVersion = strconv.Itoa(len(a.history) + 1)
 	object, _ := json.Marshal(pod) // No field of a pod can fail.
 	a.history = append(a.history, fmt.Appendf(nil, `{"type": %q, "object": %s}`, kind, object))
@@ -113,6 +114,7 @@ func (a *APIServer) show() {
 
 func (a *APIServer) list(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
+	w.Header().Set("Content-Type", "application/json")
 	switch {
 	case query.Get("fieldSelector") != "spec.nodeName="+NodeName:
 		http.Error(w, "berth may ask only for the pods of its Kubernetes node", http.StatusForbidden)
@@ -123,7 +125,7 @@ func (a *APIServer) list(w http.ResponseWriter, r *http.Request) {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		items, _ := json.Marshal(slices.Collect(maps.Values(a.pods))) // No field of a pod can fail.
-		fmt.Fprintf(w, `{"metadata": {"resourceVersion": "%d"}, "items": %s}`, len(a.history), items)
+		fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "PodList", "metadata": {"resourceVersion": "%d"}, "items": %s}`, len(a.history), items)
 	}
 }
 

@@ -1,0 +1,69 @@
+package apiserver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/go-logr/logr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/flowcontrol"
+)
+
+var errNoAnswer = errors.New("the API server does not answer")
+
+// Feed is the objects of a resource that a field selector picks.
+type Feed struct {
+	Group              *rest.RESTClient
+	Resource, Selector string
+	Store              cache.ReflectorStore
+	// WatchOnly starts from nothing, for a role that may not list.
+	WatchOnly bool
+	// Opened is called whenever a watch has opened.
+	Opened func()
+}
+
+// Follow keeps the Store current until ctx ends or the feed must start anew. It
+// also returns at the first failure, which a reflector would retry in silence.
+func (f Feed) Follow(ctx context.Context, log *slog.Logger) error {
+	ctx, fail := context.WithCancelCause(logr.NewContextWithSlogLogger(ctx, log))
+	defer fail(nil)
+	request := func(options metav1.ListOptions) *rest.Request {
+		options.FieldSelector = f.Selector
+		return f.Group.Get().Resource(f.Resource).VersionedParams(&options, metav1.ParameterCodec).MaxRetries(0)
+	}
+	list := func(options metav1.ListOptions) (runtime.Object, error) {
+		if f.WatchOnly {
+			return &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: "0"}}, nil
+		}
+		return Do(ctx, request(options)).Get()
+	}
+	renewals := flowcontrol.NewTokenBucketRateLimiter(1, 3)
+	open := func(options metav1.ListOptions) (watch.Interface, error) {
+		_ = renewals.Wait(ctx) // If ctx has ended, so does the call.
+		defer time.AfterFunc(callTimeout, func() { fail(errNoAnswer) }).Stop()
+		options.Watch = true
+		events, err := request(options).Watch(ctx)
+		// client-go turns a timeout or a dropped connection into an empty watch.
+		if _, ok := events.(*watch.StreamWatcher); !ok {
+			fail(cmp.Or(err, errNoAnswer))
+			return nil, context.Cause(ctx)
+		}
+		f.Opened()
+		return events, nil
+	}
+	source := plainList{&cache.ListWatch{ListFunc: list, WatchFunc: open}}
+	err := cache.NewReflector(source, nil, f.Store, 0).ListAndWatchWithContext(ctx)
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+// plainList declines streamed lists, which not every API server can give.
+type plainList struct{ *cache.ListWatch }
+
+func (plainList) IsWatchListSemanticsUnSupported() bool { return true }

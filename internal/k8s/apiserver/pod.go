@@ -1,0 +1,74 @@
+package apiserver
+
+import (
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth/berth/placement"
+)
+
+// Pod is the little of a pod that berth needs: only what trim copies is set. It is immutable.
+type Pod struct {
+	Metadata metav1.ObjectMeta `json:"metadata"`
+	Spec     corev1.PodSpec    `json:"spec"`
+	Status   corev1.PodStatus  `json:"status"`
+}
+
+func trim(whole *corev1.Pod) *Pod {
+	p := &Pod{
+		Metadata: metav1.ObjectMeta{
+			UID: whole.UID, Namespace: whole.Namespace, Name: whole.Name, ResourceVersion: whole.ResourceVersion,
+			CreationTimestamp: whole.CreationTimestamp, DeletionTimestamp: whole.DeletionTimestamp,
+		},
+		Spec: corev1.PodSpec{
+			InitContainers: trimContainers(whole.Spec.InitContainers), Containers: trimContainers(whole.Spec.Containers),
+			Overhead: whole.Spec.Overhead, Resources: whole.Spec.Resources, Priority: whole.Spec.Priority,
+		},
+		Status: corev1.PodStatus{Phase: whole.Status.Phase, QOSClass: whole.Status.QOSClass},
+	}
+	if static, ok := whole.Annotations[corev1.MirrorPodAnnotationKey]; ok {
+		metav1.SetMetaDataAnnotation(&p.Metadata, corev1.MirrorPodAnnotationKey, static)
+	}
+	for _, c := range whole.Status.Conditions {
+		if c.Type == Condition {
+			p.Status.Conditions = []corev1.PodCondition{{Type: c.Type, Status: c.Status, Reason: c.Reason}}
+		}
+	}
+	return p
+}
+
+func trimContainers(whole []corev1.Container) (trimmed []corev1.Container) {
+	for _, c := range whole {
+		trimmed = append(trimmed, corev1.Container{Name: c.Name, Resources: c.Resources, RestartPolicy: c.RestartPolicy})
+	}
+	return trimmed
+}
+
+// Reported returns the reason of the last Report, or "" if all was well.
+func (p *Pod) Reported() string {
+	for _, c := range p.Status.Conditions {
+		if c.Type == Condition && c.Status == corev1.ConditionFalse {
+			return c.Reason
+		}
+	}
+	return ""
+}
+
+// UID returns the UID under which the runtime knows the pod.
+func (p *Pod) UID() placement.PodUID { return placement.PodUID(runtimeUID(&p.Metadata)) }
+
+// runtimeUID is, for a mirror pod, that of the static pod that it stands for.
+func runtimeUID(m *metav1.ObjectMeta) string {
+	return cmp.Or(m.Annotations[corev1.MirrorPodAnnotationKey], string(m.UID))
+}
+
+// Manifest returns the pod as kube.Request takes it, without annotations.
+func (p *Pod) Manifest() *corev1.Pod {
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{UID: types.UID(p.UID()), Namespace: p.Metadata.Namespace, Name: p.Metadata.Name},
+		Spec:       *p.Spec.DeepCopy(),
+	}
+}
