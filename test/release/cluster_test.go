@@ -64,12 +64,15 @@ func TestCluster(t *testing.T) {
 	c.awaitCurrent("published once there is a CRD")
 
 	t.Log("Under churn it stays current, at a bounded rate, and then writes nothing.")
-	began, before := time.Now(), c.object().Generation
+	began, before, logged := time.Now(), c.object().Generation, len(c.daemon.logged())
 	c.churn(200)
 	c.awaitCurrent("current after churn")
 	settled, took := c.object(), time.Since(began)
 	if writes := settled.Generation - before; writes < 1 || writes > int64(took/time.Second)+1 {
 		t.Errorf("%d writes in %v", writes, took)
+	}
+	if log := c.daemon.logged()[logged:]; strings.Contains(log, "cannot tell the scheduler") || strings.Contains(log, "cannot follow") {
+		t.Errorf("a watch failed:\n%s", log)
 	}
 	t.Logf("200 changes in %v took %d writes; the object has %d bytes, and berth %s resident",
 		took.Round(time.Millisecond), settled.Generation-before, len(toJSON(settled)), proc.Field(c.daemon.cmd.Process.Pid, "status", "VmRSS:"))

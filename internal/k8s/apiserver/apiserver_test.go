@@ -40,6 +40,8 @@ func TestWatchResumesAndRelists(t *testing.T) {
 	// Each step is the version that is asked for, and the answer.
 	script := [][2]string{
 		{"0", "503"},
+		{"0", `{"apiVersion": "v1", "kind": "PodList", "metadata": {"resourceVersion": "3"}}`},
+		{"3", `{"type": "ERROR", "object": {"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": 500, "message": "no etcd"}}`},
 		{"0", `{"apiVersion": "v1", "kind": "PodList", "metadata": {"resourceVersion": "5"}, "items": [{"metadata": {"uid": "stale"}}, null]}`},
 		{"5", `{"type": "BOOKMARK", "object": {"apiVersion": "v1", "kind": "Pod", "metadata": {"resourceVersion": "7"}}}`},
 		{"7", `{"type": "ERROR", "object": {"apiVersion": "v1", "kind": "Status", "status": "Failure", "reason": "Expired", "code": 410}}`},
@@ -75,8 +77,8 @@ func TestWatchResumesAndRelists(t *testing.T) {
 	if pods.Get("stale") != nil || pods.Get("gone") != nil || pods.Get("static") == nil {
 		t.Errorf("it knows %v, %v and %v, want only the static pod", pods.Get("stale"), pods.Get("gone"), pods.Get("static"))
 	}
-	if strings.Count(log.String(), "\n") != 1 || !strings.Contains(log.String(), "unable to handle the request") {
-		t.Errorf("want one warning, of the failed list; got:\n%s", log.String())
+	if strings.Count(log.String(), "\n") != 2 || !strings.Contains(log.String(), "no etcd") || !strings.Contains(log.String(), "unable to handle the request") {
+		t.Errorf("want warnings of the failed list and the failed watch; got:\n%s", log.String())
 	}
 }
 

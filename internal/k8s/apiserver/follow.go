@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"time"
 
 	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
@@ -30,9 +30,9 @@ type Feed struct {
 }
 
 // Follow keeps the Store current until ctx ends or the feed must start anew. It
-// also returns at the first failure, which a reflector would retry in silence.
-func (f Feed) Follow(ctx context.Context, log *slog.Logger) error {
-	ctx, fail := context.WithCancelCause(logr.NewContextWithSlogLogger(ctx, log))
+// also returns at the first failure, which a reflector would only log.
+func (f Feed) Follow(ctx context.Context) error {
+	ctx, fail := context.WithCancelCause(logr.NewContext(ctx, logr.Discard()))
 	defer fail(nil)
 	request := func(options metav1.ListOptions) *rest.Request {
 		options.FieldSelector = f.Selector
@@ -44,11 +44,16 @@ func (f Feed) Follow(ctx context.Context, log *slog.Logger) error {
 		}
 		return Do(ctx, request(options)).Get()
 	}
+	latest := watch.NewEmptyWatch()
 	renewals := flowcontrol.NewTokenBucketRateLimiter(1, 3)
 	open := func(options metav1.ListOptions) (watch.Interface, error) {
 		_ = renewals.Wait(ctx) // If ctx has ended, so does the call.
 		defer time.AfterFunc(callTimeout, func() { fail(errNoAnswer) }).Stop()
 		options.Watch = true
+		if f.WatchOnly {
+			// With bookmarks this would be a streamed list, which fails on an old etcd.
+			options.ResourceVersion, options.AllowWatchBookmarks = "0", false
+		}
 		events, err := request(options).Watch(ctx)
 		// client-go turns a timeout or a dropped connection into an empty watch.
 		if _, ok := events.(*watch.StreamWatcher); !ok {
@@ -56,11 +61,24 @@ func (f Feed) Follow(ctx context.Context, log *slog.Logger) error {
 			return nil, context.Cause(ctx)
 		}
 		f.Opened()
-		return events, nil
+		latest = watch.Filter(events, func(e watch.Event) (watch.Event, bool) {
+			if e.Type == watch.Error {
+				fail(apierrors.FromObject(e.Object))
+			}
+			return e, true
+		})
+		return latest, nil
 	}
 	source := plainList{&cache.ListWatch{ListFunc: list, WatchFunc: open}}
-	err := cache.NewReflector(source, nil, f.Store, 0).ListAndWatchWithContext(ctx)
-	return cmp.Or(context.Cause(ctx), err)
+	err := cache.NewReflectorWithOptions(source, nil, f.Store, cache.ReflectorOptions{TypeDescription: f.Resource}).
+		ListAndWatchWithContext(ctx)
+	err = cmp.Or(context.Cause(ctx), err)
+	for range latest.ResultChan() { //nolint:revive // A stopped filter ends only once it is drained.
+	}
+	if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
+		return nil
+	}
+	return err
 }
 
 // plainList declines streamed lists, which not every API server can give.

@@ -106,7 +106,7 @@ func (p *Pods) Run(ctx context.Context, log *slog.Logger) {
 	}
 	for pause := (backoff.Pause{Longest: 30 * time.Second}); ctx.Err() == nil; pause.Wait(ctx) {
 		began := time.Now()
-		err := feed.Follow(ctx, log)
+		err := feed.Follow(ctx)
 		// Only a watch that lasts shows that the server is well.
 		if p.Listed() && time.Since(began) > pause.Longest {
 			pause.Reset()

@@ -110,7 +110,7 @@ func (p *publisher) follow(ctx context.Context, changes <-chan struct{}) error {
 	defer cancel()
 	versions, ended := make(chan string), make(chan error, 1)
 	go func() {
-		ended <- p.remote.follow(ctx, p.Log, func(version string) {
+		ended <- p.remote.follow(ctx, func(version string) {
 			select {
 			case versions <- version:
 			case <-ctx.Done():

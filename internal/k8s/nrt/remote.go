@@ -3,7 +3,6 @@ package nrt
 import (
 	"context"
 	"errors"
-	"log/slog"
 
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
 	corev1 "k8s.io/api/core/v1"
@@ -54,7 +53,7 @@ func (r remote) owner(ctx context.Context) ([]metav1.OwnerReference, error) {
 
 // follow tells each version of the object. It tells "" when the object is deleted,
 // and when a watch opens, as that does not show what was deleted before it.
-func (r remote) follow(ctx context.Context, log *slog.Logger, tell func(version string)) error {
+func (r remote) follow(ctx context.Context, tell func(version string)) error {
 	watching := false
 	store := cache.NewUndeltaStore(func(items []any) {
 		if len(items) > 0 {
@@ -69,7 +68,7 @@ func (r remote) follow(ctx context.Context, log *slog.Logger, tell func(version 
 			watching = true
 			tell("")
 		},
-	}.Follow(ctx, log)
+	}.Follow(ctx)
 	if apierrors.IsNotFound(err) {
 		return errNoCRD
 	}

@@ -46,6 +46,8 @@ func (s *server) RoundTrip(r *http.Request) (*http.Response, error) {
 		return reply(s.nodeStatus, []byte(`{"apiVersion": "v1", "kind": "Node", "metadata": {"uid": "node-uid"}}`)), nil
 	case s.noCRD:
 		return reply(http.StatusNotFound, []byte("404 page not found")), nil
+	case r.URL.Query().Get("resourceVersion") == "0" && r.URL.Query().Has("allowWatchBookmarks"):
+		return reply(http.StatusInternalServerError, nil), nil // As a server on an old etcd refuses a streamed list.
 	case r.URL.Query().Has("watch"):
 		return s.watch(r), nil
 	case r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, topologies):
