@@ -3,7 +3,6 @@
 package textfile
 
 import (
-	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -13,11 +12,13 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// NewReader streams r without its byte-order mark, decoded if it is UTF-16, and
-// with every CRLF or lone CR turned into LF. Bytes that are not valid UTF-8 pass
-// through, for the parser to judge.
+var errNotText = errors.New("it has a NUL character, so it is neither UTF-8 text nor UTF-16 with a byte-order mark; save it as UTF-8")
+
+// NewReader streams r without its byte-order mark, decoded if that says UTF-16,
+// and with every CRLF or lone CR turned into LF. A NUL is an error. Other bytes
+// that are not valid UTF-8 pass through, for the parser to judge.
 func NewReader(r io.Reader) io.Reader {
-	return &reader{source: r}
+	return &reader{source: transform.NewReader(r, unicode.BOMOverride(transform.Nop))}
 }
 
 // ReadAll returns the cleaned text, or an error once it grows past limit bytes.
@@ -36,20 +37,15 @@ func ReadAll(r io.Reader, limit int64) ([]byte, error) {
 
 type reader struct {
 	source  io.Reader
-	decoded bool
 	afterCR bool
 }
 
 func (r *reader) Read(p []byte) (int, error) {
-	if !r.decoded {
-		source, err := decode(r.source)
-		if err != nil {
-			return 0, err
-		}
-		r.source, r.decoded = source, true
-	}
 	for {
 		read, err := r.source.Read(p)
+		if bytes.IndexByte(p[:read], 0) >= 0 {
+			return 0, errNotText
+		}
 		if kept := r.unifyLineEnds(p[:read]); kept > 0 || read == 0 || err != nil {
 			return kept, err
 		}
@@ -64,7 +60,8 @@ func (r *reader) unifyLineEnds(text []byte) int {
 	kept := 0
 	for _, b := range text {
 		skip := b == '\n' && r.afterCR
-		if r.afterCR = b == '\r'; r.afterCR {
+		r.afterCR = b == '\r'
+		if r.afterCR {
 			b = '\n'
 		}
 		if !skip {
@@ -73,33 +70,4 @@ func (r *reader) unifyLineEnds(text []byte) int {
 		}
 	}
 	return kept
-}
-
-// decode tells the encoding from the first bytes. UTF-16 without a mark shows
-// in the zero halves of the ASCII characters with which all our formats start.
-func decode(source io.Reader) (io.Reader, error) {
-	buffered := bufio.NewReader(source)
-	head, err := buffered.Peek(4)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	starts := func(mark string) bool { return bytes.HasPrefix(head, []byte(mark)) }
-	asciiAt := func(i int) bool {
-		return len(head) == 4 && head[i] != 0 && head[i+2] != 0 && head[1-i] == 0 && head[3-i] == 0
-	}
-	utf16 := func(order unicode.Endianness) io.Reader {
-		return transform.NewReader(buffered, unicode.UTF16(order, unicode.UseBOM).NewDecoder())
-	}
-	switch {
-	case starts("\xff\xfe\x00\x00"), starts("\x00\x00\xfe\xff"):
-		return nil, errors.New("the text is in UTF-32; save it as UTF-8")
-	case starts("\xff\xfe"), asciiAt(0):
-		return utf16(unicode.LittleEndian), nil
-	case starts("\xfe\xff"), asciiAt(1):
-		return utf16(unicode.BigEndian), nil
-	case starts("\xef\xbb\xbf"):
-		_, err := buffered.Discard(3)
-		return buffered, err
-	}
-	return buffered, nil
 }

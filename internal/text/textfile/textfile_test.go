@@ -17,8 +17,6 @@ func TestCleanText(t *testing.T) {
 		"\xef\xbb\xbfé\r\n":                 "é\n",
 		"\xff\xfea\x00\xe9\x00\r\x00\n\x00": "aé\n",
 		"\xfe\xff\x00a\xd8\x3d\xde\x00":     "a😀",
-		"a\x00b\x00":                        "ab",
-		"\x00a\x00b":                        "ab",
 		"caf\xe9":                           "caf\xe9",
 	} {
 		if text, err := ReadAll(strings.NewReader(saved), 100); err != nil || string(text) != want {
@@ -33,11 +31,24 @@ func TestErrors(t *testing.T) {
 	}
 	for want, source := range map[string]io.Reader{
 		"limit of 3 bytes": strings.NewReader("abcd"),
-		"UTF-32":           strings.NewReader("\xff\xfe\x00\x00"),
 		"disk on fire":     iotest.ErrReader(errors.New("disk on fire")),
 	} {
 		if _, err := ReadAll(source, 3); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("the error is %v, want one with %q", err, want)
+		}
+	}
+}
+
+func TestRefusesWhatIsNotText(t *testing.T) {
+	for form, saved := range map[string]string{
+		"UTF-32LE":                "\xff\xfe\x00\x00a\x00\x00\x00",
+		"UTF-32BE":                "\x00\x00\xfe\xff\x00\x00\x00a",
+		"UTF-16LE without a mark": "a\x00b\x00",
+		"UTF-16BE without a mark": "\x00a\x00b",
+		"a zeroed tail":           strings.Repeat("a\n", 5000) + "\x00\x00",
+	} {
+		if _, err := ReadAll(strings.NewReader(saved), 1<<20); err == nil || !strings.Contains(err.Error(), "save it as UTF-8") {
+			t.Errorf("%s: the error is %v", form, err)
 		}
 	}
 }
