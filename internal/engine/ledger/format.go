@@ -62,14 +62,15 @@ func checksum(data []byte) (digits [sumDigits]byte) {
 }
 
 // writeLine appends a value's line to the buffer.
-func writeLine[T line | mark](buffer *bytes.Buffer, value *T, encode func(*encoder, *T)) error {
-	e := encoder{text: append(buffer.AvailableBuffer(), "00000000 "...)}
-	if encode(&e, value); e.err != nil {
-		return e.err
+func writeLine[T line | mark](buffer *bytes.Buffer, value *T) error {
+	start := buffer.Len()
+	buffer.WriteString("00000000 ")
+	if err := json.NewEncoder(buffer).Encode(value); err != nil {
+		return err
 	}
-	sum := checksum(e.text[sumDigits+1:])
-	copy(e.text, sum[:])
-	buffer.Write(append(e.text, '\n'))
+	text := buffer.Bytes()[start : buffer.Len()-1]
+	sum := checksum(text[sumDigits+1:])
+	copy(text, sum[:])
 	return nil
 }
 

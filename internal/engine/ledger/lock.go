@@ -112,7 +112,7 @@ func (s *store) readMark() (m mark) {
 // old or lost only claims less than is there.
 func (s *store) writeMark() {
 	s.buffer.Reset()
-	if writeLine(&s.buffer, &mark{s.at.head.ID, s.at.offset}, (*encoder).mark) == nil {
+	if writeLine(&s.buffer, &mark{s.at.head.ID, s.at.offset}) == nil {
 		_, _ = s.lockFile.WriteAt(s.buffer.Bytes(), 0)
 	}
 }

@@ -41,7 +41,7 @@ func writeEntries(buffer *bytes.Buffer, seq int, entries []Entry) error {
 	var l line
 	for i := range entries {
 		l.Seq, l.Entry = seq+i, entries[i]
-		if err := writeLine(buffer, &l, (*encoder).line); err != nil {
+		if err := writeLine(buffer, &l); err != nil {
 			return err
 		}
 	}
@@ -96,7 +96,7 @@ func (s *store) rewrite(b *Books) error {
 	entries := b.snapshot()
 	first := line{Head: &head{ID: rand.Text(), Snapshot: len(entries), Lost: b.lost}}
 	content := bytes.NewBufferString(title())
-	if err := errors.Join(writeLine(content, &first, (*encoder).line), writeEntries(content, 1, entries)); err != nil {
+	if err := errors.Join(writeLine(content, &first), writeEntries(content, 1, entries)); err != nil {
 		return err
 	}
 	if err := s.replace(ledgerName, content.Bytes()); err != nil {
