@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
+	"github.com/berth/berth/internal/text/document"
 	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/placement"
 )
@@ -149,13 +150,10 @@ func extendedName(name string) (placement.Resource, error) {
 }
 
 func hugePagesName(size string) (placement.Resource, error) {
-	// Without an exponent, parsing is quick whatever the text.
-	if len(size) < 16 && !strings.ContainsAny(size, "eE") {
-		if quantity, err := resource.ParseQuantity(size); err == nil {
-			bytes := quantity.Value()
-			if name := placement.HugePages(bytes); bytes >= 1024 && bytes&(bytes-1) == 0 && name.PageBytes() == bytes {
-				return name, nil
-			}
+	if quantity, err := document.ParseQuantity(size); err == nil && quantity.CmpInt64(placement.MaxAmount) <= 0 {
+		bytes := quantity.Value()
+		if name := placement.HugePages(bytes); bytes >= 1024 && bytes&(bytes-1) == 0 && name.PageBytes() == bytes {
+			return name, nil
 		}
 	}
 	return "", fmt.Errorf("%.40q is not a page size; write it as in hugepages-2Mi or hugepages-1Gi", size)

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/berth/berth/internal/text/document"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
@@ -79,13 +80,11 @@ func parseBytes(text string) (int64, error) {
 	return quantity.Value(), nil
 }
 
-// parseQuantity bounds the digits, as exact arithmetic on extreme ones would not end.
+// parseQuantity takes only a number without a sign, and the units of the pattern.
 func parseQuantity(text, unitPattern string) (resource.Quantity, bool) {
-	if text = strings.TrimSpace(text); !regexp.MustCompile(`^\d*\.?\d+`+unitPattern+`$`).MatchString(text) || len(text) > 32 {
-		return resource.Quantity{}, false
-	}
-	quantity, err := resource.ParseQuantity(text)
-	return quantity, err == nil
+	text = strings.TrimSpace(text)
+	quantity, err := document.ParseQuantity(text)
+	return quantity, err == nil && regexp.MustCompile(`^\d*\.?\d+`+unitPattern+`$`).MatchString(text)
 }
 
 func parseHugePages(text string) (placement.Resource, int64, error) {

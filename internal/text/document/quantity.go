@@ -22,11 +22,12 @@ func (v *Value) Quantity() (resource.Quantity, error) {
 	if v.kind == Null {
 		return resource.Quantity{}, v.Errorf("the amount is missing; give one or remove the field")
 	}
-	quantity, err := parseQuantity(strings.TrimSpace(text))
+	quantity, err := ParseQuantity(strings.TrimSpace(text))
 	return quantity, v.Wrap(err)
 }
 
-func parseQuantity(text string) (resource.Quantity, error) {
+// ParseQuantity is Kubernetes' parser, made safe for any text.
+func ParseQuantity(text string) (resource.Quantity, error) {
 	if len(text) > maxQuantityBytes {
 		return resource.Quantity{}, fmt.Errorf("a quantity is longer than the limit of %d characters", maxQuantityBytes)
 	}
