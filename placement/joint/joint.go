@@ -1,10 +1,3 @@
-// Package joint is berth's own placement. It chooses a pod's CPUs, memory and
-// devices in one search, admits the pod whenever any assignment of its
-// containers meets the policy, and gives it the fewest nodes.
-//
-// A decision has two steps. The search counts: it finds the cells (nodes) that
-// each container may draw on, and how much it draws from each. The pickers then
-// turn those counts into CPUs, memory blocks and devices.
 package joint
 
 import (
