@@ -1,7 +1,6 @@
 package document
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"strings"
@@ -135,24 +134,6 @@ func TestLongYAMLListIsReadElementByElement(t *testing.T) {
 	}
 }
 
-func TestPruningChangesNothingThatIsRead(t *testing.T) {
-	shape := Shape{"a": {"b": nil, "c": {}}, "d": nil}
-	describe := func(v *Value) string { return dump(v) + v.Get("d").Place() }
-	for text, shrinks := range map[string]bool{
-		"- x:\n  - 1\n  - d: 2\n  a:\n  - y: |\n      b: 3\n\n      # 4\n    b:\n      z: 5\n  - c:\n      k/l: 6\n  d: 'm\n    x: 7'\n": true,
-		"- a: {b: 1,\n    x: 2}\n  x: \"p\n    d: q\"\n  d: |\n    # r\n\n    x: s\n":                                                    true,
-		"- x: &n [1]\n  d: *n\n":       false,
-		"- x: 1\n  \"a\": 2\n  d: 3\n": false,
-	} {
-		pruned := string(prune([]byte(text), shape))
-		want, _ := readAll(strings.NewReader(text), shape, describe)
-		got, err := readAll(strings.NewReader(pruned), shape, describe)
-		if err != nil || got != want || len(pruned) < len(text) != shrinks {
-			t.Errorf("%q became %q: got %s, %v; want %s", text, pruned, got, err, want)
-		}
-	}
-}
-
 type endless string
 
 func (e endless) Read(p []byte) (int, error) {
@@ -164,7 +145,8 @@ func TestEndlessInputIsRefused(t *testing.T) {
 		t.Skip("reads megabytes")
 	}
 	for _, c := range []struct{ start, repeated, want string }{
-		{"", "\x00", "limit of 4 MiB"},
+		{"", "x", "limit of 4 MiB"},
+		{"", "\x00", "NUL character"},
 		{"a:\n", "- some text\n", "limit of 4 MiB"},
 		{"items:\n- a:\n", "  - some text\n", "limit of 4 MiB"},
 		{`{"a":"`, "x", "limit of 16 MiB"},
@@ -230,10 +212,6 @@ func FuzzRead(f *testing.F) {
 	}
 	f.Add("a: &a {q: 1e3}\nb: {<<: *a}")
 	f.Fuzz(func(t *testing.T, text string) {
-		whole := []byte(text + "\n")
-		if pruned := prune(whole, Shape{"a": {"b": nil}}); bytes.Count(pruned, newline) != bytes.Count(whole, newline) {
-			t.Errorf("pruning moved lines: %q", pruned)
-		}
 		_, err := readAll(strings.NewReader(text), nil, func(v *Value) string {
 			for _, child := range v.children {
 				_, _ = child.Quantity()

@@ -160,7 +160,6 @@ func (l *lineReader) readLongList() error {
 		if err != nil {
 			return err
 		}
-		p.text = prune(p.text, l.shape)
 		err = l.parse(p, func(one *Value) error {
 			for _, element := range one.children {
 				element.parent, element.index = array, index
