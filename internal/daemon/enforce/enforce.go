@@ -97,6 +97,8 @@ type container struct {
 
 	// desired has no CPUs until it is known.
 	desired decide.Cpuset
+	// granted is set if desired comes from a grant of its pod.
+	granted bool
 	// keepMemory leaves pages where they lay before berth saw the container.
 	keepMemory bool
 	// sent is what the runtime was last told, and seen what was last found.
@@ -133,6 +135,7 @@ func (e *Enforcer) Suspend() {
 	defer e.mu.Unlock()
 	for _, c := range e.containers {
 		c.desired = decide.Cpuset{}
+		c.granted = false
 	}
 }
 
@@ -186,10 +189,11 @@ func (e *Enforcer) desireLocked(c *container, t *Target) {
 		// To the runtime, no nodes means no change.
 		next.MemoryNodes = e.unset.MemoryNodes
 	}
-	if was.CPUs.IsZero() || c.pod.hasCPUs != t.PodHasCPUs || !was.Exclusive.Equal(next.Exclusive) || !was.MemoryNodes.Equal(next.MemoryNodes) {
+	if !c.granted || c.pod.hasCPUs != t.PodHasCPUs || !was.Exclusive.Equal(next.Exclusive) || !was.MemoryNodes.Equal(next.MemoryNodes) {
 		c.pod.undoStale = true
 	}
 	c.desired = next
+	c.granted = true
 	c.pod.hasCPUs = t.PodHasCPUs
 }
 

@@ -16,13 +16,19 @@ import (
 // LedgerTimeout bounds a wait for the ledger that a creation could queue behind.
 const LedgerTimeout = 250 * time.Millisecond
 
+// needsUndo holds back a pod whose grant is not known: its record would come out
+// empty, and replace the only memory of the quotas that were lifted.
+func (p *pod) needsUndo() bool {
+	return p.undoStale && slices.ContainsFunc(p.containers, func(c *container) bool { return c.granted })
+}
+
 // storeUndos stores what `berth reset` must write to unpin the pods that have changed.
 func (e *Enforcer) storeUndos(ctx context.Context) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	var stale []*pod
 	for _, p := range e.pods {
-		if p.undoStale {
+		if p.needsUndo() {
 			stale = append(stale, p)
 		}
 	}

@@ -36,7 +36,7 @@ func (e *Enforcer) Reconcile(ctx context.Context) (idle bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, c := range e.containers {
-		if !c.retryAt.IsZero() || c.pod.quota.inDoubt() || c.pod.undoStale && !e.options.DryRun {
+		if !c.retryAt.IsZero() || c.pod.quota.inDoubt() || c.pod.needsUndo() && !e.options.DryRun {
 			return false
 		}
 	}
