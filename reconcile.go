@@ -1,7 +1,6 @@
 package berth
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -74,7 +73,7 @@ func (m *Manager) reconcileBooks(ctx context.Context, inventory decide.Inventory
 		}
 	}
 	m.replaceOffline(ctx)
-	return Report{Released: done.Released, Adopted: done.Adopted}, cmp.Or(err, improveErr)
+	return Report{Released: done.Released, Adopted: done.Adopted}, errors.Join(err, improveErr)
 }
 
 // enforce updates one container if it differs from its assignment. The state

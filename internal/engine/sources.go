@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync/atomic"
@@ -22,6 +23,8 @@ type sourcing struct {
 	current atomic.Pointer[devices.Sources]
 	// stale is set while the state has not taken current.
 	stale atomic.Bool
+	// retrying is set, under Engine.configuring, while another attempt at that is planned.
+	retrying bool
 	// fallback is the caller's allocator, for the resources that have no source.
 	fallback Allocator
 }
@@ -57,22 +60,36 @@ func (e *Engine) takeSources(sources devices.Sources) {
 	defer e.configuring.Unlock()
 	if len(e.sources.now())+len(sources) > 0 {
 		e.sources.current.Store(&sources)
-		// Creations wait behind this lock. If the ledger is busy, the next of them catches up.
-		ctx, cancel := context.WithTimeout(context.Background(), rebaseTimeout)
-		defer cancel()
-		e.rebaseLocked(ctx)
+		e.rebaseSoonLocked()
 	}
 }
 
-func (e *Engine) rebaseLocked(ctx context.Context) {
+// rebaseSoonLocked waits for a busy ledger in short spells, as creations wait behind this lock.
+func (e *Engine) rebaseSoonLocked() {
+	ctx, cancel := context.WithTimeout(context.Background(), rebaseTimeout)
+	defer cancel()
+	if !errors.Is(e.rebaseLocked(ctx), ErrBusy) || e.sources.retrying {
+		return
+	}
+	e.sources.retrying = true
+	time.AfterFunc(time.Second, func() {
+		e.configuring.Lock()
+		defer e.configuring.Unlock()
+		e.sources.retrying = false
+		e.rebaseSoonLocked()
+	})
+}
+
+func (e *Engine) rebaseLocked(ctx context.Context) error {
 	empty, err := e.emptyState(e.config)
 	if err == nil {
 		err = e.ledger.Rebase(ctx, empty)
 	}
 	e.sources.stale.Store(err != nil)
-	if err != nil {
+	if err != nil && !errors.Is(err, ErrClosed) {
 		e.log.Warn("cannot take the new list of devices", "error", err)
 	}
+	return err
 }
 
 // catchUpSources makes sure that nothing is granted from an outdated list.
@@ -80,9 +97,8 @@ func (e *Engine) catchUpSources(ctx context.Context) error {
 	if e.sources.stale.Load() {
 		e.configuring.Lock()
 		defer e.configuring.Unlock()
-		e.rebaseLocked(ctx)
-		if e.sources.stale.Load() {
-			return errors.New("the list of devices is out of date, and the state cannot be read to renew it")
+		if err := e.rebaseLocked(ctx); err != nil {
+			return fmt.Errorf("the list of devices is out of date, and the state cannot be read to renew it: %w", err)
 		}
 	}
 	return nil
