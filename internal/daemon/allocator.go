@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -77,6 +78,10 @@ type allocator struct {
 	machine *topology.Machine
 	pool    idset.Set
 	version engine.Version
+	// behind is set from a wait for the ledger that timed out until the next reconciliation.
+	behind bool
+	// forsaken has the grants that standing by has yet to release.
+	forsaken []*placement.Grant
 	// listFault is why the last listing over CRI failed.
 	listFault error
 	// targets is reused from one call of the enforcer to the next.
@@ -84,7 +89,7 @@ type allocator struct {
 }
 
 // lock takes mu for work that a creation would queue behind, and so bounds its waits
-// for the ledger. What fails by that is done again at the next poll or check.
+// for the ledger. What fails by that goes to retryLocked.
 func (a *allocator) lock(ctx context.Context) (_ context.Context, unlock func()) {
 	a.mu.Lock()
 	ctx, cancel := context.WithTimeout(ctx, enforce.LedgerTimeout)
@@ -92,6 +97,13 @@ func (a *allocator) lock(ctx context.Context) (_ context.Context, unlock func())
 		cancel()
 		a.mu.Unlock()
 	}
+}
+
+// retryLocked is warn for a change that a reconciliation makes up for. If the ledger
+// was busy, that comes before the next decision, and not only with the next full check.
+func (a *allocator) retryLocked(message string, err error) {
+	a.warn(message, err)
+	a.behind = a.behind || errors.Is(err, engine.ErrBusy)
 }
 
 func (a *allocator) termsLocked() roster.Terms {
@@ -170,9 +182,9 @@ func (a *allocator) fillStaleLocked(ctx context.Context) bool {
 	return len(stale) > 0
 }
 
-// releaseLocked frees what an ended pod held. If it fails, the next full check does it.
+// releaseLocked frees what an ended pod held.
 func (a *allocator) releaseLocked(ctx context.Context, p *roster.Pod) {
-	a.warn("cannot free what a pod held", a.engine.Forget(ctx, p.UID))
+	a.retryLocked("cannot free what a pod held", a.engine.Forget(ctx, p.UID))
 	if p.Grant != nil && !p.Grant.CPUs().IsZero() {
 		a.log.Info(a.mode.would("release"), "pod", p.String(), "cpus", p.Grant.CPUs())
 	}

@@ -164,7 +164,7 @@ func (a *allocator) admit(ctx, event context.Context, creation *creation) error 
 		a.roster.Drop(c.ID)
 		return fmt.Errorf("berth: %w", err)
 	}
-	a.warn("cannot store a grant, so a container starts in the shared pool", err)
+	a.retryLocked("cannot store a grant, so a container starts in the shared pool", err)
 	creation.container = c
 	return nil
 }
@@ -196,7 +196,7 @@ func (a *allocator) reply(ctx context.Context, creation *creation, failure error
 	}
 	c.Devices = creation.prepared.Devices
 	if err := a.engine.AddContainer(ctx, p.UID, c.Name, c.ID); !errors.Is(err, engine.ErrNotAllocated) {
-		a.warn("cannot record a container's ID", err)
+		a.retryLocked("cannot record a container's ID", err)
 	}
 	a.desireLocked(ctx)
 	adjustment := nri.Adjustment{RunOptions: creation.prepared.RunOptions}

@@ -25,7 +25,7 @@ func (a *allocator) Synchronize(runtime string, pods []*nri.Pod, containers []*n
 	for _, c := range a.roster.Containers {
 		a.recallDevicesLocked(c)
 	}
-	a.learnDevicesLocked(ctx, survey)
+	a.learnDevicesLocked(survey)
 	a.reconcileLocked(ctx)
 	a.metrics.Connections.Inc()
 	a.log.Info("connected", "runtime", runtime, "sandboxes", len(pods), "containers", len(containers), "enforcing", a.mode == enforcing)
@@ -98,7 +98,7 @@ func (a *allocator) Stopped(id containermap.ID, succeeded bool) {
 func (a *allocator) stopLocked(ctx context.Context, id containermap.ID, succeeded bool) {
 	completed := a.roster.Stop(id, succeeded, time.Now())
 	a.enforcer.Forget(id)
-	a.warn("cannot forget a container's ID", a.engine.RemoveContainer(ctx, id))
+	a.retryLocked("cannot forget a container's ID", a.engine.RemoveContainer(ctx, id))
 	if completed != nil {
 		a.warn("cannot free what an init container held", a.engine.Finish(ctx, completed.Pod.UID, completed.Name))
 	}

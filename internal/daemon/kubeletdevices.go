@@ -63,7 +63,8 @@ func (a *allocator) surveyDevices(ctx context.Context, timeout time.Duration, wi
 	return survey
 }
 
-func (a *allocator) learnDevicesLocked(ctx context.Context, survey deviceSurvey) {
+// learnDevicesLocked leaves it to the next reconciliation to tell the engine.
+func (a *allocator) learnDevicesLocked(survey deviceSurvey) {
 	if survey.offered != nil {
 		a.devices.offered = *survey.offered
 	}
@@ -73,7 +74,6 @@ func (a *allocator) learnDevicesLocked(ctx context.Context, survey deviceSurvey)
 			p.Stale = true
 		}
 	}
-	a.listDevicesLocked(ctx)
 }
 
 // listDevicesLocked tells the engine of the kubelet's devices, if they have changed.
@@ -101,7 +101,7 @@ func (a *allocator) listDevicesLocked(ctx context.Context) {
 		c.Devices = roster.MergeDevices(all, others)
 	})
 	if err != nil {
-		a.warn("cannot list the kubelet's devices", err)
+		a.retryLocked("cannot list the kubelet's devices", err)
 		return
 	}
 	a.devices.listed = all

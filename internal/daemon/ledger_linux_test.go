@@ -103,3 +103,39 @@ func TestTheKubeletReturnsDuringACreation(t *testing.T) {
 	d.refuses(d.pod("a"), "app", askingFor(ownGPU+"=1"), "grant ended while its devices were being prepared")
 	d.holds("")
 }
+
+// Without full checks, only a retry of its own makes up for a wait that has timed out.
+func TestWorkThatTimesOutIsDoneAgain(t *testing.T) {
+	t.Run("grant", func(t *testing.T) {
+		r := newRig(t).start()
+		r.await(r.app("db", "cpu=2,memory=1Gi"), "cpus=2-3")
+		letGo := r.holdLedger()
+		late := r.app("late", "cpu=2,memory=1Gi")
+		letGo()
+		r.await(late, "cpus=4-5")
+	})
+	t.Run("release", func(t *testing.T) {
+		r := newRig(t).start()
+		web, db := r.app("web", "cpu=500m"), r.Run(pod("db", "app:cpu=2,memory=1Gi"))
+		r.await(web, "cpus=0-1,4-15")
+		letGo := r.holdLedger()
+		db.Stop()
+		r.awaitLog("cannot free what a pod held")
+		letGo()
+		r.await(web, "cpus=0-15")
+	})
+	t.Run("standing by", func(t *testing.T) {
+		r := newRig(t).withKubelet().checking().start()
+		db := r.app("db", "cpu=2,memory=1Gi")
+		r.awaitChecks()
+		letGo := r.holdLedger()
+		r.write(r.cpuState(), staticState)
+		r.awaitLog("cannot give up the pods' grants")
+		letGo()
+		db.Repin(runtimetest.Settings{CPUs: "12-13", MemoryNodes: "1"})
+		r.write(r.cpuState(), `{"policyName":"none"}`)
+		r.awaitMetric("berth_enforcing", 1)
+		r.awaitChecks()
+		r.want(db, "cpus=12-13 mems=1")
+	})
+}

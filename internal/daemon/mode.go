@@ -3,6 +3,9 @@ package daemon
 import (
 	"context"
 
+	"github.com/berth/berth/internal/daemon/roster"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/placement"
 )
 
@@ -27,33 +30,57 @@ func (m mode) would(action string) string {
 }
 
 // followKubelet stands by while the kubelet pins containers itself, which cause then
-// says, and takes over when it has stopped.
-func (a *allocator) followKubelet(ctx context.Context, cause string) {
+// says, and takes over when it has stopped. It must be called again if it fails.
+func (a *allocator) followKubelet(ctx context.Context, cause string) error {
 	ctx, unlock := a.lock(ctx)
 	defer unlock()
-	switch {
-	case a.mode == enforcing && cause != "":
-		a.standByLocked(ctx, cause)
-	case a.mode == standingBy && cause == "":
+	if a.mode == enforcing && cause != "" {
+		a.standByLocked(cause)
+	}
+	if err := a.releaseForsakenLocked(ctx); err != nil {
+		return err
+	}
+	if a.mode == standingBy && cause == "" {
 		a.takeOverLocked(ctx)
 	}
+	return nil
 }
 
 // standByLocked gives up the running pods' grants. The kubelet decides afresh, and a
 // later takeover must not move the pods back.
-func (a *allocator) standByLocked(ctx context.Context, cause string) {
+func (a *allocator) standByLocked(cause string) {
 	a.log.Warn("the kubelet pins containers itself, so berth stands by until cpuManagerPolicy is none and memoryManagerPolicy is None",
 		"cause", cause)
 	a.mode = standingBy
 	a.enforcer.Suspend()
-	var granted []placement.PodUID
-	for uid, p := range a.roster.Pods {
+	for _, p := range a.roster.Pods {
 		if p.Grant != nil {
-			granted = append(granted, uid)
+			a.forsaken = append(a.forsaken, p.Grant)
 		}
 		p.Grant = nil
 	}
-	a.warn("cannot give up the pods' grants", a.engine.Release(ctx, granted...))
+}
+
+// releaseForsakenLocked spares the grants that `berth import` has stored in the meantime.
+func (a *allocator) releaseForsakenLocked(ctx context.Context) error {
+	if len(a.forsaken) == 0 {
+		return nil
+	}
+	pods, err := engine.Read(ctx, a.engine, func(b *engine.Books) (pods []placement.PodUID, _ error) {
+		for _, g := range a.forsaken {
+			if now := b.State().Grant(g.Request.UID); !roster.IsImported(now) || decide.Same(now, g) {
+				pods = append(pods, g.Request.UID)
+			}
+		}
+		return pods, nil
+	})
+	if err == nil {
+		err = a.engine.Release(ctx, pods...)
+	}
+	if err == nil {
+		a.forsaken = nil
+	}
+	return err
 }
 
 func (a *allocator) takeOverLocked(ctx context.Context) {

@@ -23,7 +23,7 @@ import (
 type round struct {
 	// active is set while the runtime is there and the containers are berth's to set.
 	active bool
-	// idle is set unless a grant is still to be revised.
+	// idle is set unless a grant is still to be made, revised or released.
 	idle bool
 	// exclusive is the CPUs that pods hold.
 	exclusive idset.Set
@@ -41,7 +41,7 @@ func (a *allocator) revise(ctx context.Context) round {
 	if a.fillStaleLocked(ctx) {
 		a.desireLocked(ctx)
 	}
-	r := round{active: true, idle: true}
+	r := round{active: true, idle: !a.behind}
 	for _, p := range a.roster.Pods {
 		if p.Grant != nil {
 			r.idle = r.idle && !p.Stale
@@ -61,7 +61,7 @@ func (a *allocator) current(ctx context.Context) bool {
 }
 
 // recoverLocked books again what the ledger has lost, or `berth release` has taken
-// out of it, before anything is decided.
+// out of it, and makes up for what has timed out, before anything is decided.
 func (a *allocator) recoverLocked(ctx context.Context) {
 	lost, err := engine.Read(ctx, a.engine, func(b *engine.Books) (bool, error) {
 		for uid, p := range a.roster.Pods {
@@ -72,7 +72,7 @@ func (a *allocator) recoverLocked(ctx context.Context) {
 		return b.Lost() != engine.Loss{}, nil
 	})
 	a.warn("cannot read the ledger", err)
-	if lost {
+	if lost || a.behind {
 		a.reconcileLocked(ctx)
 	}
 }
@@ -80,6 +80,8 @@ func (a *allocator) recoverLocked(ctx context.Context) {
 // reconcileLocked frees the pods that are not in the roster, and adopts those that
 // run without a grant.
 func (a *allocator) reconcileLocked(ctx context.Context) {
+	a.behind = false
+	a.listDevicesLocked(ctx)
 	// The enforcer learns of new containers here, and says what they have.
 	a.desireLocked(ctx)
 	if a.mode == standingBy {
@@ -104,14 +106,14 @@ func (a *allocator) reconcileLocked(ctx context.Context) {
 	if err == nil {
 		done, err = a.engine.Reconcile(ctx, inventory, nil)
 	}
-	a.warn("cannot reconcile the ledger with what runs", err)
+	a.retryLocked("cannot reconcile the ledger with what runs", err)
 	if err == nil {
 		// What is not booked by now has nothing to recover.
 		for _, p := range a.roster.Pods {
 			p.Grant = nil
 		}
 	}
-	a.warn("cannot replace offline CPUs", a.engine.ReplaceOffline(ctx))
+	a.retryLocked("cannot replace offline CPUs", a.engine.ReplaceOffline(ctx))
 	a.desireLocked(ctx)
 	for _, uid := range done.Adopted {
 		p := a.roster.Pods[uid]
@@ -142,7 +144,7 @@ func (a *allocator) check(ctx context.Context) (unknown []containermap.ID, err e
 		}
 		unknown = a.roster.Unknown(listing)
 	}
-	a.learnDevicesLocked(ctx, survey)
+	a.learnDevicesLocked(survey)
 	a.reconcileLocked(ctx)
 	for _, p := range a.roster.Pods {
 		// A reservation ends with time.
@@ -199,7 +201,7 @@ func (a *allocator) reconfigure(ctx context.Context, machine *topology.Machine, 
 	}
 	a.machine = machine
 	a.limits = limits
-	a.warn("cannot replace offline CPUs", a.engine.ReplaceOffline(ctx))
+	a.retryLocked("cannot replace offline CPUs", a.engine.ReplaceOffline(ctx))
 	a.desireLocked(ctx)
 	a.recheck.raise()
 	return nil

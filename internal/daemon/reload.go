@@ -185,7 +185,10 @@ func (r *reloader) apply(ctx context.Context, config *kube.Config, machine *topo
 
 func (r *reloader) followKubelet(ctx context.Context) {
 	r.compareKubelet()
-	r.allocator.followKubelet(ctx, kubeletdir.StaticPolicy(r.options.KubeletDir))
+	if err := r.allocator.followKubelet(ctx, kubeletdir.StaticPolicy(r.options.KubeletDir)); err != nil {
+		r.stamps.kubelet = ""
+		r.warn("cannot give up the pods' grants", err)
+	}
 }
 
 // compareKubelet warns where the kubelet's config does not go with berth's.

@@ -23,8 +23,7 @@ func (p *Pod) piecemealRequest(old *placement.Grant, starting *Container, now ti
 		r.PodLevel = old.Request.PodLevel
 		r.Containers = slices.DeleteFunc(cloneContainers(old.Request.Containers), isReservation)
 	}
-	// A kubelet's files name no pod, so a grant without a name is from `berth import`.
-	if old != nil && old.Request.Name == "" {
+	if IsImported(old) {
 		r.Containers = p.withoutGuesses(old)
 	}
 	newcomer := starting != nil && specOf(old, starting.Name).Name == "" && !p.isEphemeral(starting)
@@ -137,3 +136,7 @@ func (p *Pod) withoutGuesses(g *placement.Grant) (containers []placement.Contain
 	}
 	return containers
 }
+
+// IsImported reports whether a grant, which may be nil, is still as `berth import` stored
+// it. A kubelet's files name a pod by its UID alone.
+func IsImported(g *placement.Grant) bool { return g != nil && g.Request.Name == "" }
