@@ -14,8 +14,10 @@ import (
 
 // hwloc read the same snapshots, so it is a second opinion on kinds of core,
 // hugepages and distances.
-func TestSysfsAgreesWithHwloc(t *testing.T) {
-	archives, err := filepath.Glob(sharedtest.Path(t, "machines", "*.tar.gz"))
+func TestSysfsAgreesWithHwloc(t *testing.T) { sharedtest.Each(t, "machines", compareWithHwloc) }
+
+func compareWithHwloc(t *testing.T, folder string) {
+	archives, err := filepath.Glob(filepath.Join(folder, "*.tar.gz"))
 	if err != nil || len(archives) == 0 {
 		t.Fatalf("no snapshots: %v", err)
 	}
@@ -33,6 +35,21 @@ func TestSysfsAgreesWithHwloc(t *testing.T) {
 				t.Errorf("nodes:\n%s", diff)
 			}
 		})
+	}
+}
+
+// lscpu numbers each kind of core of the hybrid machine from 0.
+func TestSamplesHaveTheSameCoresInEveryForm(t *testing.T) {
+	for name, cores := range map[string]int{"two-sockets": 32, "hybrid": 7} {
+		want := got(Load(sharedtest.Sample("machines", name+".tar.gz"))).has(t).machine
+		if len(want.Cores) != cores {
+			t.Errorf("%s has %d cores, want %d", name, len(want.Cores), cores)
+		}
+		for _, form := range []string{".xml", ".lscpu", ".lscpu.json"} {
+			if diff := cmp.Diff(want.Cores, got(Load(sharedtest.Sample("machines", name+form))).has(t).machine.Cores); diff != "" {
+				t.Errorf("%s%s:\n%s", name, form, diff)
+			}
+		}
 	}
 }
 

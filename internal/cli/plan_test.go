@@ -15,24 +15,35 @@ import (
 	"github.com/berth/berth/internal/testutil/sharedtest"
 )
 
+func TestExamplesFitOnTheSampleMachine(t *testing.T) {
+	for _, form := range []string{".tar.gz", ".xml"} {
+		checkExamplesFit(t, sharedtest.Sample("machines", "two-sockets"+form))
+	}
+}
+
 func TestExamplesFitOnRealMachines(t *testing.T) {
-	examples := filepath.Join("..", "..", "examples")
 	for _, name := range []string{"xeon-6230-snc", "epyc-7451-2s-8n", "arm-2s-4n-128cpu", "xeon-4s-144cpu"} {
-		var output strings.Builder
-		status := Main([]string{
-			"plan", "--machine", sharedtest.Path(t, "machines", name+".tar.gz"), "--machine-memory", "hugepages-1Gi=16Gi",
-			"--config", filepath.Join(examples, "config.yaml"), "--devices", filepath.Join(examples, "devices.yaml"),
-			"-f", filepath.Join(examples, "pods"),
-		}, nil, &output, &output)
-		if status != exitOK || !strings.Contains(output.String(), "4 admitted") {
-			t.Errorf("%s: exit status %d\n%s", name, status, &output)
-		}
+		checkExamplesFit(t, sharedtest.Path(t, "machines", name+".tar.gz"), "--machine-memory", "hugepages-1Gi=16Gi")
+	}
+}
+
+func checkExamplesFit(t *testing.T, machine string, flags ...string) {
+	examples := filepath.Join("..", "..", "examples")
+	var output strings.Builder
+	status := Main(append([]string{
+		"plan", "--machine", machine, "-f", filepath.Join(examples, "pods"),
+		"--config", filepath.Join(examples, "config.yaml"), "--devices", filepath.Join(examples, "devices.yaml"),
+	}, flags...), nil, &output, &output)
+	if status != exitOK || !strings.Contains(output.String(), "4 admitted") {
+		t.Errorf("%s: exit status %d\n%s", machine, status, &output)
 	}
 }
 
 // TestCompareNamesRecordedCauses replays cases in which the real kubelet missed a placement.
-func TestCompareNamesRecordedCauses(t *testing.T) {
-	text, err := os.ReadFile(sharedtest.Path(t, "kubelet", "misses.jsonl"))
+func TestCompareNamesRecordedCauses(t *testing.T) { sharedtest.Each(t, "kubelet", checkRecordedCauses) }
+
+func checkRecordedCauses(t *testing.T, folder string) {
+	text, err := os.ReadFile(filepath.Join(folder, "misses.jsonl"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -55,7 +66,7 @@ func TestCompareNamesRecordedCauses(t *testing.T) {
 			}) {
 				var output, problems bytes.Buffer
 				Main([]string{
-					"plan", "--compare", "--machine", sharedtest.Path(t, "kubelet", "machines", miss.Machine+".json"),
+					"plan", "--compare", "--machine", filepath.Join(folder, "machines", miss.Machine+".json"),
 					"--config", saved(t, miss.Config), "--devices", saved(t, miss.Devices), "-f", saved(t, miss.Events), "-o", "json",
 				}, nil, &output, &problems)
 				var plan struct{ Pods []json.RawMessage }

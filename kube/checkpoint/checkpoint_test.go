@@ -250,18 +250,30 @@ func TestDisagreements(t *testing.T) {
 	wantError(t, err, "names node 1")
 }
 
+func TestFilesOfTheRealManagers(t *testing.T) {
+	checkSnapshots(t, sharedtest.Sample("kubelet", "state"), sampleMachine, map[string]string{
+		"running":      "shared 0-1,6-7,12-15, memory [2147483648 1073741824], 2 pods, 0 stale, leaks [4-5]",
+		"web-unlisted": "shared 0-1,6-7,12-15, memory [2147483648 1073741824], 2 pods, 1 stale, leaks [4-5]",
+		"web-ended":    "shared 0-1,6-15, memory [2147483648 0], 1 pods, 1 stale, leaks [4-5]",
+	})
+}
+
 func TestFilesOfARealKubelet(t *testing.T) {
-	root := sharedtest.Path(t, "lab", "kubelet-state")
-	for snapshot, wanted := range map[string]string{
+	const machine = "sockets=2,cores=4,threads=2,siblings=adjacent,memory=4Gi,hugepages-2Mi=128Mi"
+	checkSnapshots(t, sharedtest.Path(t, "lab", "kubelet-state"), machine, map[string]string{
 		"0-empty":     "shared 0-7, memory [0 0], 0 pods, 0 stale, leaks []",
 		"1-running":   "shared 0,7, memory [171966464 201326592], 4 pods, 0 stale, leaks [2-3]",
 		"2-b-deleted": "shared 0,4-5,7, memory [171966464 67108864], 3 pods, 1 stale, leaks [2-3]",
-	} {
+	})
+}
+
+func checkSnapshots(t *testing.T, root, machine string, summaries map[string]string) {
+	for snapshot, wanted := range summaries {
 		var list struct{ Items []*corev1.Pod }
 		if err := json.Unmarshal(must(os.ReadFile(filepath.Join(root, snapshot, "pods.json"))), &list); err != nil {
 			t.Fatal(err)
 		}
-		s := stateOf("sockets=2,cores=4,threads=2,siblings=adjacent,memory=4Gi,hugepages-2Mi=128Mi", nil)
+		s := stateOf(machine, nil)
 		restored := restore(t, os.DirFS(filepath.Join(root, snapshot)), s, list.Items...)
 		var leaked []idset.Set
 		for _, leak := range restored.Leaks {

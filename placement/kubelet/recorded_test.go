@@ -57,7 +57,11 @@ type containerOutcome struct {
 }
 
 func eachRecording(t *testing.T, file string, test func(*rig, *recording)) {
-	in, err := os.Open(sharedtest.Path(t, "kubelet", file))
+	sharedtest.Each(t, "kubelet", func(t *testing.T, folder string) { eachRecordingIn(t, folder, file, test) })
+}
+
+func eachRecordingIn(t *testing.T, folder, file string, test func(*rig, *recording)) {
+	in, err := os.Open(filepath.Join(folder, file))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -70,12 +74,12 @@ func eachRecording(t *testing.T, file string, test func(*rig, *recording)) {
 		} else if err != nil {
 			t.Fatal(err)
 		}
-		t.Run(rec.Name, func(t *testing.T) { test(rec.start(t, config), &rec) })
+		t.Run(rec.Name, func(t *testing.T) { test(rec.start(t, folder, config), &rec) })
 	}
 }
 
-func (rec *recording) start(t *testing.T, configPath string) *rig {
-	m := describe(t, sharedtest.Path(t, "kubelet", "machines", rec.Machine+".json"))
+func (rec *recording) start(t *testing.T, folder, configPath string) *rig {
+	m := describe(t, filepath.Join(folder, "machines", rec.Machine+".json"))
 	if err := os.WriteFile(configPath, rec.Config, 0o600); err != nil {
 		t.Fatal(err)
 	}

@@ -21,7 +21,7 @@ import (
 	"github.com/berth/berth/test/conformance/managers"
 )
 
-var update = flag.Bool("update", false, "rewrite kube/checkpoint's test data")
+var update = flag.Bool("update", false, "rewrite the test data that is recorded from the real managers")
 
 // layouts returns the managers' files, and the same state as the kubelet's code
 // writes it in each older layout that it still has.
