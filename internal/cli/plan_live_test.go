@@ -92,7 +92,7 @@ func TestLivePreviewsWhatMendDoes(t *testing.T) {
 	}
 	devices := saved(t, []map[string]any{{"resource": gpu, "id": "old", "healthy": false}, {"resource": gpu, "id": "new"}})
 	for reserved, want := range map[string]string{
-		"0":   `old, which is unhealthy\n\n0 admitted`,
+		"0":   "(?s)old, which is unhealthy\n\nAfter `berth mend`:.*ml/train +refused.*other devices",
 		"0-1": "After `berth mend`:\n.*\nml/train +app +2-3 +0 +1Gi +old\n",
 	} {
 		config := saved(t, map[string]string{"apiVersion": "berth/v1", "kind": "Config", "reservedSystemCPUs": reserved})

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,8 +48,9 @@ type Move struct {
 	Err      error
 }
 
-// PreviewMend returns what Runner.Mend would do to the holders that have a conflict.
-// It leaves out those whose conflict no move would cure, such as an unhealthy device.
+var errNoCure = errors.New("no move would cure its conflict, as running work cannot be given other devices")
+
+// PreviewMend returns what Runner.Mend would do to each holder that has a conflict.
 func (v *View) PreviewMend() (moves []Move, err error) {
 	decider := decide.New(decide.Joint, nil)
 	trial := &View{State: v.State.Clone(), Jobs: v.Jobs}
@@ -68,10 +70,10 @@ func (v *View) PreviewMend() (moves []Move, err error) {
 	}
 	for _, uid := range v.inConflict() {
 		old, next := v.State.Grant(uid), trial.State.Grant(uid)
-		if !decide.Same(old, next) {
+		if decide.Same(old, next) {
+			moves = append(moves, Move{Old: old, Err: cmp.Or(faults[uid], errNoCure)})
+		} else {
 			moves = append(moves, Move{Old: old, New: next})
-		} else if faults[uid] != nil {
-			moves = append(moves, Move{Old: old, Err: faults[uid]})
 		}
 	}
 	return moves, nil
