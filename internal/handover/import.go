@@ -7,13 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/host/kubeletdir"
-	"github.com/berth/berth/kube/checkpoint"
+	"github.com/berth/berth/internal/plan"
 	"github.com/berth/berth/placement"
 )
 
@@ -49,16 +48,12 @@ func Import(ctx context.Context, options engine.Options, empty *placement.State,
 }
 
 func kubeletGrants(dir string, empty *placement.State) (grants []*placement.Grant, warnings []string, err error) {
-	files, err := checkpoint.Read(os.DirFS(dir), nil)
+	restored, err := plan.KubeletDir{Path: dir, Idle: empty, Configured: true}.Restore(decide.Joint, nil)
 	if err != nil {
 		return nil, nil, err
 	}
 	if kubeletdir.StaticPolicy(dir) == "" {
 		return nil, nil, errors.New("the kubelet's CPU and memory policies are none, so there is nothing to import; berth serve adopts the pods that run")
-	}
-	restored, err := files.Restore(empty, nil)
-	if err != nil {
-		return nil, nil, err
 	}
 	for _, change := range restored.Grants {
 		if g := withoutDevices(change.Grant); !g.CPUs().IsZero() || len(g.AppendMemory(nil)) > 0 {
