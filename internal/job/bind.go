@@ -9,12 +9,11 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berth/berth/internal/host/systemd"
-
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/host/proc"
+	"github.com/berth/berth/internal/host/systemd"
 	"github.com/berth/berth/placement"
 )
 

@@ -6,11 +6,10 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/berth/berth/internal/host/systemd"
-
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/host/proc"
+	"github.com/berth/berth/internal/host/systemd"
 	"github.com/berth/berth/placement"
 )
 

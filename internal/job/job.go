@@ -3,7 +3,7 @@
 //
 // No daemon is needed. The process that starts a job supervises it, but may be
 // killed at any instant, so each step is stored before it is taken and every
-// command begins by finishing what others left undone.
+// command that changes something begins by finishing what others left undone.
 package job
 
 import (

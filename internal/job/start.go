@@ -11,11 +11,10 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/berth/berth/internal/host/systemd"
-
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/host/systemd"
 	"github.com/berth/berth/internal/job/child"
 	"github.com/berth/berth/placement"
 )
