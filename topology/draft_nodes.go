@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/text/phrase"
 )
 
 // repairNodes leaves every online CPU in exactly one node.
@@ -157,8 +158,7 @@ func (d *draft) checkMemory() {
 		}
 	}
 	if len(unknown) > 0 {
-		d.warnf("the memory of %s is not given; assumed that any request for memory fits there "+
-			"(supply it with --machine-memory, such as 512Gi,hugepages-1Gi=16Gi)", nodesPhrase(unknown))
+		d.warnf("%s", phrase.UnknownMemory(idset.Of(unknown...)))
 	}
 	if len(overfull) > 0 {
 		d.warnf("there are more hugepages than memory, which includes them, on %s; no ordinary memory is left there", nodesPhrase(overfull))

@@ -2,10 +2,10 @@ package cli
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/plan"
 	"github.com/berth/berth/topology"
 )
 
@@ -19,9 +19,8 @@ type machineFlag struct {
 	// source is empty for this machine and "-" for standard input.
 	source  string
 	options topology.Options
-	// memoryMayFollow makes load keep in memoryWarnings those that --machine-memory would cure.
+	// memoryMayFollow leaves it to the caller to warn of memory that is unknown.
 	memoryMayFollow bool
-	memoryWarnings  []string
 }
 
 func addMachineFlag(cmd *cobra.Command) *machineFlag {
@@ -35,10 +34,7 @@ func addMachineFlag(cmd *cobra.Command) *machineFlag {
 func (f *machineFlag) load(cmd *cobra.Command) (*topology.Machine, error) {
 	machine, warnings, err := f.read(cmd)
 	for _, warning := range warnings {
-		// The readers' warnings are bare strings, and these name the flag.
-		if f.memoryMayFollow && strings.Contains(warning, "--machine-memory") {
-			f.memoryWarnings = append(f.memoryWarnings, warning)
-		} else {
+		if !f.memoryMayFollow || warning != plan.UnknownMemoryWarning(machine) {
 			warn(cmd, warning)
 		}
 	}

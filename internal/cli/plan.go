@@ -162,9 +162,7 @@ func (f *planFlags) planMachine(cmd *cobra.Command) (refused int, err error) {
 	var source plan.Source = plan.Idle{State: setup.state}
 	switch {
 	case f.kubeletDir != "":
-		source = plan.KubeletDir{
-			Path: f.kubeletDir, Idle: setup.state, Configured: len(f.policy.configs) > 0, MemoryWarnings: machineFlag.memoryWarnings,
-		}
+		source = plan.KubeletDir{Path: f.kubeletDir, Idle: setup.state, Configured: len(f.policy.configs) > 0}
 	case f.live:
 		if source, err = f.readLedger(cmd, setup.state); err != nil {
 			return 0, err

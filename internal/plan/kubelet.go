@@ -10,10 +10,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/plan/workload"
 	"github.com/berth/berth/internal/text/document"
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/internal/text/printable"
 	"github.com/berth/berth/internal/text/render"
 	"github.com/berth/berth/kube/checkpoint"
@@ -60,8 +62,8 @@ func (k KubeletDir) load(r *run, how decide.Placement) (*placement.State, error)
 		return nil, fmt.Errorf("%s: %w", k.Path, err)
 	}
 	warnings := restored.unlisted
-	if restored.State.Machine() == k.Idle.Machine() {
-		warnings = append(warnings, k.MemoryWarnings...)
+	if unknown := UnknownMemoryWarning(restored.State.Machine()); unknown != "" {
+		warnings = append(warnings, unknown)
 	}
 	for _, warning := range warnings {
 		r.Console.Warn(warning)
@@ -71,6 +73,21 @@ func (k KubeletDir) load(r *run, how decide.Placement) (*placement.State, error)
 	}
 	r.kubelet = newKubeletState(restored, r.queued)
 	return restored.State, nil
+}
+
+// UnknownMemoryWarning returns the one that a machine's reader has given, or "". A plan
+// from a KubeletDir gives it itself, unless the files supply the memory.
+func UnknownMemoryWarning(machine *topology.Machine) string {
+	var unknown []int
+	for i := range machine.Nodes {
+		if machine.Nodes[i].MemoryBytes == nil {
+			unknown = append(unknown, machine.Nodes[i].ID)
+		}
+	}
+	if len(unknown) == 0 {
+		return ""
+	}
+	return phrase.UnknownMemory(idset.Of(unknown...))
 }
 
 // queueInput keeps the events for later, and returns their pods.

@@ -19,8 +19,6 @@ type KubeletDir struct {
 	Idle *placement.State
 	// Configured says that Idle's policy is a config's. If not, the files say what memory is reserved.
 	Configured bool
-	// MemoryWarnings say that the machine's memory is unknown. A plan drops them if the files give it.
-	MemoryWarnings []string
 }
 
 // Restored is what a kubelet's files come to.

@@ -14,6 +14,12 @@ func CPUs(cpus idset.Set) string { return plural(cpus.Len(), "CPU") + " " + cpus
 // Nodes returns "node 0" or "nodes 0-1".
 func Nodes(nodes idset.Set) string { return plural(nodes.Len(), "node") + " " + nodes.String() }
 
+// UnknownMemory returns the warning for nodes whose memory a machine's source lacks.
+func UnknownMemory(nodes idset.Set) string {
+	return "the memory of " + Nodes(nodes) + " is not given; assumed that any request for memory fits there " +
+		"(supply it with --machine-memory, such as 512Gi,hugepages-1Gi=16Gi)"
+}
+
 // Count returns "1 core" or "2 cores".
 func Count(count int, noun string) string { return fmt.Sprint(count, " ", plural(count, noun)) }
 
