@@ -123,6 +123,7 @@ type flaky struct {
 	mu      sync.Mutex
 	failure error
 	watch   *io.PipeWriter
+	lists   int
 }
 
 var errSilence = errors.New("the call is taken and never answered")
@@ -132,6 +133,9 @@ func (f *flaky) RoundTrip(r *http.Request) (*http.Response, error) {
 	f.mu.Lock()
 	failure := f.failure
 	f.watch = watch
+	if !r.URL.Query().Has("watch") {
+		f.lists++
+	}
 	f.mu.Unlock()
 	context.AfterFunc(r.Context(), func() { watch.Close() })
 	switch {
@@ -203,4 +207,21 @@ func TestNoWaitWhileTheServerIsAway(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A watch is asked to last ten minutes at most, and this server never ends one.
+func TestAWatchThatOutlastsItsTimeIsGivenUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := new(flaky)
+		follow(t, server)
+		listsAfter := func(wait time.Duration) int {
+			time.Sleep(wait)
+			server.mu.Lock()
+			defer server.mu.Unlock()
+			return server.lists
+		}
+		if early, late := listsAfter(5*time.Minute), listsAfter(6*time.Minute+time.Second); early != 1 || late != 2 {
+			t.Errorf("%d lists after 5 minutes and %d after 11, want 1 and 2", early, late)
+		}
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -46,9 +47,12 @@ func (f Feed) Follow(ctx context.Context) error {
 	}
 	latest := watch.NewEmptyWatch()
 	renewals := flowcontrol.NewTokenBucketRateLimiter(1, 3)
+	// The server ends each watch in time, but a proxy that has lost the server may not.
+	overdue := time.AfterFunc(math.MaxInt64, func() { fail(errNoAnswer) })
+	defer overdue.Stop()
 	open := func(options metav1.ListOptions) (watch.Interface, error) {
 		_ = renewals.Wait(ctx) // If ctx has ended, so does the call.
-		defer time.AfterFunc(callTimeout, func() { fail(errNoAnswer) }).Stop()
+		overdue.Reset(callTimeout)
 		options.Watch = true
 		if f.WatchOnly {
 			// With bookmarks this would be a streamed list, which fails on an old etcd.
@@ -60,6 +64,7 @@ func (f Feed) Follow(ctx context.Context) error {
 			fail(cmp.Or(err, errNoAnswer))
 			return nil, context.Cause(ctx)
 		}
+		overdue.Reset(time.Duration(*options.TimeoutSeconds)*time.Second + callTimeout)
 		f.Opened()
 		latest = watch.Filter(events, func(e watch.Event) (watch.Event, bool) {
 			if e.Type == watch.Error {
