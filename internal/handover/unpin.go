@@ -39,7 +39,7 @@ func Unpin(ctx context.Context, stateDir string, empty *placement.State, criSock
 	failures := map[containermap.ID]error{}
 	for id := range listing.Containers {
 		if former := formerSettings(id, writes); !former.IsZero() {
-			failures[id] = runtime.Update(ctx, nri.Update{ID: id, Settings: former})
+			failures[id] = runtime.Update(ctx, id, former.CPUs, former.MemoryNodes, former.QuotaMicros)
 			if failures[id] == nil {
 				unpinned++
 			}

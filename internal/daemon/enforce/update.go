@@ -93,7 +93,7 @@ func (e *Enforcer) update(ctx context.Context, c *container) {
 	found, update := c.seen, nri.Update{ID: c.ID, Settings: change}
 	c.sending = &change
 	e.mu.Unlock()
-	err := e.options.Runtime.Update(ctx, update)
+	err := e.options.Runtime.Update(ctx, update.ID, update.CPUs, update.MemoryNodes, update.QuotaMicros)
 	e.mu.Lock()
 	c.sending = nil
 	if err != nil {

@@ -14,15 +14,15 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/berth/berth/containermap"
+	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/host/unixsock"
-	"github.com/berth/berth/internal/k8s/nri"
 )
 
 // ErrVersion means that the runtime answers, but not in CRI v1.
 var ErrVersion = errors.New("berth needs CRI v1, which containerd 1.7 and CRI-O 1.26 and later serve")
 
-// callLimit is generous because an update queues behind the runtime's other work.
-const callLimit = time.Minute
+// callTimeout is generous because an update queues behind the runtime's other work.
+const callTimeout = time.Minute
 
 // Client is safe for concurrent use.
 type Client struct {
@@ -45,7 +45,7 @@ func (c *Client) Close() error { return c.conn.Close() }
 
 // Version returns the runtime's name and version, or an error that may be ErrVersion.
 func (c *Client) Version(ctx context.Context) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	reply, err := c.runtime.Version(ctx, &runtimeapi.VersionRequest{})
 	switch {
@@ -69,7 +69,7 @@ type Listing struct {
 
 // List returns the runtime's sandboxes and containers, init containers included.
 func (c *Client) List(ctx context.Context) (Listing, error) {
-	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	sandboxes, err := c.runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{
 		Filter: &runtimeapi.PodSandboxFilter{State: &runtimeapi.PodSandboxStateValue{State: runtimeapi.PodSandboxState_SANDBOX_READY}},
@@ -108,16 +108,14 @@ func (c *Client) Ended(ctx context.Context, sandbox string) (ids []containermap.
 	return ids, nil
 }
 
-// Update changes a container's settings and nothing else. The runtime shows the
-// update to its NRI plugins first, so hold no lock that they need.
-func (c *Client) Update(ctx context.Context, update nri.Update) error {
-	ctx, cancel := context.WithTimeout(ctx, callLimit)
+// Update changes those of a container's settings that are not zero. The runtime
+// shows the update to its NRI plugins first, so hold no lock that they need.
+func (c *Client) Update(ctx context.Context, id containermap.ID, cpus, memoryNodes idset.Set, quotaMicros int64) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	_, err := c.runtime.UpdateContainerResources(ctx, &runtimeapi.UpdateContainerResourcesRequest{
-		ContainerId: string(update.ID),
-		Linux: &runtimeapi.LinuxContainerResources{
-			CpusetCpus: update.CPUs.String(), CpusetMems: update.MemoryNodes.String(), CpuQuota: update.QuotaMicros,
-		},
+		ContainerId: string(id),
+		Linux:       &runtimeapi.LinuxContainerResources{CpusetCpus: cpus.String(), CpusetMems: memoryNodes.String(), CpuQuota: quotaMicros},
 	})
 	return err
 }
