@@ -70,8 +70,10 @@ func (l *Link) serve(ctx context.Context, p *plugin) error {
 	if err != nil {
 		return err
 	}
-	conn := &watchedConn{Conn: raw, ended: make(chan struct{})}
-	defer conn.Close()
+	defer raw.Close()
+	connected, disconnect := context.WithCancelCause(ctx)
+	defer disconnect(nil)
+	conn := &watchedConn{raw, disconnect}
 	s, err := stub.New(p, stub.WithLogger(stubLog{l.log}), stub.WithConnection(conn),
 		stub.WithPluginName(pluginName), stub.WithPluginIdx(pluginIndex))
 	if err != nil {
@@ -79,35 +81,29 @@ func (l *Link) serve(ctx context.Context, p *plugin) error {
 	}
 	// Start never returns if the runtime dies between registration and
 	// configuration, so the connection is watched instead.
-	failed := make(chan error, 1)
 	go func() {
 		if err := s.Start(ctx); err != nil {
-			failed <- err
+			disconnect(err)
 		}
 	}()
 	select {
-	case err := <-failed:
-		return err
-	case <-conn.ended:
-		return errors.New("the runtime closed it: it has stopped, or berth took too long to answer")
+	case <-connected.Done():
+		return context.Cause(connected)
 	case <-l.restart:
 		return errors.New("berth closed it to learn of containers that it had missed")
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }
 
 // watchedConn tells when reading has failed.
 type watchedConn struct {
 	net.Conn
-	ended chan struct{}
-	once  sync.Once
+	disconnect context.CancelCauseFunc
 }
 
 func (c *watchedConn) Read(buffer []byte) (int, error) {
 	n, err := c.Conn.Read(buffer)
 	if err != nil {
-		c.once.Do(func() { close(c.ended) })
+		c.disconnect(errors.New("the runtime closed it: it has stopped, or berth took too long to answer"))
 	}
 	return n, err
 }
