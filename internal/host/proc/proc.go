@@ -29,10 +29,16 @@ type Stat struct {
 	ID
 	Name   string
 	Parent int
-	// Ended marks one that only waits to be reaped.
-	Ended   bool
-	Stopped bool
-	Kernel  bool
+	// Ended marks one that only waits to be reaped, and ThreadEnded also a first
+	// thread whose process lives on in its others.
+	Ended, ThreadEnded bool
+	Stopped            bool
+	Kernel             bool
+	// Bound marks per-CPU threads and workers, which nobody can move.
+	Bound bool
+	// Ticks is the CPU time that it has used.
+	Ticks   int64
+	LastCPU int
 	// Terminal reports whether it has a controlling terminal.
 	Terminal bool
 	// ArgsStart and ArgsEnd bound the command line in its memory.
@@ -41,16 +47,21 @@ type Stat struct {
 
 // Fields of /proc/PID/stat, numbered as in proc(5).
 const (
-	fieldState     = 3
-	fieldParent    = 4
-	fieldTerminal  = 7
-	fieldFlags     = 9
-	fieldThreads   = 20
-	fieldStart     = 22
-	fieldArgsStart = 48
-	fieldArgsEnd   = 49
+	fieldState      = 3
+	fieldParent     = 4
+	fieldTerminal   = 7
+	fieldFlags      = 9
+	fieldUserTime   = 14
+	fieldSystemTime = 15
+	fieldThreads    = 20
+	fieldStart      = 22
+	fieldProcessor  = 39
+	fieldArgsStart  = 48
+	fieldArgsEnd    = 49
 
-	flagKernelThread = 0x200000
+	// From the kernel's include/linux/sched.h.
+	flagKernelThread  = 0x00200000
+	flagNoSetAffinity = 0x04000000
 )
 
 func path(pid int, file string) string { return "/proc/" + strconv.Itoa(pid) + "/" + file }
@@ -61,10 +72,11 @@ func ReadStat(pid int) (Stat, error) {
 	if err != nil {
 		return Stat{}, err
 	}
-	return parseStat(pid, string(line))
+	return ParseStat(pid, string(line))
 }
 
-func parseStat(pid int, line string) (Stat, error) {
+// ParseStat reads the text of a stat file.
+func ParseStat(pid int, line string) (Stat, error) {
 	// The name may hold anything, brackets and spaces included.
 	open, shut := strings.IndexByte(line, '('), strings.LastIndexByte(line, ')')
 	fields := strings.Fields(line[shut+1:])
@@ -77,16 +89,19 @@ func parseStat(pid int, line string) (Stat, error) {
 	}
 	state := fields[0]
 	return Stat{
-		ID:     ID{pid, number(fieldStart)},
-		Name:   line[open+1 : shut],
-		Parent: int(number(fieldParent)),
-		// A process whose first thread has ended lives on in its others.
-		Ended:     state == "X" || state == "Z" && number(fieldThreads) <= 1,
-		Stopped:   state == "T",
-		Kernel:    number(fieldFlags)&flagKernelThread != 0,
-		Terminal:  fields[fieldTerminal-fieldState] != "0",
-		ArgsStart: uintptr(number(fieldArgsStart)),
-		ArgsEnd:   uintptr(number(fieldArgsEnd)),
+		ID:          ID{pid, number(fieldStart)},
+		Name:        line[open+1 : shut],
+		Parent:      int(number(fieldParent)),
+		Ended:       state == "X" || state == "Z" && number(fieldThreads) <= 1,
+		ThreadEnded: state == "X" || state == "Z",
+		Stopped:     state == "T",
+		Kernel:      number(fieldFlags)&flagKernelThread != 0,
+		Bound:       number(fieldFlags)&flagNoSetAffinity != 0,
+		Ticks:       int64(number(fieldUserTime) + number(fieldSystemTime)),
+		LastCPU:     int(number(fieldProcessor)),
+		Terminal:    fields[fieldTerminal-fieldState] != "0",
+		ArgsStart:   uintptr(number(fieldArgsStart)),
+		ArgsEnd:     uintptr(number(fieldArgsEnd)),
 	}, nil
 }
 

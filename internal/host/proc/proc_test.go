@@ -10,18 +10,19 @@ import (
 
 func TestParseStat(t *testing.T) {
 	line := func(name, state, threads string) string {
-		return "7 (" + name + ") " + state + " 3 7 7 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 " + threads + " 0 1234" + strings.Repeat(" 0", 25) + " 100 120 0 0 0\n"
+		return "7 (" + name + ") " + state + " 3 7 7 0 -1 71303424 0 0 0 0 30 12 5 5 20 0 " + threads + " 0 1234" +
+			strings.Repeat(" 0", 16) + " 6" + strings.Repeat(" 0", 8) + " 100 120 0 0 0\n"
 	}
-	got, err := parseStat(7, line("a) Z (b\n", "T", "1"))
-	if want := (Stat{ID: ID{7, 1234}, Name: "a) Z (b\n", Parent: 3, Stopped: true, ArgsStart: 100, ArgsEnd: 120}); err != nil || got != want {
+	got, err := ParseStat(7, line("a) Z (b\n", "T", "1"))
+	if want := (Stat{ID: ID{7, 1234}, Name: "a) Z (b\n", Parent: 3, Stopped: true, Bound: true, Ticks: 42, LastCPU: 6, ArgsStart: 100, ArgsEnd: 120}); err != nil || got != want {
 		t.Errorf("got %+v, %v; want %+v", got, err, want)
 	}
 	for threads, ended := range map[string]bool{"1": true, "2": false} {
-		if got, _ := parseStat(7, line("x", "Z", threads)); got.Ended != ended {
+		if got, _ := ParseStat(7, line("x", "Z", threads)); got.Ended != ended || !got.ThreadEnded {
 			t.Errorf("a zombie with %s threads: ended is %t", threads, got.Ended)
 		}
 	}
-	if _, err := parseStat(7, "7 (x) S"); err == nil {
+	if _, err := ParseStat(7, "7 (x) S"); err == nil {
 		t.Error("a short line was accepted")
 	}
 }

@@ -131,7 +131,7 @@ type auditor struct {
 
 // Run audits. It fails only if it cannot list the processes.
 func Run(books Books, system System, ignore ...Kind) (*Report, error) {
-	a := &auditor{Books: books, System: system, report: &Report{
+	a := &auditor{Books: books, System: system, gaps: gaps{}, report: &Report{
 		Books: books.Keeper, ExclusiveCPUs: books.State.HeldCPUs(),
 		Findings: []Finding{}, HugePages: []HugePagePool{}, Notes: []string{},
 	}}

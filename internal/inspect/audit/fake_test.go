@@ -183,7 +183,7 @@ func (w *world) publish(elapsed int) {
 		if strings.Contains(t.maps, " huge ") {
 			huge = 2048
 		}
-		w.write(fmt.Sprintf("%d (%s) %s 1 1 1 0 -1 %d 0 0 0 0 %d 700 %s%d 0 0", id, t.name, state, t.flags, 900+elapsed*t.ticks, strings.Repeat("0 ", 23), t.lastCPU),
+		w.write(fmt.Sprintf("%d (%s) %s 1 1 1 0 -1 %d 0 0 0 0 %d 700 %s%d%s", id, t.name, state, t.flags, 900+elapsed*t.ticks, strings.Repeat("0 ", 23), t.lastCPU, strings.Repeat(" 0", 13)),
 			"proc/%d/task/%d/stat", pid, id)
 		w.write(fmt.Sprintf("Name:\tx\nHugetlbPages:\t %d kB\nCpus_allowed_list:\t%s", huge, t.allowed), "proc/%d/task/%d/status", pid, id)
 		w.write(strings.TrimSpace(t.maps), "proc/%d/task/%d/numa_maps", pid, id)
@@ -227,3 +227,6 @@ func (w *world) audit(meanwhile func(), ignore ...Kind) *Report {
 	w.check(err)
 	return report
 }
+
+// Flags of a task, from the kernel's include/linux/sched.h.
+const kernelThread, fixedAffinity = 0x00200000, 0x04000000

@@ -22,7 +22,7 @@ func (a *auditor) checkForeignTasks() {
 	for _, h := range a.protected() {
 		cpus, rest := h.exclusive(), a.outsiders
 		// The kernel confines its own threads to a node or an interrupt's CPU, and most of them sleep.
-		allowed := func(t thread) bool { return t.flags&kernelThread == 0 && t.allowed.Overlaps(cpus) }
+		allowed := func(t thread) bool { return !t.Kernel && t.allowed.Overlaps(cpus) }
 		report := func(format string, matches func(thread) bool) {
 			if found := withThread(rest, matches); len(found) > 0 {
 				rest = slices.DeleteFunc(slices.Clone(rest), func(p *process) bool { return slices.Contains(found, p) })
@@ -34,7 +34,7 @@ func (a *auditor) checkForeignTasks() {
 			return allowed(t) && t.allowed.Intersect(online).SubsetOf(held)
 		})
 		report("%s holds %s, where %s ran during the audit", func(t thread) bool {
-			return t.flags&fixedAffinity == 0 && t.ticks >= busyTicks && cpus.Has(t.lastCPU) && t.allowed.Has(t.lastCPU)
+			return !t.Bound && t.Ticks >= busyTicks && cpus.Has(t.LastCPU) && t.allowed.Has(t.LastCPU)
 		})
 		if h.isolated() {
 			report("%s is isolated on %s, but %s may run there", allowed)

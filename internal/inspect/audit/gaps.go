@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"syscall"
+
+	"github.com/berth/berth/internal/host/proc"
 )
 
 // gaps collects what could not be read, with the first cause for each subject.
@@ -14,20 +16,17 @@ type gaps map[string]error
 
 // add reports whether there is an error. One that only says that a process or
 // cgroup has ended meanwhile leaves no gap.
-func (g *gaps) add(subject string, err error) bool {
-	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ESRCH) && !errors.Is(err, syscall.ENODEV) {
+func (g gaps) add(subject string, err error) bool {
+	if err != nil && !proc.Gone(err) && !errors.Is(err, syscall.ENODEV) {
 		g.require(subject, err)
 	}
 	return err != nil
 }
 
 // require is add for what cannot have ended.
-func (g *gaps) require(subject string, err error) bool {
-	if *g == nil {
-		*g = gaps{}
-	}
-	if err != nil && (*g)[subject] == nil {
-		(*g)[subject] = err
+func (g gaps) require(subject string, err error) bool {
+	if err != nil && g[subject] == nil {
+		g[subject] = err
 	}
 	return err != nil
 }

@@ -54,7 +54,7 @@ func (a *auditor) countPages(subject string, processes []*process) map[place]int
 
 func (a *auditor) addPages(count pageCount, p *process) error {
 	// By a live thread, as a process whose first thread has ended shows no memory.
-	file, err := a.Root.Open(fmt.Sprintf("proc/%d/task/%d/numa_maps", p.pid, p.threads[0].id))
+	file, err := a.Root.Open(fmt.Sprintf("proc/%d/task/%d/numa_maps", p.pid, p.threads[0].PID))
 	if err != nil {
 		return err
 	}

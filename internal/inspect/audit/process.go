@@ -9,13 +9,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/idset"
-)
-
-// Flags of a task, from the kernel's include/linux/sched.h.
-const (
-	kernelThread = 0x00200000
-	// fixedAffinity marks per-CPU threads and workers, which nobody can move.
-	fixedAffinity = 0x04000000
+	"github.com/berth/berth/internal/host/proc"
 )
 
 // ticksPerSecond is USER_HZ, which is the same on every architecture that Go supports.
@@ -30,18 +24,15 @@ type process struct {
 	usesHugePages bool
 }
 
+// thread has the Ticks since it began or, after survivors, since the first reading.
 type thread struct {
-	id      int
-	flags   uint64
+	proc.Stat
 	allowed idset.Set
-	lastCPU int
-	// ticks is the CPU time since the thread began or, after survivors, since the first reading.
-	ticks int64
 }
 
 func (p *process) String() string { return fmt.Sprintf("%s (%d)", p.name, p.pid) }
 
-func (p *process) isKernel() bool { return p.threads[0].flags&kernelThread != 0 }
+func (p *process) isKernel() bool { return p.threads[0].Kernel }
 
 // readProcesses returns the live processes, by PID.
 func (a *auditor) readProcesses() ([]*process, error) {
@@ -102,27 +93,17 @@ func (a *auditor) readProcess(pid int) (*process, error) {
 	return p, nil
 }
 
-func (p *process) addThread(id int, stat, status string) error {
-	// Positions after the name, which may itself hold spaces and brackets.
-	const state, flags, userTime, systemTime, processor = 0, 6, 11, 12, 36
-	open, end := strings.IndexByte(stat, '('), strings.LastIndexByte(stat, ')')
-	fields := strings.Fields(stat[end+1:])
-	if open < 0 || end < open || len(fields) <= processor {
-		return errors.New("stat is cut short")
+func (p *process) addThread(id int, stat, status string) (err error) {
+	var t thread
+	if t.Stat, err = proc.ParseStat(id, stat); err != nil {
+		return err
 	}
 	if id == p.pid || p.name == "" {
-		p.name = stat[open+1 : end]
+		p.name = t.Name
 	}
-	if fields[state] == "Z" || fields[state] == "X" {
+	if t.ThreadEnded {
 		return nil
 	}
-	t := thread{id: id}
-	var user, system int64
-	_, err := fmt.Sscan(strings.Join([]string{fields[flags], fields[userTime], fields[systemTime], fields[processor]}, " "), &t.flags, &user, &system, &t.lastCPU)
-	if err != nil {
-		return fmt.Errorf("stat: %w", err)
-	}
-	t.ticks = user + system
 	if t.allowed, err = idset.Parse(statusField(status, "Cpus_allowed_list")); err != nil {
 		return fmt.Errorf("status: %w", err)
 	}
@@ -144,12 +125,12 @@ func survivors(earlier, later []*process) []*process {
 	for _, p := range earlier {
 		existed[p.pid] = true
 		for _, t := range p.threads {
-			before[t.id] = t.ticks
+			before[t.PID] = t.Ticks
 		}
 	}
 	for _, p := range later {
 		for i := range p.threads {
-			p.threads[i].ticks -= before[p.threads[i].id]
+			p.threads[i].Ticks -= before[p.threads[i].PID]
 		}
 	}
 	return slices.DeleteFunc(later, func(p *process) bool { return !existed[p.pid] })
