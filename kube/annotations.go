@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
@@ -31,7 +32,7 @@ var annotations = []annotation{
 	{decide.IsolatedKey, []string{"true", "false"}, applyIsolated},
 	choice(decide.MemoryKindKey, topology.MemoryKinds(), func(i *placement.Intent) *topology.MemoryKind { return &i.MemoryKind }),
 	choice(decide.PCIeKey, placement.PCIeLevels(), func(i *placement.Intent) *placement.PCIeLevel { return &i.PCIe }),
-	{decide.PinningKey, asStrings(placement.Pinnings()), applyPinning},
+	{decide.PinningKey, phrase.Strings[string](placement.Pinnings()), applyPinning},
 	choice(decide.TopologyKey, placement.TopologyPolicies(), func(i *placement.Intent) *placement.TopologyPolicy { return &i.Topology }),
 }
 
@@ -65,20 +66,12 @@ func readAnnotations(r *placement.Request, all map[string]string) error {
 func choice[T ~string](key string, valid []T, field func(*placement.Intent) *T) annotation {
 	return annotation{
 		key:    key,
-		values: asStrings(valid),
+		values: phrase.Strings[string](valid),
 		apply: func(r *placement.Request, value string) error {
 			*field(&r.Intent) = T(value)
 			return suggest.OneOf("value", T(value), valid...)
 		},
 	}
-}
-
-func asStrings[T ~string](values []T) []string {
-	texts := make([]string, len(values))
-	for i, value := range values {
-		texts[i] = string(value)
-	}
-	return texts
 }
 
 func applyIsolated(r *placement.Request, value string) error {

@@ -3,10 +3,10 @@ package kube
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/text/document"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
@@ -22,7 +22,7 @@ func LoadDevices(path string, m *topology.Machine) ([]placement.Device, error) {
 		resource placement.Resource
 		id       placement.DeviceID
 	}
-	var devices []placement.Device
+	var listed []placement.Device
 	first := map[key]string{}
 	err := document.ReadFile(path, nil, func(v *document.Value) error {
 		device, err := readDevice(v, m)
@@ -33,16 +33,16 @@ func LoadDevices(path string, m *topology.Machine) ([]placement.Device, error) {
 		if position, twice := first[k]; twice {
 			return v.Errorf("device %.80q of %s is listed twice, first at %s", k.id, k.resource, position)
 		}
-		if len(devices) == maxDevices {
+		if len(listed) == maxDevices {
 			return v.Errorf("there are more than the limit of %d devices", maxDevices)
 		}
-		devices, first[k] = append(devices, device), v.Position()
+		listed, first[k] = append(listed, device), v.Position()
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	return devices, nil
+	return listed, nil
 }
 
 func readDevice(v *document.Value, m *topology.Machine) (d placement.Device, err error) {
@@ -93,13 +93,11 @@ func locate(d *placement.Device, address string, hasNodes bool, m *topology.Mach
 	if d.PCI, err = topology.ParsePCIAddress(address); err != nil || hasNodes {
 		return err
 	}
-	i, found := slices.BinarySearchFunc(m.PCI, d.PCI, func(p topology.PCIDevice, address topology.PCIAddress) int {
-		return cmp.Compare(p.Address, address)
-	})
-	if !found {
+	function := devices.FindPCI(m, d.PCI)
+	if function == nil {
 		return fmt.Errorf("the machine lists no PCI device %s; give the device's numaNodes", d.PCI)
 	}
-	if node := m.PCI[i].Node; node != nil {
+	if node := function.Node; node != nil {
 		d.Nodes = idset.Of(*node)
 	}
 	return nil

@@ -115,7 +115,7 @@ func (d *draft) repairDistances() {
 	}
 	if len(unfit) > 0 {
 		d.warnf("the distances of %s do not have one entry for each of the %d nodes; assumed 10 within a node and 20 between nodes",
-			nodesPhrase(unfit), len(d.Nodes))
+			phrase.Nodes(idset.Of(unfit...)), len(d.Nodes))
 	}
 }
 
@@ -161,15 +161,8 @@ func (d *draft) checkMemory() {
 		d.warnf("%s", phrase.UnknownMemory(idset.Of(unknown...)))
 	}
 	if len(overfull) > 0 {
-		d.warnf("there are more hugepages than memory, which includes them, on %s; no ordinary memory is left there", nodesPhrase(overfull))
+		d.warnf("there are more hugepages than memory, which includes them, on %s; no ordinary memory is left there", phrase.Nodes(idset.Of(overfull...)))
 	}
-}
-
-func nodesPhrase(ids []int) string {
-	if len(ids) == 1 {
-		return fmt.Sprintf("node %d", ids[0])
-	}
-	return "nodes " + idset.Of(ids...).String()
 }
 
 func (n *Node) hugeBytes() int64 {

@@ -59,7 +59,7 @@ func peek(r io.Reader) (io.Reader, string, error) {
 	buffered := bufio.NewReaderSize(r, 64<<10)
 	head, err := buffered.Peek(headBytes)
 	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, "", withoutPath(err)
+		return nil, "", textfile.WithoutPath(err)
 	}
 	return buffered, string(head), nil
 }

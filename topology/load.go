@@ -1,13 +1,14 @@
 package topology
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"runtime"
 	"strings"
+
+	"github.com/berth/berth/internal/text/textfile"
 )
 
 // Options changes how a machine is read. The zero value reads all that the
@@ -75,24 +76,16 @@ func (o Options) loadNamed(source string) (*Machine, []string, error) {
 	case err != nil && strings.Contains(source, "=") && !strings.ContainsAny(source, `/\`):
 		return o.complete(parseDescription(source))
 	case err != nil:
-		return nil, nil, withoutPath(err)
+		return nil, nil, textfile.WithoutPath(err)
 	case info.IsDir():
 		return o.ReadSysfs(os.DirFS(source))
 	}
 	file, err := os.Open(source)
 	if err != nil {
-		return nil, nil, withoutPath(err)
+		return nil, nil, textfile.WithoutPath(err)
 	}
 	defer file.Close()
 	return o.Read(file)
-}
-
-// withoutPath drops a path that the caller's own message names.
-func withoutPath(err error) error {
-	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
-		return pathError.Err
-	}
-	return err
 }
 
 // Read is the function Read with options.

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+
+	"github.com/berth/berth/internal/text/textfile"
 )
 
 // maxSysfsFileBytes is well above the longest id list that the kernel can print.
@@ -30,7 +32,7 @@ type folder struct {
 func (f *folder) read(name string) (string, error) {
 	file, err := f.fsys.Open(name)
 	if err != nil {
-		return "", withoutPath(err)
+		return "", textfile.WithoutPath(err)
 	}
 	defer file.Close()
 	if f.buffer == nil {
@@ -42,7 +44,7 @@ func (f *folder) read(name string) (string, error) {
 	case io.EOF, io.ErrUnexpectedEOF:
 		return string(f.buffer[:size]), nil
 	default:
-		return "", withoutPath(err)
+		return "", textfile.WithoutPath(err)
 	}
 }
 

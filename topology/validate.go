@@ -3,6 +3,7 @@ package topology
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/text/suggest"
@@ -37,12 +38,7 @@ func (m *Machine) Validate() error {
 }
 
 func (m *Machine) validateGroups() error {
-	var nodeCPUs []idset.Set
-	for i := range m.Nodes {
-		if cpus := m.Nodes[i].CPUs; !cpus.IsZero() {
-			nodeCPUs = append(nodeCPUs, cpus)
-		}
-	}
+	nodeCPUs := slices.DeleteFunc(m.nodeCPUs(), idset.Set.IsZero)
 	for _, list := range []struct {
 		name                         string
 		groups                       []idset.Set

@@ -67,7 +67,7 @@ func closeness(s *placement.State, g *placement.Grant) (nodes string, pairs int)
 		for _, id := range ids {
 			stock, _ := s.Device(resource, id)
 			counts[stock.Nodes.Min()]++
-			bridge := findPCI(s.Machine(), stock.PCI).Bridges[1]
+			bridge := FindPCI(s.Machine(), stock.PCI).Bridges[1]
 			if under[bridge] == nil {
 				under[bridge] = map[placement.Resource]int{}
 			}

@@ -3,6 +3,7 @@ package devices
 import (
 	"strings"
 
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/placement"
 )
 
@@ -14,7 +15,7 @@ const VariablePrefix = "BERTH_DEVICES_"
 func Environment(held map[placement.Resource][]placement.DeviceID) map[string]string {
 	env := map[string]string{}
 	for resource, ids := range held {
-		env[VariablePrefix+strings.Map(variableRune, strings.ToUpper(string(resource)))] = Join(ids)
+		env[VariablePrefix+strings.Map(variableRune, strings.ToUpper(string(resource)))] = phrase.Join(ids, ",")
 	}
 	return env
 }
@@ -24,13 +25,4 @@ func variableRune(r rune) rune {
 		return r
 	}
 	return '_'
-}
-
-// Join puts commas between ids.
-func Join(ids []placement.DeviceID) string {
-	texts := make([]string, len(ids))
-	for i, id := range ids {
-		texts[i] = string(id)
-	}
-	return strings.Join(texts, ",")
 }

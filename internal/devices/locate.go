@@ -44,7 +44,7 @@ func locate(machine *topology.Machine, d, note placement.Device) placement.Devic
 	if d.Nodes.IsZero() {
 		d.Nodes = note.Nodes
 	}
-	if function := findPCI(machine, d.PCI); d.Nodes.IsZero() && function != nil && function.Node != nil {
+	if function := FindPCI(machine, d.PCI); d.Nodes.IsZero() && function != nil && function.Node != nil {
 		d.Nodes = idset.Of(*function.Node)
 	}
 	return d
@@ -62,14 +62,15 @@ func addressIn(machine *topology.Machine, id placement.DeviceID) topology.PCIAdd
 	}
 	for _, part := range embeddedAddress.FindAllStringSubmatch(string(id), -1) {
 		address, err := topology.ParsePCIAddress(cmp.Or(part[1], "0") + ":" + part[2] + ":" + part[3] + "." + part[4])
-		if err == nil && findPCI(machine, address) != nil {
+		if err == nil && FindPCI(machine, address) != nil {
 			return address
 		}
 	}
 	return ""
 }
 
-func findPCI(machine *topology.Machine, address topology.PCIAddress) *topology.PCIDevice {
+// FindPCI returns nil for an address that the machine does not list.
+func FindPCI(machine *topology.Machine, address topology.PCIAddress) *topology.PCIDevice {
 	i, found := slices.BinarySearchFunc(machine.PCI, address, func(d topology.PCIDevice, address topology.PCIAddress) int {
 		return cmp.Compare(d.Address, address)
 	})

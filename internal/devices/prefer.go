@@ -163,7 +163,7 @@ func (x *exchange) sharedBridges(key deviceKey) []topology.PCIAddress {
 // stands for itself, since several ids can share a PCI function.
 func (x *exchange) branch(key deviceKey) []topology.PCIAddress {
 	stock, _ := x.state.Device(key.resource, key.id)
-	function := findPCI(x.state.Machine(), stock.PCI)
+	function := FindPCI(x.state.Machine(), stock.PCI)
 	switch {
 	case function == nil:
 		return nil

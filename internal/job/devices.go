@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth/internal/devices/cdi"
 	"github.com/berth/berth/internal/devices/deviceplugin"
 	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/placement"
 )
 
@@ -187,7 +188,7 @@ func (s *start) deviceEnvironment() []string {
 // describeDevices continues a sentence that says what a job has.
 func describeDevices(c *placement.ContainerGrant) (text string) {
 	for _, resource := range slices.Sorted(maps.Keys(c.Devices)) {
-		text += fmt.Sprintf(" and %s %s", resource, devices.Join(c.Devices[resource]))
+		text += fmt.Sprintf(" and %s %s", resource, phrase.Join(c.Devices[resource], ","))
 	}
 	return text
 }

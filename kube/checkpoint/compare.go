@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
@@ -151,22 +152,10 @@ func (f *Files) warnings(s *placement.State) []string {
 		position, _ := s.Machine().NodeIndex(id)
 		amounts := f.memory.MachineState[id].MemoryMap
 		for _, kind := range slices.Sorted(maps.Keys(amounts)) {
-			if theirs, ours := int64(amounts[kind].TotalMemSize), total(&s.Machine().Nodes[position], kind); theirs != ours && s.Machine().Nodes[position].MemoryBytes != nil {
+			if theirs, ours := int64(amounts[kind].TotalMemSize), decide.Installed(s.Machine(), position, kind); theirs != ours && s.Machine().Nodes[position].MemoryBytes != nil {
 				found = append(found, fmt.Sprintf("%s gives node %d %d bytes of %s, and the machine %d; the machine's figure is used", MemoryFile, id, theirs, kind, ours))
 			}
 		}
 	}
 	return found
-}
-
-func total(node *topology.Node, kind placement.Resource) int64 {
-	if kind == placement.Memory && node.MemoryBytes != nil {
-		return *node.MemoryBytes
-	}
-	for _, pages := range node.HugePages {
-		if pages.PageBytes == kind.PageBytes() {
-			return pages.PageBytes * pages.Count
-		}
-	}
-	return 0
 }

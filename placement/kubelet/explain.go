@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/placement"
 )
 
@@ -150,14 +150,7 @@ func (a *admission) describeGroups(wide bool) string {
 	return ", and the memory groups allow " + strings.Join(parts, ", ")
 }
 
-func (a *admission) nodeList(nodes mask) string { return nodeList(nodes.ids(a.machine)) }
-
-func nodeList(ids idset.Set) string {
-	if ids.Len() == 1 {
-		return "node " + ids.String()
-	}
-	return "nodes " + ids.String()
-}
+func (a *admission) nodeList(nodes mask) string { return phrase.Nodes(nodes.ids(a.machine)) }
 
 func joinNeeds(needs []need) string {
 	phrases := make([]string, len(needs))

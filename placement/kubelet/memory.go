@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/placement"
 )
 
@@ -92,7 +93,7 @@ func (a *admission) takeMemory(index int, hint affinity) *placement.Refusal {
 	for i := range index {
 		if other := a.grant.Containers[i].MemoryNodes; other.Overlaps(granted.MemoryNodes) && !other.Equal(granted.MemoryNodes) {
 			a.note(fmt.Sprintf("the pod has memory on both %s and %s; the kubelet frees those in any order, and may lose count of some",
-				nodeList(other), nodeList(granted.MemoryNodes)))
+				phrase.Nodes(other), phrase.Nodes(granted.MemoryNodes)))
 		}
 	}
 	return nil

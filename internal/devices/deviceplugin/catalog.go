@@ -48,21 +48,21 @@ func (c Catalog) Over(others devices.Sources) devices.Sources {
 type storedCatalog struct {
 	Format int `json:"format"`
 	// Host is the socket of the host that keeps the file up to date.
-	Host     string   `json:"host"`
-	Patience patience `json:"patience"`
-	Offers   []*Offer `json:"offers"`
+	Host    string   `json:"host"`
+	Waiting waiting  `json:"patience"`
+	Offers  []*Offer `json:"offers"`
 }
 
-// patience says how long requests wait for a plugin. The time runs from when it
+// waiting says how long requests wait for a plugin. The time runs from when it
 // left, or else from the host's start, so that only the first requests wait for
 // one that never comes.
-type patience struct {
+type waiting struct {
 	Started time.Time     `json:"started"`
 	Wait    time.Duration `json:"waitNanoseconds"`
 }
 
 // left returns how much longer to wait for the plugin of an offer, which may be nil.
-func (p patience) left(offer *Offer) time.Duration {
+func (p waiting) left(offer *Offer) time.Duration {
 	switch {
 	case offer == nil:
 		return time.Until(p.Started.Add(p.Wait))
@@ -93,7 +93,7 @@ func AwaitCatalog(stateDir string, resources, elsewhere []placement.Resource) (c
 		}
 		catalog, hosted = stored.catalog()
 		if !hosted || !slices.ContainsFunc(resources, func(r placement.Resource) bool {
-			return stored.Patience.left(catalog[r]) > 0 && (catalog[r] != nil || !slices.Contains(elsewhere, r))
+			return stored.Waiting.left(catalog[r]) > 0 && (catalog[r] != nil || !slices.Contains(elsewhere, r))
 		}) {
 			return catalog, hosted, nil
 		}
@@ -154,8 +154,8 @@ func (s *storedCatalog) validate() error {
 
 // store replaces the file in one step. If it cannot, it removes the old one,
 // from which others would go on granting devices that have since failed.
-func (c Catalog) store(stateDir, host string, p patience) error {
-	stored := storedCatalog{Format: catalogFormat, Host: host, Patience: p}
+func (c Catalog) store(stateDir, host string, p waiting) error {
+	stored := storedCatalog{Format: catalogFormat, Host: host, Waiting: p}
 	for _, resource := range slices.Sorted(maps.Keys(c)) {
 		stored.Offers = append(stored.Offers, c[resource])
 	}

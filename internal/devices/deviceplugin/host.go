@@ -56,7 +56,7 @@ type Options struct {
 // calls a plugin, so one that hangs delays no other.
 type Host struct {
 	options  Options
-	patience patience
+	waiting  waiting
 	listener *unixsock.Listener
 	server   *grpc.Server
 	ctx      context.Context
@@ -87,7 +87,7 @@ func Start(options Options) (*Host, error) {
 		return nil, err
 	}
 	h := &Host{
-		options: options, patience: patience{time.Now(), options.Wait}, listener: listener, server: grpc.NewServer(grpc.WaitForHandlers(true)),
+		options: options, waiting: waiting{time.Now(), options.Wait}, listener: listener, server: grpc.NewServer(grpc.WaitForHandlers(true)),
 		dirty: make(chan struct{}, 1), plugins: map[placement.Resource][]*plugin{}, offers: Catalog{}, replaced: make(chan struct{}),
 	}
 	h.ctx, h.cancel = context.WithCancelCause(context.Background())
@@ -154,7 +154,7 @@ func (h *Host) expectStored() {
 	}
 	for _, offer := range stored.Offers {
 		if !offer.Gone {
-			h.offers[offer.Resource] = offer.left(h.patience.Started)
+			h.offers[offer.Resource] = offer.left(h.waiting.Started)
 		}
 	}
 }
@@ -187,7 +187,7 @@ func (h *Host) latest() (catalog Catalog, replaced <-chan struct{}) {
 func (h *Host) Await(ctx context.Context, resource placement.Resource) error {
 	for {
 		catalog, replaced := h.latest()
-		left := h.patience.left(catalog[resource])
+		left := h.waiting.left(catalog[resource])
 		if left <= 0 {
 			return nil
 		}
@@ -243,7 +243,7 @@ func (h *Host) withdraw() {
 // restore writes the catalog again if it has been lost, as with its whole folder.
 func (h *Host) restore() {
 	if _, err := os.Lstat(CatalogPath(h.options.StateDir)); h.options.StateDir != "" && errors.Is(err, fs.ErrNotExist) {
-		_ = h.Catalog().store(h.options.StateDir, h.listener.Addr().String(), h.patience) // The next tick tries again.
+		_ = h.Catalog().store(h.options.StateDir, h.listener.Addr().String(), h.waiting) // The next tick tries again.
 	}
 }
 
@@ -281,7 +281,7 @@ func (h *Host) publish() {
 		if h.Err() != nil {
 			socket = ""
 		}
-		if err := catalog.store(h.options.StateDir, socket, h.patience); err != nil {
+		if err := catalog.store(h.options.StateDir, socket, h.waiting); err != nil {
 			h.options.Logger.Warn("`berth run` will not see the devices of plugins", "error", err)
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/berth/berth/device"
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/host/unixsock"
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
@@ -58,13 +59,13 @@ func (o Offer) left(when time.Time) *Offer {
 // that it must take include. The answer is advice, and may name anything.
 func (o *Offer) Prefer(ctx context.Context, available, include []placement.DeviceID, size int) ([]placement.DeviceID, error) {
 	request := &api.PreferredAllocationRequest{ContainerRequests: []*api.ContainerPreferredAllocationRequest{{
-		AvailableDeviceIDs: convert[string](available), MustIncludeDeviceIDs: convert[string](include), AllocationSize: int32(size),
+		AvailableDeviceIDs: phrase.Strings[string](available), MustIncludeDeviceIDs: phrase.Strings[string](include), AllocationSize: int32(size),
 	}}}
 	var ids []placement.DeviceID
 	err := o.call(ctx, "GetPreferredAllocation", o.Timeout, func(ctx context.Context, client api.DevicePluginClient) error {
 		reply, err := client.GetPreferredAllocation(ctx, request)
 		if answers := reply.GetContainerResponses(); len(answers) > 0 {
-			ids = convert[placement.DeviceID](answers[0].GetDeviceIDs())
+			ids = phrase.Strings[placement.DeviceID](answers[0].GetDeviceIDs())
 		}
 		return err
 	})
@@ -73,7 +74,7 @@ func (o *Offer) Prefer(ctx context.Context, available, include []placement.Devic
 
 // Allocate has the plugin prepare devices for one container.
 func (o *Offer) Allocate(ctx context.Context, ids []placement.DeviceID) (options device.RunOptions, err error) {
-	request := &api.AllocateRequest{ContainerRequests: []*api.ContainerAllocateRequest{{DevicesIds: convert[string](ids)}}}
+	request := &api.AllocateRequest{ContainerRequests: []*api.ContainerAllocateRequest{{DevicesIds: phrase.Strings[string](ids)}}}
 	err = o.call(ctx, "Allocate", o.Timeout, func(ctx context.Context, client api.DevicePluginClient) error {
 		reply, err := client.Allocate(ctx, request)
 		if err != nil {
@@ -96,7 +97,7 @@ func (o *Offer) PreStart(ctx context.Context, ids []placement.DeviceID) error {
 	// Plugins reset devices here, and the API promises them this long.
 	timeout := o.Timeout * preStartFactor
 	return o.call(ctx, "PreStartContainer", timeout, func(ctx context.Context, client api.DevicePluginClient) error {
-		_, err := client.PreStartContainer(ctx, &api.PreStartContainerRequest{DevicesIds: convert[string](ids)})
+		_, err := client.PreStartContainer(ctx, &api.PreStartContainerRequest{DevicesIds: phrase.Strings[string](ids)})
 		return err
 	})
 }
@@ -193,12 +194,4 @@ func readDevices(resource placement.Resource, listed []*api.Device) (devices []p
 		}
 	}
 	return unique, len(listed) - len(unique)
-}
-
-func convert[To, From ~string](from []From) []To {
-	to := make([]To, len(from))
-	for i, text := range from {
-		to[i] = To(text)
-	}
-	return to
 }

@@ -86,9 +86,9 @@ func (h *Host) connect(ctx context.Context, resource placement.Resource, endpoin
 	if err != nil {
 		return nil, err
 	}
-	var wishes *api.DevicePluginOptions
+	var options *api.DevicePluginOptions
 	err = within(ctx, h.options.Timeout, func(ctx context.Context) (err error) {
-		wishes, err = api.NewDevicePluginClient(conn).GetDevicePluginOptions(ctx, &api.Empty{})
+		options, err = api.NewDevicePluginClient(conn).GetDevicePluginOptions(ctx, &api.Empty{})
 		return err
 	})
 	if err != nil {
@@ -97,7 +97,7 @@ func (h *Host) connect(ctx context.Context, resource placement.Resource, endpoin
 	life, disconnect := context.WithCancel(h.ctx)
 	p := &plugin{disconnect: disconnect, done: life.Done(), blank: Offer{
 		Resource: resource, Endpoint: endpoint, Timeout: h.options.Timeout, conn: conn,
-		Prefers: wishes.GetGetPreferredAllocationAvailable(), PreStarts: wishes.GetPreStartRequired(),
+		Prefers: options.GetGetPreferredAllocationAvailable(), PreStarts: options.GetPreStartRequired(),
 	}}
 	if err := h.add(p); err != nil {
 		disconnect()

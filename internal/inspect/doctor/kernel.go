@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/topology"
 )
 
@@ -28,11 +29,7 @@ func (e *exam) checkMachine() {
 		return
 	}
 	e.machine = machine
-	nodes := fmt.Sprint(len(machine.Nodes), " nodes")
-	if len(machine.Nodes) == 1 {
-		nodes = "1 node"
-	}
-	e.say(OK, fmt.Sprintf("CPUs %s on %s", machine.CPUs, nodes), "")
+	e.say(OK, fmt.Sprintf("CPUs %s on %s", machine.CPUs, phrase.Count(len(machine.Nodes), "node")), "")
 	for _, warning := range warnings {
 		e.say(Note, warning, "Check that `berth topology` shows the machine as it is; if not, look at the firmware's NUMA settings.")
 	}

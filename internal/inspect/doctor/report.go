@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/internal/text/printable"
 )
 
@@ -68,14 +69,11 @@ func (r *Report) WriteText(w io.Writer) error {
 			fmt.Fprintf(&text, "%22s%s\n", "", printable.Line(check.Remedy))
 		}
 	}
-	switch r.Findings {
-	case 0:
-		text.WriteString("\nNo findings.\n")
-	case 1:
-		text.WriteString("\n1 finding.\n")
-	default:
-		fmt.Fprintf(&text, "\n%d findings.\n", r.Findings)
+	verdict := "No findings"
+	if r.Findings > 0 {
+		verdict = phrase.Count(r.Findings, "finding")
 	}
+	fmt.Fprintf(&text, "\n%s.\n", verdict)
 	_, err := text.WriteTo(w)
 	return err
 }

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	runtimePatience = 10 * time.Second
-	upgrade         = "Upgrade to containerd 1.7 or CRI-O 1.26, or later."
+	runtimeTimeout = 10 * time.Second
+	upgrade        = "Upgrade to containerd 1.7 or CRI-O 1.26, or later."
 )
 
 // findRuntime looks only beside a kubelet: a containerd without one is usually Docker's.
@@ -46,7 +46,7 @@ func (e *exam) checkRuntime(ctx context.Context) {
 		return
 	}
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(ctx, runtimePatience)
+	ctx, cancel := context.WithTimeout(ctx, runtimeTimeout)
 	defer cancel()
 	e.runtimeName, err = client.Version(ctx)
 	switch {

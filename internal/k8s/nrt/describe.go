@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
-	"github.com/berth/berth/topology"
 )
 
 // The attributes that the scheduler reads, beside the fingerprint's.
@@ -138,24 +138,9 @@ func capacityOf(s *placement.State, offer joint.Offer, r placement.Resource) (ca
 	}
 	for id := range offer.Nodes.All() {
 		i, _ := s.Machine().NodeIndex(id)
-		capacity += hardwareOf(&s.Machine().Nodes[i], r)
+		capacity += decide.Installed(s.Machine(), i, r)
 	}
 	return max(capacity, offer.Idle[r])
-}
-
-func hardwareOf(node *topology.Node, r placement.Resource) int64 {
-	switch {
-	case r == placement.CPU:
-		return 1000 * int64(node.CPUs.Len())
-	case r == placement.Memory && node.MemoryBytes != nil:
-		return *node.MemoryBytes
-	}
-	for _, pages := range node.HugePages {
-		if pages.PageBytes == r.PageBytes() {
-			return pages.PageBytes * pages.Count
-		}
-	}
-	return 0
 }
 
 func quantity(r placement.Resource, amount int64) resource.Quantity {

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 
 	"github.com/berth/berth/internal/text/textfile"
@@ -81,10 +80,7 @@ func ReadFile(path string, shape Shape, visit func(*Value) error) error {
 
 // FileError words a failure to read a file as "name: cause".
 func FileError(name string, err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
-	}
-	return fmt.Errorf("%s: %w", name, err)
+	return fmt.Errorf("%s: %w", name, textfile.WithoutPath(err))
 }
 
 func (s *source) errorf(line int, format string, args ...any) error {

@@ -44,3 +44,17 @@ func List[T any](items []T, most int) string {
 	}
 	return names[0]
 }
+
+// Strings converts names from one type of string to another.
+func Strings[To, From ~string](names []From) []To {
+	converted := make([]To, len(names))
+	for i, name := range names {
+		converted[i] = To(name)
+	}
+	return converted
+}
+
+// Join is strings.Join for any type of string.
+func Join[T ~string](names []T, separator string) string {
+	return strings.Join(Strings[string](names), separator)
+}

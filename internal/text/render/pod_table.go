@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/internal/text/printable"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
@@ -146,11 +147,9 @@ func memoryCell(c *Container) string {
 }
 
 func devicesCell(c *Container) string {
-	var ids []string
+	var ids []placement.DeviceID
 	for _, resource := range slices.Sorted(maps.Keys(c.Devices)) {
-		for _, id := range c.Devices[resource] {
-			ids = append(ids, string(id))
-		}
+		ids = append(ids, c.Devices[resource]...)
 	}
-	return cmp.Or(strings.Join(ids, ","), "-")
+	return cmp.Or(phrase.Join(ids, ","), "-")
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/berth/berth/internal/text/phrase"
 )
 
 // Names longer than this are cut before they are compared, to bound the work.
@@ -16,13 +18,9 @@ func OneOf[T ~string](what string, name T, valid ...T) error {
 	if slices.Contains(valid, name) {
 		return nil
 	}
-	names := make([]string, len(valid))
-	for i, v := range valid {
-		names[i] = string(v)
-	}
 	nearest, _ := Nearest(name, valid)
 	return fmt.Errorf("unknown %s %.80q (did you mean %q?); valid: %s",
-		what, name, nearest, strings.Join(names, ", "))
+		what, name, nearest, phrase.Join(valid, ", "))
 }
 
 // Nearest returns the valid name that the fewest edits turn name into, case

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -33,6 +34,14 @@ func ReadAll(r io.Reader, limit int64) ([]byte, error) {
 		return nil, fmt.Errorf("the text is longer than the limit of %d MiB", limit>>20)
 	}
 	return nil, fmt.Errorf("the text is longer than the limit of %d bytes", limit)
+}
+
+// WithoutPath drops from an error the path that the caller's own message names.
+func WithoutPath(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
 }
 
 type reader struct {
