@@ -102,6 +102,7 @@ func TestRequestRefusesWhatTheAPIServerWould(t *testing.T) {
 		app("requests: {cpu: 2}, limits: {cpu: 1}"):                      "above the limit of 1",
 		app("requests: {a.io/gpu: 1}, limits: {a.io/gpu: 2}"):            "must equal the limit",
 		app("limits: {cpu: 1, hugepages-2Mi: 3Mi}"):                      "whole number of pages",
+		app("limits: {cpu: 1, hugepages--18446744073707454464: 2Mi}"):    "not a page size",
 		app("limits: {cpu: 1, hugepages-2M: 2M}"):                        "not a page size",
 		app("limits: {cpu: 1, hugepages-1024Mi: 1Gi, hugepages-1Gi: 0}"): "given twice",
 		"initContainers: [{name: i, restartPolicy: always}], " + app(""): `did you mean "Always"`,

@@ -150,7 +150,7 @@ func extendedName(name string) (placement.Resource, error) {
 }
 
 func hugePagesName(size string) (placement.Resource, error) {
-	if quantity, err := document.ParseQuantity(size); err == nil && quantity.CmpInt64(placement.MaxAmount) <= 0 {
+	if quantity, err := document.ParseQuantity(size); err == nil && quantity.Sign() > 0 && quantity.CmpInt64(placement.MaxAmount) <= 0 {
 		bytes := quantity.Value()
 		if name := placement.HugePages(bytes); bytes >= 1024 && bytes&(bytes-1) == 0 && name.PageBytes() == bytes {
 			return name, nil
