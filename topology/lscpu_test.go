@@ -123,6 +123,8 @@ func TestBadLscpu(t *testing.T) {
 		"CPU(s): 4\nThread(s) pro Kern:": "LC_ALL=C",
 		"processor\t: 0\n":               "/proc/cpuinfo",
 		"hello":                          "no form that berth knows",
+		"\x89PNG\r\n\x1a\n\x00\x00":      "no form that berth knows",
+		"c\x00o\x00r\x00":                "save it as UTF-8",
 		" \n":                            "empty",
 	} {
 		read(text).fails(t, want)

@@ -13,7 +13,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
-var errNotText = errors.New("it has a NUL character, so it is neither UTF-8 text nor UTF-16 with a byte-order mark; save it as UTF-8")
+// ErrNotText is the error for a file that is binary, or in an encoding that is not read.
+var ErrNotText = errors.New("it has a NUL character, so it is neither UTF-8 text nor UTF-16 with a byte-order mark; save it as UTF-8")
 
 // NewReader streams r without its byte-order mark, decoded if that says UTF-16,
 // and with every CRLF or lone CR turned into LF. A NUL is an error. Other bytes
@@ -53,7 +54,7 @@ func (r *reader) Read(p []byte) (int, error) {
 	for {
 		read, err := r.source.Read(p)
 		if bytes.IndexByte(p[:read], 0) >= 0 {
-			return 0, errNotText
+			return 0, ErrNotText
 		}
 		if kept := r.unifyLineEnds(p[:read]); kept > 0 || read == 0 || err != nil {
 			return kept, err
