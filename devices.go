@@ -39,8 +39,12 @@ type DeviceCapacity struct {
 
 // DeviceCapacity counts the devices of every source.
 func (m *Manager) DeviceCapacity() (DeviceCapacity, error) {
-	capacity, err := m.engine.DeviceCapacity(context.Background())
-	return DeviceCapacity(capacity), err
+	fresh, err := m.Fresh()
+	if err != nil {
+		return DeviceCapacity{}, err
+	}
+	c := m.engine.DeviceCapacity()
+	return DeviceCapacity{Capacity: c.Capacity, Allocatable: c.Allocatable, Gone: c.Gone, Reset: fresh, HostErr: c.HostErr}, nil
 }
 
 // PreStart readies a container's devices, where their plugins ask for that. Call

@@ -190,6 +190,7 @@ func (a *allocator) releaseLocked(ctx context.Context, p *roster.Pod) {
 	}
 	p.Grant = nil
 	delete(a.read, p.UID)
+	a.enforcer.ForgetPod(p.UID)
 }
 
 // desireLocked tells the enforcer where each container should run, whoever may have

@@ -156,7 +156,7 @@ func (a *allocator) admit(ctx, event context.Context, creation *creation) error 
 			"pod", c.Pod.String(), "container", c.Name, "cpus", c.CPUs, "memoryNodes", c.MemoryNodes)
 	}
 	err := a.fillLocked(ctx, c.Pod, c, true)
-	mustFail := err != nil && (decide.RefusalIn(err) != nil || len(c.DeviceRequests) > 0 || a.isStrictLocked(c.Pod))
+	mustFail := a.mustRefuseLocked(c.Pod, err) || err != nil && len(c.DeviceRequests) > 0
 	switch {
 	case mustFail && a.mode == observing:
 		return nil
@@ -169,11 +169,15 @@ func (a *allocator) admit(ctx, event context.Context, creation *creation) error 
 	return nil
 }
 
-// isStrictLocked reports whether a pod must not start without a grant. It needs no ledger.
-func (a *allocator) isStrictLocked(p *roster.Pod) bool {
+// mustRefuseLocked reports whether the error of a fill keeps a pod from starting or
+// growing. A strict pod does neither without a grant. It needs no ledger.
+func (a *allocator) mustRefuseLocked(p *roster.Pod, err error) bool {
+	if err == nil {
+		return false
+	}
 	s := a.engine.Idle()
 	r := p.Order(s, a.termsLocked(), nil).Request
-	return decide.Strict(s.Policy(), &r) && decide.PinsAny(s.Policy(), &r)
+	return decide.RefusalIn(err) != nil || decide.Strict(s.Policy(), &r) && decide.PinsAny(s.Policy(), &r)
 }
 
 // reply returns what a container is to be created with, and takes it as done. failure

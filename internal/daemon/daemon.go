@@ -171,7 +171,6 @@ func (o *Options) openEngine(config engine.Config) (_ *engine.Engine, closeAll f
 // assemble makes the parts that cannot fail.
 func (p *parts) assemble(o *Options, a *allocator) {
 	p.metrics = metrics.New(a.reading)
-	p.metrics.Registry.MustRegister(deviceMetrics{p.engine})
 	p.enforcer = enforce.New(enforce.Options{
 		Cgroups: o.Host, Runtime: p.runtime, Engine: p.engine, Metrics: p.metrics, Log: p.log,
 		DryRun: o.Observe, MoveMemory: o.MoveMemory, Interval: o.Interval, Wake: p.work.raise,

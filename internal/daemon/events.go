@@ -63,7 +63,7 @@ func (a *allocator) Resize(event context.Context, id containermap.ID, to nri.Res
 	a.recoverLocked(ctx)
 	err := a.fillLocked(ctx, c.Pod, nil, grows)
 	if a.mode == enforcing {
-		if err != nil && c.Pod.Refusal != nil {
+		if grows && a.mustRefuseLocked(c.Pod, err) {
 			c.Resources = before
 			return nil, fmt.Errorf("berth: %w", err)
 		}
@@ -110,8 +110,6 @@ func (a *allocator) SandboxStopped(sandbox string) {
 	defer unlock()
 	if p := a.roster.DropSandbox(sandbox); p != nil {
 		a.releaseLocked(ctx, p)
-		// Or the enforcer could store an undo record for it.
-		a.desireLocked(ctx)
 	}
 	a.work.raise()
 }

@@ -52,6 +52,36 @@ func TestACreationOutlastsAHeldLedger(t *testing.T) {
 	}
 }
 
+func TestAResizeBesideAHeldLedger(t *testing.T) {
+	r := newRig(t).withAPI().start()
+	app := r.app("db", "cpu=2,memory=1Gi", "berth/topology-policy=single-numa-node")
+	letGo := r.holdLedger()
+	if err := app.Resize("cpu=10,memory=1Gi"); err == nil {
+		t.Error("a strict pod grew without a grant")
+	}
+	letGo()
+	if err := app.Resize("cpu=10,memory=1Gi"); err == nil {
+		t.Fatal("ten CPUs fitted on one node")
+	}
+	letGo = r.holdLedger()
+	r.check(app.Resize("cpu=1,memory=1Gi"))
+	letGo()
+	r.await(app, "cpus=2")
+}
+
+func TestAScrapeOutlastsAHeldLedger(t *testing.T) {
+	r := newRig(t).start()
+	r.app("db", "cpu=2,memory=1Gi")
+	r.holdLedger()
+	// A writer that is stopped half way leaves the file longer.
+	file := must(os.OpenFile(filepath.Join(r.options.StateDir, "ledger"), os.O_WRONLY|os.O_APPEND, 0))
+	defer file.Close()
+	must(file.WriteString("0"))
+	if _, page := r.get("/metrics"); !strings.Contains(page, "\nberth_admissions_total 1") {
+		t.Errorf("the page has no counters: %s", page)
+	}
+}
+
 func TestAQuotaIsRecordedBeforeItIsLifted(t *testing.T) {
 	r := newRig(t).checking().start()
 	db := r.Sandbox(pod("db", "app:cpu=2,memory=1Gi"))
@@ -72,6 +102,17 @@ func TestAQuotaIsRecordedBeforeItIsLifted(t *testing.T) {
 	r.awaitTrue("it is recorded and lifted", func() bool {
 		return r.Host.Read(db.Cgroup).Quota == -1 && r.undone(db.Cgroup, "cpu.cfs_quota_us", "300000")
 	})
+}
+
+func TestAQuotaStaysRecordedUntilItIsBack(t *testing.T) {
+	r := newRig(t).withAPI().checking().start()
+	s := r.Sandbox(pod("db", "init/setup:cpu=2,memory=1Gi", "app:cpu=500m,memory=1Gi"))
+	s.Start("setup").Exit(0)
+	app := must(s.Create("app", runtimetest.Creation{}))
+	r.awaitTrue("the app is recorded", func() bool { return r.undone(app.Cgroup(), "cpuset.cpus", "0-15") })
+	if r.Host.Read(s.Cgroup).Quota == -1 && !r.undone(s.Cgroup, "cpu.cfs_quota_us", "200000") {
+		t.Error("the pod's quota is lifted, and no record has it")
+	}
 }
 
 func TestAnUndoRecordThatFailsIsStoredLater(t *testing.T) {
@@ -123,6 +164,18 @@ func TestWorkThatTimesOutIsDoneAgain(t *testing.T) {
 		r.awaitLog("cannot free what a pod held")
 		letGo()
 		r.await(web, "cpus=0-15")
+	})
+	t.Run("quota", func(t *testing.T) {
+		r := newRig(t).start()
+		db := r.Sandbox(pod("db", "app:cpu=2,memory=1Gi"))
+		app := must(db.Create("app", runtimetest.Creation{}))
+		letGo := r.holdLedger()
+		r.check(r.Host.Write(db.Cgroup, runtimetest.Settings{Quota: 300000}))
+		app.Start()
+		r.awaitLog("cannot lift the quota")
+		r.awaitLog("cannot record how to unpin")
+		letGo()
+		r.awaitTrue("it is lifted", func() bool { return r.Host.Read(db.Cgroup).Quota == -1 })
 	})
 	t.Run("standing by", func(t *testing.T) {
 		r := newRig(t).withKubelet().checking().start()

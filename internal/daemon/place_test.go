@@ -309,3 +309,16 @@ func TestRefusedResizeChangesNothing(t *testing.T) {
 		t.Errorf("the pod has quota %d", quota)
 	}
 }
+
+func TestAPodHasItsQuotaBackAfterAPinnedInitContainer(t *testing.T) {
+	r := newRig(t).withAPI().checking().start()
+	s := r.Sandbox(pod("db", "init/setup:cpu=2,memory=1Gi", "app:cpu=500m,memory=1Gi"))
+	setup := s.Start("setup")
+	if quota := r.Host.Read(s.Cgroup).Quota; quota != -1 {
+		t.Fatalf("beside its init container the pod has quota %d", quota)
+	}
+	setup.Exit(0)
+	r.awaitChecks()
+	s.Start("app")
+	r.awaitTrue("the pod has its quota", func() bool { return r.Host.Read(s.Cgroup).Quota == 200000 })
+}

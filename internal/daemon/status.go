@@ -51,15 +51,17 @@ func (a *allocator) refusedRequest(s *placement.State, uid placement.PodUID) *pl
 	return nil
 }
 
-// reading gives the metrics their gauges.
+// reading gives the metrics their gauges. The counters must not wait long for it.
 func (a *allocator) reading() (metrics.Reading, error) {
-	s, err := a.engine.Snapshot(context.Background())
+	ctx, cancel := context.WithTimeout(context.Background(), ledgerTimeout)
+	defer cancel()
+	s, err := a.engine.Snapshot(ctx)
 	if err != nil {
 		return metrics.Reading{}, err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	r := metrics.Reading{State: s, Connected: a.connected, Enforcing: a.mode == enforcing}
+	r := metrics.Reading{State: s, Devices: a.engine.DeviceCapacity(), Connected: a.connected, Enforcing: a.mode == enforcing}
 	for id, status := range a.enforcer.Statuses() {
 		if status.Contested {
 			r.Contested++

@@ -185,12 +185,11 @@ func (e *Engine) newDeviceNeeds(ctx context.Context, pod placement.PodUID, conta
 type DeviceCapacity struct {
 	Capacity, Allocatable placement.Amounts
 	Gone                  []placement.Resource
-	Reset                 bool
 	HostErr               error
 }
 
-// DeviceCapacity counts the devices of every source.
-func (e *Engine) DeviceCapacity(ctx context.Context) (DeviceCapacity, error) {
+// DeviceCapacity counts the devices of every source. It needs no ledger.
+func (e *Engine) DeviceCapacity() DeviceCapacity {
 	c := DeviceCapacity{Capacity: placement.Amounts{}, Allocatable: placement.Amounts{}}
 	if e.sources.feed != nil {
 		c.HostErr = e.sources.feed.Err()
@@ -206,20 +205,13 @@ func (e *Engine) DeviceCapacity(ctx context.Context) (DeviceCapacity, error) {
 			c.Capacity[resource], c.Allocatable[resource] = 0, 0
 		}
 	}
-	return Read(ctx, e, func(b *Books) (DeviceCapacity, error) {
-		c.Reset = b.Fresh()
-		for _, resource := range b.State().Resources() {
-			stocks := b.State().Devices(resource)
-			if len(stocks) == 0 {
-				continue
-			}
-			c.Capacity[resource], c.Allocatable[resource] = int64(len(stocks)), 0
-			for i := range stocks {
-				if !stocks[i].Unhealthy {
-					c.Allocatable[resource]++
-				}
-			}
+	for _, d := range e.Idle().AllDevices() {
+		healthy := c.Allocatable[d.Resource]
+		if !d.Unhealthy {
+			healthy++
 		}
-		return c, nil
-	})
+		c.Capacity[d.Resource]++
+		c.Allocatable[d.Resource] = healthy
+	}
+	return c
 }

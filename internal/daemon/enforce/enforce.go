@@ -139,7 +139,8 @@ func (e *Enforcer) Suspend() {
 	}
 }
 
-// Desire replaces the list of containers. pool is for those of no grant.
+// Desire replaces the list of containers. pool is for those of no grant. A pod stays
+// until ForgetPod: its lifted quota must be known between two containers.
 func (e *Enforcer) Desire(machine *topology.Machine, pool idset.Set, targets []Target) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -152,7 +153,6 @@ func (e *Enforcer) Desire(machine *topology.Machine, pool idset.Set, targets []T
 		e.desireLocked(e.trackLocked(&targets[i]), &targets[i])
 	}
 	maps.DeleteFunc(e.containers, func(_ containermap.ID, c *container) bool { return !slices.Contains(c.pod.containers, c) })
-	maps.DeleteFunc(e.pods, func(_ placement.PodUID, p *pod) bool { return len(p.containers) == 0 })
 }
 
 func (e *Enforcer) trackLocked(t *Target) *container {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/cgroup"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/k8s/nri"
 )
 
@@ -21,7 +22,7 @@ type podQuota struct {
 	micros int64
 	// sliceLifted is set once systemd has been told of that.
 	sliceLifted bool
-	// doubtUntil is how long after a resize the quota is read at every poll.
+	// doubtUntil is how long the quota is read at every poll, after a resize or a busy ledger.
 	doubtUntil time.Time
 }
 
@@ -58,6 +59,9 @@ func (e *Enforcer) liftQuotaLocked(ctx context.Context, p *pod) (lifted bool) {
 			err = group.Set(cgroup.Limits{Quota: cgroup.Unlimited()})
 		}
 		lifted = err == nil
+	}
+	if errors.Is(err, engine.ErrBusy) {
+		p.quota.doubtUntil = time.Now().Add(resizeTimeout)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		e.log.Warn("cannot lift the quota of a pod's cgroup, so its exclusive CPUs may be throttled", "pod", p.String(), "error", err)

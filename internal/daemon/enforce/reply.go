@@ -2,12 +2,14 @@ package enforce
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/k8s/nri"
+	"github.com/berth/berth/placement"
 )
 
 // This file answers the runtime's events. Desire must have named the container.
@@ -135,4 +137,12 @@ func (e *Enforcer) Forget(id containermap.ID) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	delete(e.containers, id)
+}
+
+// ForgetPod drops a pod that has ended, and its containers.
+func (e *Enforcer) ForgetPod(uid placement.PodUID) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.pods, uid)
+	maps.DeleteFunc(e.containers, func(_ containermap.ID, c *container) bool { return c.pod.UID == uid })
 }

@@ -74,7 +74,7 @@ func (e *Enforcer) undoWritesLocked(p *pod, stored []engine.Write) (writes []eng
 			writes = append(writes, stored[i])
 		}
 	}
-	if p.Cgroup != "" && p.hasCPUs {
+	if p.Cgroup != "" && (p.hasCPUs || p.quota.micros > 0) {
 		addQuota(e.options.Cgroups.Cgroup(p.Cgroup), p.quota.micros)
 	}
 	for _, c := range p.containers {

@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
 )
@@ -25,7 +26,8 @@ type Metrics struct {
 
 // Reading is the daemon at one moment.
 type Reading struct {
-	State *placement.State
+	State   *placement.State
+	Devices engine.DeviceCapacity
 	// Misaligned counts containers, and Contested those that another manager has.
 	Misaligned, Contested int
 	Connected, Enforcing  bool
@@ -64,6 +66,9 @@ var (
 		"What nobody holds on a node, in CPUs, bytes or devices.", []string{"numa_node", "resource"}, nil)
 	largestFree = prometheus.NewDesc("berth_largest_free",
 		"The largest request that fits on a node, in CPUs, bytes or devices.", []string{"numa_node", "resource"}, nil)
+	deviceCapacity    = prometheus.NewDesc("berth_device_capacity", "Devices of a resource, held or not.", []string{"resource"}, nil)
+	deviceAllocatable = prometheus.NewDesc("berth_device_allocatable", "Healthy devices of a resource, held or not.", []string{"resource"}, nil)
+
 	sharedCPUs = prometheus.NewDesc("berth_shared_cpus", "CPUs in the shared pool.", nil, nil)
 	pods       = prometheus.NewDesc("berth_pods", "Pods and jobs that have a grant.", nil, nil)
 	conflicts  = prometheus.NewDesc("berth_conflicts", "Things held that the present machine or config would not grant.", nil, nil)
@@ -79,7 +84,9 @@ type gauges struct {
 }
 
 func (gauges) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{free, largestFree, sharedCPUs, pods, conflicts, misaligned, contested, connected, enforcing} {
+	for _, desc := range []*prometheus.Desc{
+		free, largestFree, deviceCapacity, deviceAllocatable, sharedCPUs, pods, conflicts, misaligned, contested, connected, enforcing,
+	} {
 		out <- desc
 	}
 }
@@ -97,6 +104,14 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		misaligned: r.Misaligned, contested: r.Contested, connected: one[r.Connected], enforcing: one[r.Enforcing],
 	} {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value))
+	}
+	// A series that falls to zero raises an alert, where one that ends would not.
+	for _, resource := range r.Devices.Gone {
+		r.Devices.Capacity[resource] = 0
+	}
+	for resource, count := range r.Devices.Capacity {
+		out <- prometheus.MustNewConstMetric(deviceCapacity, prometheus.GaugeValue, float64(count), string(resource))
+		out <- prometheus.MustNewConstMetric(deviceAllocatable, prometheus.GaugeValue, float64(r.Devices.Allocatable[resource]), string(resource))
 	}
 	byNode := func(desc *prometheus.Desc, node int, resource placement.Resource, amount int64) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(amount), strconv.Itoa(node), string(resource))
