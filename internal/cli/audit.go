@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/host/proc"
 	"github.com/berth/berth/internal/inspect/audit"
 	"github.com/berth/berth/internal/job"
 	"github.com/berth/berth/internal/plan"
@@ -20,7 +20,7 @@ import (
 
 type auditCommand struct {
 	state      *stateFlags
-	output     *outputFlag
+	output     *plan.Format
 	kubeletDir string
 	watch      time.Duration
 	ignore     []string
@@ -39,7 +39,7 @@ and free hugepages. Nothing is changed. The exit status is 4 if there are findin
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.run(cmd) },
 	}
-	a.state, a.output = addStateFlags(cmd), addOutputFlag(cmd, formatText, formatJSON)
+	a.state, a.output = addStateFlags(cmd), addOutputFlag(cmd)
 	cmd.Flags().StringVar(&a.kubeletDir, "kubelet-dir", "", "audit the kubelet whose root `folder` this is, in place of berth")
 	cmd.Flags().DurationVar(&a.watch, "watch", time.Second, "how long to watch exclusive CPUs for other tasks and interrupts")
 	cmd.Flags().StringSliceVar(&a.ignore, "ignore", nil, "`kinds` of finding to leave out")
@@ -71,14 +71,14 @@ func (a *auditCommand) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	return a.output.writeFindings(cmd.OutOrStdout(), report, len(report.Findings))
+	return writeFindings(cmd.OutOrStdout(), *a.output, report, len(report.Findings))
 }
 
 // auditSettled audits again if the books changed meanwhile, since work that
 // starts or ends during an audit looks like a fault.
 func (a *auditCommand) auditSettled(read func() (audit.Books, error), ignore []audit.Kind) (*audit.Report, error) {
 	const maxTries = 3
-	system := audit.System{Root: os.DirFS("/"), Self: os.Getpid(), CgroupOf: cgroupOf, Watch: func() time.Duration {
+	system := audit.System{Root: os.DirFS("/"), Self: os.Getpid(), CgroupOf: proc.Cgroup, Watch: func() time.Duration {
 		started := time.Now()
 		time.Sleep(a.watch)
 		return time.Since(started)
@@ -101,14 +101,6 @@ func (a *auditCommand) auditSettled(read func() (audit.Books, error), ignore []a
 			return report, nil
 		}
 	}
-}
-
-func cgroupOf(pid int) (cgroup.Group, error) {
-	hierarchy, err := cgroup.Mounted()
-	if err != nil {
-		return cgroup.Group{}, err
-	}
-	return hierarchy.Of(pid)
 }
 
 // openBooks returns a function that reads the books as they are at each call.

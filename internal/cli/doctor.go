@@ -35,7 +35,7 @@ are findings.`,
 		Args:    cobra.NoArgs,
 	}
 	f := &doctorFlags{state: addJobFlags(cmd), runtime: addRuntimeFlags(cmd)}
-	output := addOutputFlag(cmd, formatText, formatJSON)
+	output := addOutputFlag(cmd)
 	cmd.Flags().StringVar(&f.root, "root", "/", "`folder` at which the machine's / is mounted, as in a debugging pod")
 	cmd.Flags().StringSliceVar(&f.ignore, "ignore", nil, "`checks` to leave out")
 	completeWith(cmd, "ignore", doctor.Names()...)
@@ -46,7 +46,7 @@ are findings.`,
 			return err
 		}
 		report := doctor.Run(cmd.Context(), options)
-		return output.writeFindings(cmd.OutOrStdout(), report, report.Findings)
+		return writeFindings(cmd.OutOrStdout(), *output, report, report.Findings)
 	}
 	return cmd
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/handover"
 	"github.com/berth/berth/internal/job"
+	"github.com/berth/berth/internal/plan"
 )
 
 func newImportCommand() *cobra.Command {
@@ -23,7 +24,7 @@ container is changed, and importing again replaces the earlier import.`,
 		Example: "  berth import --dry-run\n  systemctl stop kubelet && berth import",
 		Args:    cobra.NoArgs,
 	}
-	state, output := addJobFlags(cmd), addOutputFlag(cmd, formatText, formatJSON)
+	state, output := addJobFlags(cmd), addOutputFlag(cmd)
 	kubeletDir := cmd.Flags().String("kubelet-dir", usualKubeletDir, "the kubelet's root `folder`")
 	dryRun := cmd.Flags().Bool("dry-run", false, "show what would be booked, and write nothing")
 	_ = cmd.MarkFlagDirname("kubelet-dir") // It fails only for a flag that is missing.
@@ -49,7 +50,7 @@ container is changed, and importing again replaces the earlier import.`,
 		for _, conflict := range view.Conflicts() {
 			warn(cmd, conflict.Message+"; it stays there until `berth mend` moves it")
 		}
-		if err := writeGrants(cmd, output.format, view, imported.Grants...); err != nil || output.format == formatJSON {
+		if err := writeGrants(cmd, *output, view, imported.Grants...); err != nil || *output == plan.JSON {
 			return err
 		}
 		summary := "Pods imported: %d. Shared pool: %s.\n"

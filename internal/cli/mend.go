@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/internal/plan"
 )
 
 func newMendCommand() *cobra.Command {
@@ -17,7 +19,7 @@ may still have, and one that cannot be moved stays as it is. The containers of a
 are moved by "berth serve".`,
 		Example: "  berth mend\n  berth mend db --config new.yaml",
 	}
-	state, output := addStateFlags(cmd), addOutputFlag(cmd, formatText, formatJSON)
+	state, output := addStateFlags(cmd), addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		runner, err := state.openExisting(cmd)
 		if err != nil {
@@ -28,10 +30,10 @@ are moved by "berth serve".`,
 		view, err := runner.Look()
 		switch {
 		case err != nil:
-		case len(grants) == 0 && output.format == formatText:
+		case len(grants) == 0 && *output == plan.Text:
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), "Nothing was moved.")
 		default:
-			err = writeGrants(cmd, output.format, view, grants...)
+			err = writeGrants(cmd, *output, view, grants...)
 		}
 		return errors.Join(mendErr, err)
 	}

@@ -12,43 +12,13 @@ import (
 	"github.com/berth/berth/internal/text/suggest"
 )
 
-// format is a value of --output.
-type format = plan.Format
-
-const (
-	formatText = plan.Text
-	formatJSON = plan.JSON
-	formatSVG  = plan.SVG
-)
-
-// outputFlag is --output, limited to the formats that a command has.
-type outputFlag struct {
-	format format
-	valid  []format
-}
-
-// addOutputFlag adds --output; the first format is the default.
-func addOutputFlag(cmd *cobra.Command, valid ...format) *outputFlag {
-	flag := &outputFlag{valid[0], valid}
-	cmd.Flags().VarP(flag, "output", "o", "output format: "+strings.Join(stringsOf(valid), ", "))
+// addOutputFlag adds --output, which takes text, JSON and any other formats given.
+func addOutputFlag(cmd *cobra.Command, others ...plan.Format) *plan.Format {
+	format, valid := plan.Text, append([]plan.Format{plan.Text, plan.JSON}, others...)
+	usage := "output `format`: " + strings.Join(stringsOf(valid), ", ")
+	cmd.Flags().VarP(&choiceFlag[plan.Format]{&format, "output format", valid}, "output", "o", usage)
 	completeWith(cmd, "output", valid...)
-	return flag
-}
-
-func (f *outputFlag) String() string { return string(f.format) }
-func (f *outputFlag) Type() string   { return "format" }
-
-func (f *outputFlag) Set(name string) error {
-	f.format = format(name)
-	return suggest.OneOf("output format", f.format, f.valid...)
-}
-
-func stringsOf[T ~string](values []T) []string {
-	names := make([]string, len(values))
-	for i, value := range values {
-		names[i] = string(value)
-	}
-	return names
+	return &format
 }
 
 // parseIgnored returns the values of --ignore.
@@ -63,8 +33,8 @@ func parseIgnored[T ~string](what string, names []string, valid []T) (ignored []
 }
 
 // writeFindings prints the report of an audit or a doctor, and returns its exit status.
-func (f *outputFlag) writeFindings(out io.Writer, report interface{ WriteText(io.Writer) error }, findings int) (err error) {
-	if f.format == formatJSON {
+func writeFindings(out io.Writer, format plan.Format, report interface{ WriteText(io.Writer) error }, findings int) (err error) {
+	if format == plan.JSON {
 		err = writeJSON(out, report)
 	} else {
 		err = report.WriteText(out)
@@ -73,12 +43,6 @@ func (f *outputFlag) writeFindings(out io.Writer, report interface{ WriteText(io
 		return &exitError{status: exitFindings}
 	}
 	return err
-}
-
-// completeWith makes the shell offer these values for a flag.
-func completeWith[T ~string](cmd *cobra.Command, flag string, values ...T) {
-	// It fails only for a flag that is missing or already has values.
-	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(stringsOf(values), cobra.ShellCompDirectiveNoFileComp))
 }
 
 func writeJSON[T any](w io.Writer, value T) error {

@@ -16,7 +16,7 @@ type planFlags struct {
 	fleet  *fleetFlags
 	policy *policyFlags
 	state  *stateFlags
-	output *outputFlag
+	output *plan.Format
 
 	kubeletDir    string
 	live, compare bool
@@ -65,7 +65,7 @@ bad input.`,
 	flags.state = &stateFlags{policy: flags.policy}
 	flags.state.addDirFlag(cmd)
 	flags.policy.addPlacementFlag(cmd)
-	flags.output = addOutputFlag(cmd, formatText, formatJSON, formatSVG)
+	flags.output = addOutputFlag(cmd, plan.SVG)
 	cmd.Flags().StringArrayVarP(&flags.Input.Paths, "filename", "f", nil, "`file` or folder of pods, or - for standard input; may be repeated")
 	cmd.Flags().StringVar(&flags.Input.Node, "node", "", "leave out the pods that a cluster has not put on the Kubernetes node of this `name`")
 	cmd.Flags().StringVar(&flags.kubeletDir, "kubelet-dir", "", "start from what the kubelet's state files in this `folder` say is held")
@@ -106,8 +106,8 @@ func (f *planFlags) check(cmd *cobra.Command) error {
 		{f.live && f.kubeletDir != "", "a plan starts from --live or from --kubelet-dir, not from both"},
 		{f.live && (f.compare || f.policy.placement == decide.Kubelet), "--live plans with the joint placement; for a kubelet's state, use --kubelet-dir"},
 		{f.compare && given("placement"), "--compare shows both placements; leave out --placement"},
-		{(f.compare || fleet) && f.output.format == formatSVG, "-o svg draws one machine under one placement"},
-		{f.Capacity != "" && f.output.format == formatSVG, "--capacity needs -o text or -o json"},
+		{(f.compare || fleet) && *f.output == plan.SVG, "-o svg draws one machine under one placement"},
+		{f.Capacity != "" && *f.output == plan.SVG, "--capacity needs -o text or -o json"},
 		{fleet && (f.live || f.compare || f.kubeletDir != "" || f.Input.Node != ""), "--live, --compare, --kubelet-dir and --node are for one machine, not a fleet"},
 	} {
 		if rule.broken {
@@ -123,7 +123,7 @@ func (f *planFlags) run(cmd *cobra.Command) error {
 	}
 	f.Console = plan.NewConsole(cmd.OutOrStdout(), cmd.ErrOrStderr())
 	defer f.Console.Close()
-	f.Format = f.output.format
+	f.Format = *f.output
 	f.Input.Stdin = cmd.InOrStdin()
 	f.Input.IgnoreIntent = f.policy.placement == decide.Kubelet
 	f.Input.Warn = f.Console.Warn
@@ -152,21 +152,21 @@ func (f *planFlags) planMachine(cmd *cobra.Command) (refused int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	setup, err := f.policy.load(cmd, machine)
+	idle, limits, err := f.policy.load(cmd, machine)
 	if err != nil {
 		return 0, err
 	}
 	if f.compare {
-		f.Rival = decide.New(decide.Joint, setup.limits)
+		f.Rival = decide.New(decide.Joint, limits)
 	}
-	var source plan.Source = plan.Idle{State: setup.state}
+	var source plan.Source = plan.Idle{State: idle}
 	switch {
 	case f.kubeletDir != "":
-		source = plan.KubeletDir{Path: f.kubeletDir, Idle: setup.state, Configured: len(f.policy.configs) > 0}
+		source = plan.KubeletDir{Path: f.kubeletDir, Idle: idle, Configured: len(f.policy.configs) > 0}
 	case f.live:
-		if source, err = f.readLedger(cmd, setup.state); err != nil {
+		if source, err = f.readLedger(cmd, idle); err != nil {
 			return 0, err
 		}
 	}
-	return plan.Run(source, decide.New(f.policy.placement, setup.limits), f.Options)
+	return plan.Run(source, decide.New(f.policy.placement, limits), f.Options)
 }

@@ -49,16 +49,11 @@ func (f *planFlags) planFleet(cmd *cobra.Command) (refused int, err error) {
 	}
 	var kinds []*fleet.Kind
 	for _, entry := range entries {
-		machine, err := entry.machine.load(cmd)
-		var s *setup
-		if err == nil {
-			s, err = entry.policy.load(cmd, machine)
-		}
+		kind, err := entry.load(cmd)
 		if err != nil {
 			return 0, fmt.Errorf("machine %s: %w", entry.name, err)
 		}
-		decider := decide.New(f.policy.placement, s.limits)
-		kinds = append(kinds, &fleet.Kind{Name: entry.name, Count: entry.count, Idle: s.state, Decider: decider})
+		kinds = append(kinds, kind)
 	}
 	return plan.RunFleet(kinds, f.Options)
 }
@@ -69,6 +64,15 @@ type fleetEntry struct {
 	count   int
 	machine machineFlag
 	policy  policyFlags
+}
+
+func (e *fleetEntry) load(cmd *cobra.Command) (*fleet.Kind, error) {
+	machine, err := e.machine.load(cmd)
+	if err != nil {
+		return nil, err
+	}
+	idle, limits, err := e.policy.load(cmd, machine)
+	return &fleet.Kind{Name: e.name, Count: e.count, Idle: idle, Decider: decide.New(e.policy.placement, limits)}, err
 }
 
 const autoCount = "auto"

@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/decide"
-	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/kubelet"
@@ -18,16 +17,6 @@ import (
 
 // systemConfig is where the commands that act on this machine look for a config.
 const systemConfig = "/etc/berth/config.yaml"
-
-type placementFlag decide.Placement
-
-func (p *placementFlag) String() string { return string(*p) }
-func (p *placementFlag) Type() string   { return "name" }
-
-func (p *placementFlag) Set(name string) error {
-	*p = placementFlag(name)
-	return suggest.OneOf("placement", decide.Placement(name), decide.Joint, decide.Kubelet)
-}
 
 // policyFlags is --config and --devices, and --placement where a command has it.
 type policyFlags struct {
@@ -51,15 +40,10 @@ func addPolicyFlags(cmd *cobra.Command, fallback string) *policyFlags {
 }
 
 func (f *policyFlags) addPlacementFlag(cmd *cobra.Command) {
-	cmd.Flags().Var((*placementFlag)(&f.placement), "placement", "joint for berth's decisions, kubelet for the kubelet's")
-	completeWith(cmd, "placement", decide.Joint, decide.Kubelet)
-}
-
-// setup is what the policy flags come to on one machine.
-type setup struct {
-	// state holds nothing yet.
-	state  *placement.State
-	limits decide.Limits
+	valid := []decide.Placement{decide.Joint, decide.Kubelet}
+	flag := &choiceFlag[decide.Placement]{&f.placement, "placement", valid}
+	cmd.Flags().Var(flag, "placement", "joint for berth's decisions, kubelet for the kubelet's")
+	completeWith(cmd, "placement", valid...)
 }
 
 // paths returns the config's files and folders.
@@ -70,17 +54,17 @@ func (f *policyFlags) paths() []string {
 	return f.configs
 }
 
-// load reads the files and prints the warnings about them.
-func (f *policyFlags) load(cmd *cobra.Command, machine *topology.Machine) (*setup, error) {
+// load reads the files into a state that holds nothing, and prints the warnings about them.
+func (f *policyFlags) load(cmd *cobra.Command, machine *topology.Machine) (idle *placement.State, limits decide.Limits, err error) {
 	paths := f.paths()
 	config, err := kube.LoadConfig(paths...)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	var devices []placement.Device
 	if f.devices != "" {
 		if devices, err = kube.LoadDevices(f.devices, machine); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		if info, err := os.Stat(f.devices); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
 			warn(cmd, f.devices+": the file is empty, so the machine has no devices")
@@ -92,18 +76,17 @@ func (f *policyFlags) load(cmd *cobra.Command, machine *topology.Machine) (*setu
 	}
 	policy, warnings, err := policyFor(machine)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	warn(cmd, warnings...)
 	if f.placement == decide.Kubelet {
 		policy, err = kubelet.Resolve(machine, policy)
 	}
-	s := &setup{limits: config.AllowedAnnotations()}
 	if err == nil {
-		s.state, err = placement.NewState(machine, policy, devices)
+		idle, err = placement.NewState(machine, policy, devices)
 	}
 	if err != nil && len(paths) > 0 {
 		err = fmt.Errorf("%s: %w", paths[0], err)
 	}
-	return s, err
+	return idle, config.AllowedAnnotations(), err
 }

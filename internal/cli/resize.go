@@ -15,7 +15,7 @@ a resize that does not fit changes nothing.`,
 		Example: "  berth resize db --cpus 8 --memory 32Gi",
 		Args:    cobra.ExactArgs(1),
 	}
-	state, flags, output := addJobFlags(cmd), addAmountFlags(cmd), addOutputFlag(cmd, formatText, formatJSON)
+	state, flags, output := addJobFlags(cmd), addAmountFlags(cmd), addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		amounts, err := flags.amounts(cmd)
 		if err != nil {
@@ -37,7 +37,7 @@ a resize that does not fit changes nothing.`,
 		if err != nil {
 			return err
 		}
-		return writeGrants(cmd, output.format, view, grant)
+		return writeGrants(cmd, *output, view, grant)
 	}
 	return cmd
 }

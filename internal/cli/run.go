@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth/berth/internal/job"
 	"github.com/berth/berth/internal/job/child"
+	"github.com/berth/berth/internal/plan"
 	"github.com/berth/berth/internal/text/printable"
 	"github.com/berth/berth/placement"
 )
@@ -27,7 +28,7 @@ type runFlags struct {
 	amounts *amountFlags
 	intent  *intentFlags
 	devices *deviceFlags
-	output  *outputFlag
+	output  *plan.Format
 	name    string
 	wait    string
 	isolate bool
@@ -53,11 +54,11 @@ cannot be run, 127 if it is not found, and 125 if berth itself fails.`,
 	}
 	f := &runFlags{
 		state: addStateFlags(cmd), amounts: addAmountFlags(cmd), intent: addIntentFlags(cmd),
-		devices: addDeviceFlags(cmd), output: addOutputFlag(cmd, formatText, formatJSON),
+		devices: addDeviceFlags(cmd), output: addOutputFlag(cmd),
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	flags.Lookup("output").Usage = "format of --dry-run: text, json"
+	flags.Lookup("output").Usage = "`format` of --dry-run: text, json"
 	flags.StringVar(&f.name, "name", "", "name of the job (default COMMAND-PID)")
 	flags.BoolVar(&f.isolate, "isolate", false, "move other processes and interrupts off the CPUs until the job ends (needs root)")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "show the grant, and change nothing")
@@ -105,7 +106,7 @@ func (f *runFlags) run(cmd *cobra.Command, command []string) (status int, err er
 	if err != nil {
 		return 0, err
 	}
-	return exitOK, writeGrants(cmd, f.output.format, view, grant)
+	return exitOK, writeGrants(cmd, *f.output, view, grant)
 }
 
 func (f *runFlags) spec(cmd *cobra.Command, command []string) (*job.Spec, error) {

@@ -32,29 +32,6 @@ func addIntentFlags(cmd *cobra.Command) *intentFlags {
 	return f
 }
 
-// choiceFlag takes one of a list of names.
-type choiceFlag[T ~string] struct {
-	value *T
-	valid []T
-}
-
-func addChoiceFlag[T ~string](cmd *cobra.Command, value *T, name, usage string, valid []T) {
-	names := make([]string, len(valid))
-	for i := range valid {
-		names[i] = string(valid[i])
-	}
-	cmd.Flags().Var(&choiceFlag[T]{value, valid}, name, usage+": "+strings.Join(names, ", "))
-	completeWith(cmd, name, valid...)
-}
-
-func (f *choiceFlag[T]) String() string { return string(*f.value) }
-func (f *choiceFlag[T]) Type() string   { return "name" }
-
-func (f *choiceFlag[T]) Set(name string) error {
-	*f.value = T(name)
-	return suggest.OneOf("value", *f.value, f.valid...)
-}
-
 // nearNodes returns the nodes of the devices that --near names, and warnings.
 func nearNodes(machine *topology.Machine, references []string) (nodes idset.Set, warnings []string, err error) {
 	for _, reference := range references {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth/berth/internal/daemon"
 	"github.com/berth/berth/internal/k8s/apiserver"
+	"github.com/berth/berth/internal/plan"
 	"github.com/berth/berth/internal/text/suggest"
 )
 
@@ -118,22 +119,21 @@ func (f *apiFlags) client() (*apiserver.Client, error) {
 
 // logFlags is --log-format and --log-level.
 type logFlags struct {
-	format *outputFlag
+	format plan.Format
 	level  slog.Level
 }
 
 func addLogFlags(cmd *cobra.Command) *logFlags {
-	f := &logFlags{format: &outputFlag{formatText, []format{formatText, formatJSON}}}
-	cmd.Flags().Var(f.format, "log-format", "text or json")
+	f := &logFlags{format: plan.Text}
+	addChoiceFlag(cmd, &f.format, "log-format", "`format` of the log", []plan.Format{plan.Text, plan.JSON})
 	cmd.Flags().TextVar(&f.level, "log-level", slog.LevelInfo, "the least `level` to log: debug, info, warn or error")
-	completeWith(cmd, "log-format", formatText, formatJSON)
 	completeWith(cmd, "log-level", "debug", "info", "warn", "error")
 	return f
 }
 
 func (f *logFlags) logger(cmd *cobra.Command) *slog.Logger {
 	options := &slog.HandlerOptions{Level: f.level}
-	if f.format.format == formatJSON {
+	if f.format == plan.JSON {
 		return slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), options))
 	}
 	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options))

@@ -79,11 +79,8 @@ func (f *stateFlags) load(cmd *cobra.Command) (*placement.State, error) {
 		return nil, err
 	}
 	warn(cmd, warnings...)
-	setup, err := f.policy.load(cmd, machine)
-	if err != nil {
-		return nil, err
-	}
-	return setup.state, nil
+	idle, _, err := f.policy.load(cmd, machine)
+	return idle, err
 }
 
 // openExisting is open for a change to what is held.

@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/job"
+	"github.com/berth/berth/internal/plan"
 	"github.com/berth/berth/internal/text/printable"
 	"github.com/berth/berth/internal/text/render"
 	"github.com/berth/berth/placement"
@@ -30,13 +31,13 @@ jobs that have ended. It moves nothing that runs.`,
 		Example: "  berth status\n  berth status -o json\n  berth status -o svg > machine.svg",
 		Args:    cobra.NoArgs,
 	}
-	state, output := addStateFlags(cmd), addOutputFlag(cmd, formatText, formatJSON, formatSVG)
+	state, output := addStateFlags(cmd), addOutputFlag(cmd, plan.SVG)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		dir, err := state.folder(cmd)
 		if err != nil {
 			return err
 		}
-		state.withPCI = output.format != formatJSON || state.policy.devices != ""
+		state.withPCI = *output != plan.JSON || state.policy.devices != ""
 		runner, err := state.open(cmd, !job.OwnsLedger(dir))
 		if err != nil {
 			return err
@@ -46,10 +47,10 @@ jobs that have ended. It moves nothing that runs.`,
 		if err != nil {
 			return err
 		}
-		switch out := cmd.OutOrStdout(); output.format {
-		case formatSVG:
+		switch out := cmd.OutOrStdout(); *output {
+		case plan.SVG:
 			return render.MapSVG(out, view.State)
-		case formatJSON:
+		case plan.JSON:
 			return writeJSON(out, newStatusReport(view))
 		default:
 			return writeStatus(out, view)
@@ -143,9 +144,9 @@ func newJobReport(job *job.Job) *jobReport {
 }
 
 // writeGrants shows some grants as status shows them all.
-func writeGrants(cmd *cobra.Command, format format, view *job.View, grants ...*placement.Grant) error {
+func writeGrants(cmd *cobra.Command, format plan.Format, view *job.View, grants ...*placement.Grant) error {
 	report := newHeldReport(view, grants)
-	if format == formatJSON {
+	if format == plan.JSON {
 		return writeJSON(cmd.OutOrStdout(), report)
 	}
 	return writeHeld(cmd.OutOrStdout(), view.State, report.Pods)

@@ -3,6 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/plan"
 	"github.com/berth/berth/internal/text/render"
 	"github.com/berth/berth/placement"
 )
@@ -33,21 +34,21 @@ for the machine; threads is for each core.`,
 		Args: cobra.NoArgs,
 	}
 	source := addMachineFlag(cmd)
-	output := addOutputFlag(cmd, formatText, formatJSON, formatSVG)
+	output := addOutputFlag(cmd, plan.SVG)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		machine, err := source.load(cmd)
 		if err != nil {
 			return err
 		}
 		out := cmd.OutOrStdout()
-		if output.format == formatJSON {
+		if *output == plan.JSON {
 			return writeJSON(out, machine)
 		}
 		idle, err := placement.NewState(machine, placement.DefaultPolicy(), nil)
 		if err != nil {
 			return err
 		}
-		if output.format == formatSVG {
+		if *output == plan.SVG {
 			return render.MapSVG(out, idle)
 		}
 		return render.Machine(out, idle, render.TerminalOf(out))

@@ -7,6 +7,8 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/internal/plan"
 )
 
 // version is set by the linker in a release, and otherwise comes from the build.
@@ -38,10 +40,10 @@ func newVersionCommand() *cobra.Command {
   berth version -o json`,
 		Args: cobra.NoArgs,
 	}
-	output := addOutputFlag(cmd, formatText, formatJSON)
+	output := addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		info := versionInfo{currentVersion(), kubeletVersion, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
-		if output.format == formatJSON {
+		if *output == plan.JSON {
 			return writeJSON(cmd.OutOrStdout(), info)
 		}
 		_, err := fmt.Fprintf(cmd.OutOrStdout(), "berth %s (%s, %s; predicts kubelet %s)\n",

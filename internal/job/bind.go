@@ -36,9 +36,9 @@ func desiredCPUs(s *placement.State, g *placement.Grant) idset.Set {
 	return want.CPUs
 }
 
-// limits returns what holds the job to its grant, of what its cgroup can do.
-func (j *Job) limits(s *placement.State, g *placement.Grant) cgroup.Limits {
-	limits := cgroup.Limits{CPUs: desiredCPUs(s, g), MemoryNodes: decide.Joint.Desired(s, g, 0).MemoryNodes}
+// limits returns what holds the job to its grant and to these CPUs, of what its cgroup can do.
+func (j *Job) limits(s *placement.State, g *placement.Grant, cpus idset.Set) cgroup.Limits {
+	limits := cgroup.Limits{CPUs: cpus, MemoryNodes: decide.Joint.Desired(s, g, 0).MemoryNodes}
 	if limits.MemoryNodes.IsZero() {
 		limits.MemoryNodes = g.Request.Intent.AllowedMemoryNodes
 	}

@@ -116,11 +116,7 @@ func confineToCaller(view *View, intent *placement.Intent) error {
 
 // ownCpuset returns the CPUs of this process's cpuset, or all where it has none.
 func ownCpuset(all idset.Set) idset.Set {
-	hierarchy, err := cgroup.Mounted()
-	if err != nil {
-		return all
-	}
-	own, _ := hierarchy.Of(os.Getpid()) // The zero group has no cpuset either.
+	own, _ := proc.Cgroup(os.Getpid()) // The zero group has no cpuset either.
 	if cpus, _, err := own.Cpuset(); err == nil {
 		return cpus
 	}

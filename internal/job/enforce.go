@@ -63,8 +63,7 @@ func (r *Runner) enforceOrWarnLocked(ctx context.Context, s *placement.State, jo
 func (r *Runner) enforceLocked(
 	ctx context.Context, s *placement.State, grant *placement.Grant, job *Job, cpus idset.Set,
 ) error {
-	limits := job.limits(s, grant)
-	limits.CPUs = cpus
+	limits := job.limits(s, grant, cpus)
 	if job.Isolate {
 		own, err := job.Processes()
 		if err != nil {

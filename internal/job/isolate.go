@@ -6,6 +6,7 @@ import (
 
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/internal/host/isolation"
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/placement"
 )
 
@@ -31,29 +32,22 @@ func (j *Job) isolate(g *placement.Grant, own []int, bind func() error) (summary
 }
 
 func describeIsolation(r *isolation.Report) string {
+	const mostNames = 12
 	text := fmt.Sprintf("tasks moved: %d, interrupts moved: %d", r.MovedTasks, r.MovedInterrupts)
 	var stuck []string
 	if r.KernelThreads > 0 {
 		stuck = append(stuck, fmt.Sprintf("%d per-CPU kernel threads", r.KernelThreads))
 	}
 	if len(r.StuckTasks) > 0 {
-		stuck = append(stuck, "tasks "+listSome(r.StuckTasks))
+		stuck = append(stuck, "tasks "+phrase.Some(r.StuckTasks, mostNames))
 	}
 	if len(r.StuckInterrupts) > 0 {
-		stuck = append(stuck, "interrupts "+listSome(r.StuckInterrupts))
+		stuck = append(stuck, "interrupts "+phrase.Some(r.StuckInterrupts, mostNames))
 	}
 	if len(stuck) > 0 {
 		text += "; could not move " + strings.Join(stuck, "; ")
 	}
 	return text
-}
-
-func listSome(names []string) string {
-	const most = 12
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
 }
 
 // endIsolation gives the host back the job's CPUs.

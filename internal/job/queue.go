@@ -20,12 +20,6 @@ const (
 	ticketFormat = "%020d-%d-%d"
 )
 
-// hopelessError is a refusal that the idle machine would give too.
-type hopelessError struct{ refusal error }
-
-func (e *hopelessError) Error() string { return e.refusal.Error() }
-func (e *hopelessError) Unwrap() error { return e.refusal }
-
 // queue calls try until it is not refused or the timeout has passed. Those who wait
 // are served in order of arrival, so that small requests do not starve a large one.
 func (r *Runner) queue(timeout time.Duration, try func() error) error {
@@ -45,7 +39,8 @@ func (r *Runner) queue(timeout time.Duration, try func() error) error {
 		tried := time.Now()
 		if ahead == 0 {
 			obstacle = try()
-			if _, hopeless := errors.AsType[*hopelessError](obstacle); hopeless {
+			refused, isRefused := errors.AsType[*Refused](obstacle)
+			if isRefused && refused.hopeless {
 				return fmt.Errorf("waiting would not help, as the request does not fit the idle machine: %w", obstacle)
 			}
 			if decide.RefusalIn(obstacle) == nil && !errors.Is(obstacle, errNameInUse) {

@@ -108,11 +108,7 @@ func (r *Runner) jobOfProcess(process proc.Stat) *Job {
 }
 
 func (r *Runner) jobOfCgroup(pid int) *Job {
-	hierarchy, err := cgroup.Mounted()
-	if err != nil {
-		return nil
-	}
-	group, _ := hierarchy.Of(pid) // The zero group is no job's.
+	group, _ := proc.Cgroup(pid) // The zero group is no job's.
 	job := &Job{Realm: proc.Here(), Mode: ByCgroup}
 	job.Cgroup = cgroup.Group{Version: group.Version, Dirs: map[cgroup.Controller]string{}}
 	tags := map[cgroup.Controller]Tag{}

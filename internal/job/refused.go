@@ -19,6 +19,8 @@ type Refused struct {
 	request placement.Request
 	refusal *placement.Refusal
 	isolate bool
+	// hopeless means that the idle machine would refuse the job too.
+	hopeless bool
 }
 
 func (r *Refused) Unwrap() error { return r.error }
@@ -29,14 +31,11 @@ func (r *Runner) explainRefusal(err error, s *placement.State, request placement
 	if refusal == nil {
 		return err
 	}
-	if !r.fitsIdle(s, request) {
-		err = &hopelessError{err}
-	}
 	allowed := request.Intent.AllowedCPUs
 	if !allowed.IsZero() && !s.Machine().CPUs.Minus(s.Machine().Isolated).SubsetOf(allowed) {
 		err = fmt.Errorf("%w (the caller may use only CPUs %s)", err, allowed)
 	}
-	return &Refused{err, s, request, refusal, spec.Isolate}
+	return &Refused{err, s, request, refusal, spec.Isolate, !r.fitsIdle(s, request)}
 }
 
 // fitsIdle reports whether a request would fit with nothing held and every device healthy.

@@ -149,8 +149,7 @@ func isUnavailable(err error) bool {
 
 func (s *start) tryHold(ctx context.Context, state *placement.State) (err error) {
 	job := s.job
-	limits := job.limits(state, s.grant)
-	limits.CPUs = job.Bound
+	limits := job.limits(state, s.grant, job.Bound)
 	command := &child.Command{Path: s.path, Args: s.spec.Command, Env: s.environment()}
 	switch job.Mode {
 	case ByAffinity:

@@ -95,8 +95,8 @@ func (p *fleetPlan) step(event *workload.Event) error {
 		pod.advice = p.adviser.advice
 		pod.repeated = true
 	} else if outcome.Hopeless {
-		p.adviser.planner.Placer = outcome.Kind.Placer()
-		p.adviser.advice = p.adviser.advise(outcome.Kind.Fresh(), outcome.Request, outcome.Refusal)
+		p.adviser.planner.Placer = outcome.Kind.Placer
+		p.adviser.advice = p.adviser.advise(outcome.Kind.Fresh, outcome.Request, outcome.Refusal)
 		pod.advice = p.adviser.advice
 		p.advised = event.Pod
 	}
@@ -115,7 +115,7 @@ type fleetMachine struct {
 func (p *fleetPlan) addDaemons() {
 	var daemons []plannedPod
 	for _, m := range p.fleet.Machines() {
-		for _, decision := range m.Kind.Daemons() {
+		for _, decision := range m.Kind.Daemons {
 			daemons = append(daemons, plannedPod{Pod: describe(m.Kind.Idle, &decision), Machine: m.Name})
 			if decision.Refusal != nil {
 				p.refused++

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/idset"
 )
 
@@ -229,6 +230,15 @@ func Here() Realm { return here() }
 // Unpin lets a thread use its whole cpuset, now and when that changes. An
 // affinity that merely lists the same CPUs would outlast a change.
 func Unpin(tid int) error { return SetAffinity(tid, idset.Range(0, idset.Limit-1)) }
+
+// Cgroup returns the cgroup that a process is in.
+func Cgroup(pid int) (cgroup.Group, error) {
+	hierarchy, err := cgroup.Mounted()
+	if err != nil {
+		return cgroup.Group{}, err
+	}
+	return hierarchy.Of(pid)
+}
 
 // OnlineCPUs returns the CPUs that are online now.
 func OnlineCPUs() (idset.Set, error) {

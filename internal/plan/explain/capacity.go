@@ -67,9 +67,5 @@ func (c *Capacity) Summary() string {
 	if len(c.RunsOut) == 0 {
 		return count
 	}
-	names := make([]string, len(c.RunsOut))
-	for i, resource := range c.RunsOut {
-		names[i] = string(resource)
-	}
-	return count + "; first to run out: " + listed(names)
+	return count + "; first to run out: " + listed(c.RunsOut)
 }

@@ -111,7 +111,7 @@ func (c *inquiry) width(g *placement.Grant) (sum int) {
 	var union idset.Set
 	for i := range g.Containers {
 		if g.Request.Containers[i].Role != placement.Init {
-			nodes := Nodes(c.state, &g.Containers[i])
+			nodes := touchedNodes(c.state, &g.Containers[i])
 			sum, union = sum+nodes.Len(), union.Union(nodes)
 		}
 	}
@@ -121,9 +121,9 @@ func (c *inquiry) width(g *placement.Grant) (sum int) {
 	return sum
 }
 
-// Nodes returns the nodes that a container touches. A device on several counts
+// touchedNodes returns the nodes that a container touches. A device on several counts
 // as being on the first, unless the container is on another of them anyway.
-func Nodes(s *placement.State, c *placement.ContainerGrant) idset.Set {
+func touchedNodes(s *placement.State, c *placement.ContainerGrant) idset.Set {
 	nodes := s.Machine().NodesOf(c.CPUs).Union(c.MemoryNodes)
 	for _, resource := range slices.Sorted(maps.Keys(c.Devices)) {
 		for _, id := range c.Devices[resource] {

@@ -161,17 +161,10 @@ func (h *search) lowerSeveral(dials []dial) *placement.Request {
 		return nil
 	}
 	// A device is dearer than a CPU, so devices come back first.
-	dials = slices.Clone(dials)
-	slices.SortStableFunc(dials, func(a, b dial) int { return cmp.Compare(oneIf(b.resource.IsDevice()), oneIf(a.resource.IsDevice())) })
-	h.restore(&r, dials)
+	devices := slices.DeleteFunc(slices.Clone(dials), func(d dial) bool { return !d.resource.IsDevice() })
+	others := slices.DeleteFunc(slices.Clone(dials), func(d dial) bool { return d.resource.IsDevice() })
+	h.restore(&r, slices.Concat(devices, others))
 	return &r
-}
-
-func oneIf(condition bool) int {
-	if condition {
-		return 1
-	}
-	return 0
 }
 
 func lowest(r placement.Request, dials []dial) placement.Request {
@@ -325,7 +318,7 @@ func exactly(resource placement.Resource, amount int64) string {
 }
 
 // listed joins phrases as "a, b and c", and cuts a long list short.
-func listed(phrases []string) string {
+func listed[T ~string](phrases []T) string {
 	const most = 8
 	if len(phrases) > most {
 		return phrase.List(phrases, most-1)

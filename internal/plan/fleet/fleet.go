@@ -31,23 +31,16 @@ type Kind struct {
 	Idle    *placement.State
 	Decider *decide.Decider
 
-	placer  placement.Placer
-	index   int
-	fresh   *placement.State
-	daemons []replay.Decision
-	made    int
+	// New sets the rest. Placer is the Decider, behind a scheduler if it is the kubelet's.
+	Placer placement.Placer
+	// Daemons is what every machine of the kind answers to the DaemonSets, and Fresh
+	// a machine with only those. It must not be changed.
+	Daemons     []replay.Decision
+	Fresh       *placement.State
+	index, made int
 }
 
-// Placer returns the kind's Decider, behind a scheduler if it is the kubelet's.
-func (k *Kind) Placer() placement.Placer { return k.placer }
-
 func (k *Kind) isKubelet() bool { return k.Decider.Placement() == decide.Kubelet }
-
-// Fresh returns a machine of the kind with only its DaemonSets. It must not be changed.
-func (k *Kind) Fresh() *placement.State { return k.fresh }
-
-// Daemons returns what every machine of the kind answers to the DaemonSets.
-func (k *Kind) Daemons() []replay.Decision { return k.daemons }
 
 // Machine is one machine of a fleet.
 type Machine struct {
@@ -88,17 +81,17 @@ func New(kinds []*Kind, daemons []placement.Request) (*Fleet, error) {
 	devices := listedDevices(kinds)
 	for i, kind := range kinds {
 		kind.index = i
-		kind.fresh = kind.Idle.Clone()
-		kind.placer = kind.Decider
+		kind.Fresh = kind.Idle.Clone()
+		kind.Placer = kind.Decider
 		if kind.isKubelet() {
-			kind.placer = scheduled{kind.Decider, devices}
+			kind.Placer = scheduled{kind.Decider, devices}
 		}
 		for _, r := range daemons {
-			decision, err := replay.Admit(kind.fresh, kind.placer, r)
+			decision, err := replay.Admit(kind.Fresh, kind.Placer, r)
 			if err != nil {
 				return nil, err
 			}
-			kind.daemons = append(kind.daemons, decision)
+			kind.Daemons = append(kind.Daemons, decision)
 		}
 		for range kind.Count {
 			if _, err := f.add(kind, false); err != nil {
@@ -113,7 +106,7 @@ func (f *Fleet) add(kind *Kind, spare bool) (*Machine, error) {
 	if len(f.machines) == MaxMachines {
 		return nil, fmt.Errorf("the fleet comes to more than the limit of %d machines", MaxMachines)
 	}
-	m := &Machine{Name: kind.Name, Kind: kind, State: kind.fresh.Clone(), spare: spare}
+	m := &Machine{Name: kind.Name, Kind: kind, State: kind.Fresh.Clone(), spare: spare}
 	m.changed()
 	if spare {
 		f.machines = append(f.machines, m)
@@ -190,7 +183,7 @@ func (f *Fleet) release(uid placement.PodUID) error {
 	}
 	delete(f.homes, uid)
 	f.count(&m.State.Grant(uid).Request, -1)
-	err := m.State.Apply(m.Kind.placer.Release(m.State, uid))
+	err := m.State.Apply(m.Kind.Placer.Release(m.State, uid))
 	m.changed()
 	return err
 }
@@ -260,13 +253,13 @@ func (f *Fleet) grow(shape *shape, r placement.Request, spare bool) (*Outcome, e
 
 // offer returns nil for a refusal, which leaves no trace: the pod is never sent there.
 func (f *Fleet) offer(m *Machine, r placement.Request) (*Outcome, error) {
-	change, err := m.Kind.placer.Place(m.State, r)
+	change, err := m.Kind.Placer.Place(m.State, r)
 	if decide.RefusalIn(err) != nil {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	if err := replay.Start(m.State, m.Kind.placer, change); err != nil {
+	if err := replay.Start(m.State, m.Kind.Placer, change); err != nil {
 		return nil, err
 	}
 	m.used, f.homes[r.UID] = true, m
@@ -281,7 +274,7 @@ func (f *Fleet) refuseHopeless(r placement.Request) (*Outcome, error) {
 	f.hopeless++
 	lacks := func(kind *Kind) (count int) {
 		for _, resource := range r.AppendResources(nil) {
-			if kind.fresh.Fit(&r, resource) != nil {
+			if kind.Fresh.Fit(&r, resource) != nil {
 				count++
 			}
 		}
@@ -290,7 +283,7 @@ func (f *Fleet) refuseHopeless(r placement.Request) (*Outcome, error) {
 	best := slices.MinFunc(f.kinds, func(a, b *Kind) int {
 		return cmp.Or(cmp.Compare(lacks(a), lacks(b)), cmp.Compare(b.Idle.Allocatable(placement.CPU), a.Idle.Allocatable(placement.CPU)))
 	})
-	outcome, err := refusalOn(best, best.fresh, r, "no kind of machine takes it; on a fresh "+best.Name)
+	outcome, err := refusalOn(best, best.Fresh, r, "no kind of machine takes it; on a fresh "+best.Name)
 	if err == nil {
 		outcome.Hopeless = true
 	}
@@ -298,7 +291,7 @@ func (f *Fleet) refuseHopeless(r placement.Request) (*Outcome, error) {
 }
 
 func refusalOn(kind *Kind, s *placement.State, r placement.Request, where string) (*Outcome, error) {
-	_, err := kind.placer.Place(s, r)
+	_, err := kind.Placer.Place(s, r)
 	refusal := decide.RefusalIn(err)
 	if refusal == nil {
 		return nil, cmp.Or(err, fmt.Errorf("pod %q was passed over, but fits (%s)", r.String(), where))
@@ -311,7 +304,7 @@ func refusalOn(kind *Kind, s *placement.State, r placement.Request, where string
 func (f *Fleet) Capacity(r placement.Request) (*explain.Capacity, error) {
 	total, most := &explain.Capacity{Pod: r.String(), RunsOut: []placement.Resource{}}, -1
 	for _, m := range f.Machines() {
-		capacity, err := explain.CapacityFor(m.State, m.Kind.placer, r)
+		capacity, err := explain.CapacityFor(m.State, m.Kind.Placer, r)
 		if err != nil {
 			return nil, err
 		}

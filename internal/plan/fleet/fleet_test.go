@@ -51,7 +51,7 @@ func TestShortcutsNeverPassOverAMachineThatAdmits(t *testing.T) {
 		for _, event := range history(world) {
 			want := ""
 			for _, m := range f.Machines() {
-				if _, err := m.Kind.Placer().Place(m.State, event.Request); err == nil && want == "" {
+				if _, err := m.Kind.Placer.Place(m.State, event.Request); err == nil && want == "" {
 					want = m.Name
 				}
 			}

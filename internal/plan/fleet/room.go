@@ -62,8 +62,8 @@ func (f *Fleet) needs(s *shape, kind *Kind) *needs {
 }
 
 func newNeeds(request *placement.Request, kind *Kind) *needs {
-	r, s := *request, kind.fresh
-	change, err := kind.placer.Place(s, r)
+	r, s := *request, kind.Fresh
+	change, err := kind.Placer.Place(s, r)
 	n := &needs{fitsFresh: err == nil}
 	for _, resource := range s.Resources() {
 		n.totals = append(n.totals, r.Effective(resource))
@@ -136,7 +136,7 @@ func nodesOf(s *placement.State, c *placement.ContainerGrant) idset.Set {
 
 // pinnedBy returns the least that a container takes from nodes, and the nodes that it got.
 func pinnedBy(g *placement.Grant, container int, kind *Kind) (unit []int64, nodes idset.Set) {
-	s, c, granted := kind.fresh, &g.Request.Containers[container], &g.Containers[container]
+	s, c, granted := kind.Fresh, &g.Request.Containers[container], &g.Containers[container]
 	for _, resource := range s.Resources() {
 		var amount int64
 		switch {
@@ -153,9 +153,7 @@ func pinnedBy(g *placement.Grant, container int, kind *Kind) (unit []int64, node
 func sum(units [][]int64) []int64 {
 	total := slices.Clone(units[0])
 	for _, unit := range units[1:] {
-		for i, amount := range unit {
-			total[i] += amount
-		}
+		shift(total, unit, 1)
 	}
 	return total
 }

@@ -51,7 +51,7 @@ func (f *Fleet) Size() Size {
 		size.Add[i].Count++
 	}
 	for resource, peak := range f.peak {
-		fresh := f.kinds[0].fresh
+		fresh := f.kinds[0].Fresh
 		if each := fresh.Allocatable(resource) - fresh.Requested(resource); each > 0 && len(f.kinds) == 1 {
 			size.LowerBound = max(size.LowerBound, int((peak+each-1)/each))
 		}

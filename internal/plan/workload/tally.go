@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/internal/text/suggest"
 )
 
@@ -44,10 +45,11 @@ func (t *tally) report(node string, fleet bool, warn func(string)) error {
 	switch {
 	case node != "" && len(nodes) > 0 && len(nodes) < maxNames && !t.nodes[node]:
 		nearest, _ := suggest.Nearest(node, nodes)
-		return fmt.Errorf("no pod is on Kubernetes node %q (did you mean %q?); the pods are on %s", node, nearest, listed(nodes))
+		return fmt.Errorf("no pod is on Kubernetes node %q (did you mean %q?); the pods are on %s",
+			node, nearest, phrase.Some(nodes, maxListed))
 	case node == "" && len(nodes) > 1 && !fleet:
 		warn(fmt.Sprintf("the pods are on %d Kubernetes nodes (%s) but are all placed on this one machine; pick one with --node",
-			len(nodes), listed(nodes)))
+			len(nodes), phrase.Some(nodes, maxListed)))
 	}
 	if t.ignoredIntent != "" {
 		warn(t.ignoredIntent + ": berth/ annotations are ignored here and below, as the kubelet does not read them")
@@ -71,11 +73,12 @@ func (t *tally) leftOut() (parts []string) {
 		objects += t.skipped[kind]
 		kinds = append(kinds, fmt.Sprint(t.skipped[kind], " ", kind))
 	}
+	named := " (" + phrase.Some(kinds, maxListed) + ")"
 	for _, part := range []struct {
 		count        int
 		one, several string
 	}{
-		{objects, "object of another kind (" + listed(kinds) + ")", "objects of other kinds (" + listed(kinds) + ")"},
+		{objects, "object of another kind" + named, "objects of other kinds" + named},
 		{t.finished, "finished pod", "finished pods"},
 		{t.elsewhere, "pod that is not on that Kubernetes node", "pods that are not on that Kubernetes node"},
 		{t.unbound, "controller from a cluster, as --node goes by its pods", "controllers from a cluster, as --node goes by their pods"},
@@ -89,11 +92,4 @@ func (t *tally) leftOut() (parts []string) {
 		}
 	}
 	return parts
-}
-
-func listed(names []string) string {
-	if len(names) > maxListed {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxListed], ", "), len(names)-maxListed)
-	}
-	return strings.Join(names, ", ")
 }

@@ -58,3 +58,11 @@ func Strings[To, From ~string](names []From) []To {
 func Join[T ~string](names []T, separator string) string {
 	return strings.Join(Strings[string](names), separator)
 }
+
+// Some returns "a, b, c", or "a, b and 3 more" if there are over most names.
+func Some(names []string, most int) string {
+	if len(names) > most {
+		return List(names, most)
+	}
+	return strings.Join(names, ", ")
+}
