@@ -107,11 +107,11 @@ func (s *start) holdLocked(ctx context.Context) error {
 	delete(view.Jobs, s.job.Tag.uid())
 	s.shrinkPoolLocked(ctx, view)
 	for {
-		err := s.tryHold(ctx, view.State)
+		denied, err := s.tryHold(ctx, view.State)
 		if err == nil {
 			break
 		}
-		if s.job.Mode == ByAffinity || !isUnavailable(err) {
+		if s.job.Mode == ByAffinity || !denied {
 			return err
 		}
 		if err := s.fallBack(ctx, err); err != nil {
@@ -131,23 +131,9 @@ func (s *start) holdLocked(ctx context.Context) error {
 	return err
 }
 
-// unavailableError means that the host denies a kind of confinement. Any other
-// failure is not cured by a weaker kind.
-type unavailableError struct{ error }
-
-func unavailable(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &unavailableError{err}
-}
-
-func isUnavailable(err error) bool {
-	_, ok := errors.AsType[*unavailableError](err)
-	return ok
-}
-
-func (s *start) tryHold(ctx context.Context, state *placement.State) (err error) {
+// tryHold reports with a failure whether the host denies this kind of confinement.
+// Any other failure is not cured by a weaker kind.
+func (s *start) tryHold(ctx context.Context, state *placement.State) (denied bool, err error) {
 	job := s.job
 	limits := job.limits(state, s.grant, job.Bound)
 	command := &child.Command{Path: s.path, Args: s.spec.Command, Env: s.environment()}
@@ -158,20 +144,20 @@ func (s *start) tryHold(ctx context.Context, state *placement.State) (err error)
 		command.MemoryPolicy = s.policy
 	case ByCgroup:
 		if err := job.Cgroup.Create(); err != nil {
-			return unavailable(err)
+			return true, err
 		}
 		err := job.limit(ctx, limits)
 		if errors.Is(err, syscall.EINVAL) && job.Cgroup.Has(cgroup.CPU) {
-			return unavailable(err) // v1 refuses a quota above the caller's own.
+			return true, err // v1 refuses a quota above the caller's own.
 		}
 		if err != nil {
-			return err
+			return false, err
 		}
 		command.Cgroup = job.Cgroup
 	}
 	s.process, err = child.Start(command)
 	if err != nil {
-		return err
+		return false, err
 	}
 	if job.Mode == ByScope {
 		slice := scopeSlice
@@ -179,13 +165,13 @@ func (s *start) tryHold(ctx context.Context, state *placement.State) (err error)
 			slice = "-.slice"
 		}
 		if err := systemd.StartScope(ctx, job.Tag.scope(), slice, s.process.PID); err != nil {
-			return unavailable(err)
+			return true, err
 		}
 		if err := job.limit(ctx, limits); err != nil {
-			return unavailable(err)
+			return true, err
 		}
 	}
-	return unavailable(job.bindHeld(s.process.PID, job.Bound))
+	return true, job.bindHeld(s.process.PID, job.Bound)
 }
 
 // fallBack goes from a full cgroup to a cpuset alone, and from that to affinity.
