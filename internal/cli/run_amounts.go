@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/berth/berth/internal/text/document"
 	"github.com/berth/berth/placement"
@@ -61,8 +60,8 @@ func (f *amountFlags) amounts(cmd *cobra.Command) (placement.Amounts, error) {
 
 // parseCPUs returns thousandths.
 func parseCPUs(text string) (int64, error) {
-	quantity, ok := parseQuantity(text, `m?`)
-	if !ok || quantity.IsZero() || quantity.CmpInt64(topology.MaxCPUs) > 0 {
+	quantity, err := document.ParseQuantity(strings.TrimSpace(text))
+	if err != nil || !isAmount(text, `m?`) || quantity.IsZero() || quantity.CmpInt64(topology.MaxCPUs) > 0 {
 		return 0, fmt.Errorf("%.40q is not a count of CPUs above 0 and up to %d", text, topology.MaxCPUs)
 	}
 	return quantity.MilliValue(), nil
@@ -70,21 +69,20 @@ func parseCPUs(text string) (int64, error) {
 
 // parseBytes leaves out Kubernetes' "m", as whoever writes 512m does not mean half a byte.
 func parseBytes(text string) (int64, error) {
-	quantity, ok := parseQuantity(text, `([kMGTP]|[KMGTP]i|[eE]\d\d?)?`)
-	if !ok || quantity.IsZero() {
+	quantity, err := document.ParseQuantity(strings.TrimSpace(text))
+	if !isAmount(text, `([kMGTP]|[KMGTP]i|[eE]\d\d?)?`) || err == nil && quantity.IsZero() {
 		return 0, fmt.Errorf("%.40q is not a quantity above 0, such as 512Mi, 8Gi or 2G", text)
 	}
-	if quantity.CmpInt64(placement.MaxAmount) > 0 {
-		return 0, fmt.Errorf("%s is above the limit of %s", text, placement.Memory.Format(placement.MaxAmount))
+	// The parser refuses an amount only for its size.
+	if err != nil || quantity.CmpInt64(placement.MaxAmount) > 0 {
+		return 0, fmt.Errorf("%.40s is above the limit of %s", text, placement.Memory.Format(placement.MaxAmount))
 	}
 	return quantity.Value(), nil
 }
 
-// parseQuantity takes only a number without a sign, and the units of the pattern.
-func parseQuantity(text, unitPattern string) (resource.Quantity, bool) {
-	text = strings.TrimSpace(text)
-	quantity, err := document.ParseQuantity(text)
-	return quantity, err == nil && regexp.MustCompile(`^\d*\.?\d+`+unitPattern+`$`).MatchString(text)
+// isAmount takes only a number without a sign, and the units of the pattern.
+func isAmount(text, unitPattern string) bool {
+	return regexp.MustCompile(`^\d*\.?\d+` + unitPattern + `$`).MatchString(strings.TrimSpace(text))
 }
 
 func parseHugePages(text string) (placement.Resource, int64, error) {
