@@ -56,7 +56,8 @@ func Unpin(ctx context.Context, stateDir string, empty *placement.State, criSock
 }
 
 func podUndoWrites(ctx context.Context, stateDir string, empty *placement.State) ([]engine.Write, error) {
-	e, err := engine.Open(engine.Options{Config: engine.ConfigOf(empty), StateDir: stateDir, ReadOnly: true})
+	// The reset that follows warns of any damage.
+	e, err := engine.Open(engine.Options{Config: engine.ConfigOf(empty), StateDir: stateDir, ReadOnly: true, Warn: func(string) {}})
 	if err != nil {
 		return nil, err
 	}
