@@ -1,10 +1,9 @@
 package cli
 
 import (
-	"strings"
-
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/internal/text/suggest"
 )
 
@@ -18,7 +17,7 @@ type choiceFlag[T ~string] struct {
 
 // addChoiceFlag adds a flag whose usage ends in its values.
 func addChoiceFlag[T ~string](cmd *cobra.Command, value *T, name, usage string, valid []T) {
-	cmd.Flags().Var(&choiceFlag[T]{value, "value", valid}, name, usage+": "+strings.Join(stringsOf(valid), ", "))
+	cmd.Flags().Var(&choiceFlag[T]{value, "value", valid}, name, usage+": "+phrase.Join(valid, ", "))
 	completeWith(cmd, name, valid...)
 }
 
@@ -33,13 +32,5 @@ func (f *choiceFlag[T]) Set(name string) error {
 // completeWith makes the shell offer these values for a flag.
 func completeWith[T ~string](cmd *cobra.Command, flag string, values ...T) {
 	// It fails only for a flag that is missing or already has values.
-	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(stringsOf(values), cobra.ShellCompDirectiveNoFileComp))
-}
-
-func stringsOf[T ~string](values []T) []string {
-	names := make([]string, len(values))
-	for i, value := range values {
-		names[i] = string(value)
-	}
-	return names
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(phrase.Strings[string](values), cobra.ShellCompDirectiveNoFileComp))
 }

@@ -4,18 +4,18 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/plan"
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/internal/text/suggest"
 )
 
 // addOutputFlag adds --output, which takes text, JSON and any other formats given.
 func addOutputFlag(cmd *cobra.Command, others ...plan.Format) *plan.Format {
 	format, valid := plan.Text, append([]plan.Format{plan.Text, plan.JSON}, others...)
-	usage := "output `format`: " + strings.Join(stringsOf(valid), ", ")
+	usage := "output `format`: " + phrase.Join(valid, ", ")
 	cmd.Flags().VarP(&choiceFlag[plan.Format]{&format, "output format", valid}, "output", "o", usage)
 	completeWith(cmd, "output", valid...)
 	return &format
