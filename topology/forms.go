@@ -86,9 +86,6 @@ type textForm struct {
 // kind is refused at once.
 func parseText(r io.Reader) (*draft, error) {
 	content, head, err := peek(textfile.NewReader(r))
-	if errors.Is(err, textfile.ErrNotText) {
-		return nil, fmt.Errorf("%w; if it is meant as text, %w", errUnknownForm, err)
-	}
 	if err != nil {
 		return nil, err
 	}

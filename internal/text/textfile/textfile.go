@@ -13,12 +13,11 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// ErrNotText is the error for a file that is binary, or in an encoding that is not read.
-var ErrNotText = errors.New("it has a NUL character, so it is neither UTF-8 text nor UTF-16 with a byte-order mark; save it as UTF-8")
+var errNotText = errors.New("it has a NUL character at its start, so it is neither UTF-8 text nor UTF-16 with a byte-order mark; save it as UTF-8")
 
 // NewReader streams r without its byte-order mark, decoded if that says UTF-16,
-// and with every CRLF or lone CR turned into LF. A NUL is an error. Other bytes
-// that are not valid UTF-8 pass through, for the parser to judge.
+// and with every CRLF or lone CR turned into LF. A NUL in the first two bytes, as
+// in other wide encodings, is an error. All else passes, for the parser to judge.
 func NewReader(r io.Reader) io.Reader {
 	return &reader{source: transform.NewReader(r, unicode.BOMOverride(transform.Nop))}
 }
@@ -48,13 +47,17 @@ func WithoutPath(err error) error {
 type reader struct {
 	source  io.Reader
 	afterCR bool
+	// checked counts the first bytes that have been looked at for a NUL.
+	checked int
 }
 
 func (r *reader) Read(p []byte) (int, error) {
 	for {
 		read, err := r.source.Read(p)
-		if bytes.IndexByte(p[:read], 0) >= 0 {
-			return 0, ErrNotText
+		start := p[:min(read, 2-r.checked)]
+		r.checked += len(start)
+		if bytes.IndexByte(start, 0) >= 0 {
+			return 0, errNotText
 		}
 		if kept := r.unifyLineEnds(p[:read]); kept > 0 || read == 0 || err != nil {
 			return kept, err

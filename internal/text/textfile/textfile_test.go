@@ -17,6 +17,7 @@ func TestCleanText(t *testing.T) {
 		"\xef\xbb\xbfé\r\n":                 "é\n",
 		"\xff\xfea\x00\xe9\x00\r\x00\n\x00": "aé\n",
 		"\xfe\xff\x00a\xd8\x3d\xde\x00":     "a😀",
+		"# a\x00b":                          "# a\x00b",
 		"caf\xe9":                           "caf\xe9",
 	} {
 		if text, err := ReadAll(strings.NewReader(saved), 100); err != nil || string(text) != want {
@@ -45,7 +46,6 @@ func TestRefusesWhatIsNotText(t *testing.T) {
 		"UTF-32BE":                "\x00\x00\xfe\xff\x00\x00\x00a",
 		"UTF-16LE without a mark": "a\x00b\x00",
 		"UTF-16BE without a mark": "\x00a\x00b",
-		"a zeroed tail":           strings.Repeat("a\n", 5000) + "\x00\x00",
 	} {
 		if _, err := ReadAll(strings.NewReader(saved), 1<<20); err == nil || !strings.Contains(err.Error(), "save it as UTF-8") {
 			t.Errorf("%s: the error is %v", form, err)
