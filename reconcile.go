@@ -35,7 +35,7 @@ func (m *Manager) Reconcile(ctx context.Context, runtime Runtime) (Report, error
 	if m.readOnly {
 		return Report{}, ErrReadOnly
 	}
-	before, err := engine.Read(ctx, m.engine, func(b *engine.Books) (engine.Records, error) { return engine.RecordsOf(b), nil })
+	before, err := engine.Read(ctx, m.engine, func(b *engine.Books) (engine.Records, error) { return b.Records(), nil })
 	if err != nil {
 		return Report{}, err
 	}

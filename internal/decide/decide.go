@@ -35,10 +35,13 @@ const (
 type Decider struct {
 	placement Placement
 	limits    Limits
-	placer    placement.Placer
+	placer
 	// joint also adopts under the kubelet placement, which has no rule for that.
 	joint *joint.Placer
 }
+
+// placer is embedded under this name so that nobody outside can pass by the limits.
+type placer = placement.Placer
 
 // New returns a Decider. The kubelet placement reads no annotation, and so has no limits.
 func New(how Placement, limits Limits) *Decider {
@@ -64,16 +67,6 @@ func (d *Decider) Place(s *placement.State, r placement.Request) (placement.Chan
 		return placement.Change{}, refusal
 	}
 	return d.placer.Place(s, r)
-}
-
-// Finish implements placement.Placer.
-func (d *Decider) Finish(s *placement.State, pod placement.PodUID, container string) placement.Change {
-	return d.placer.Finish(s, pod, container)
-}
-
-// Release implements placement.Placer.
-func (d *Decider) Release(s *placement.State, pod placement.PodUID) placement.Change {
-	return d.placer.Release(s, pod)
 }
 
 // CanRevise returns an errors.ErrUnsupported unless the placement can change a grant.

@@ -107,6 +107,7 @@ func Open(options Options) (*Engine, error) {
 	storage := options.Storage
 	storage.Dir = options.StateDir
 	storage.ReadOnly = options.ReadOnly
+	storage.PollEvery = options.PollEvery
 	storage.Warn = options.Warn
 	if storage.Warn == nil {
 		storage.Warn = func(message string) { e.log.Warn(message) }
@@ -115,7 +116,6 @@ func Open(options Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e.ledger.PollEvery(options.PollEvery)
 	if err := e.startSources(options.DeviceSource, options.StateDir); err != nil {
 		e.Close()
 		return nil, err

@@ -15,8 +15,6 @@ import (
 func (e *Engine) Import(ctx context.Context, grants []*placement.Grant) (after *placement.State, dropped []*placement.Grant, err error) {
 	var entries []ledger.Entry
 	plan := func(b *Books) error {
-		after = b.State().Clone()
-		var changes []placement.Change
 		for _, held := range b.Pods() {
 			request, cpus := &held.Grant.Request, held.Grant.CPUs()
 			same := slices.ContainsFunc(grants, func(g *placement.Grant) bool { return g.Request.UID == request.UID })
@@ -30,19 +28,13 @@ func (e *Engine) Import(ctx context.Context, grants []*placement.Grant) (after *
 			case !same:
 				continue
 			}
-			changes = append(changes, placement.Change{Pod: request.UID})
 			entries = append(entries, ledger.Entry{UID: request.UID})
 		}
 		for _, g := range grants {
-			changes = append(changes, placement.Change{Pod: g.Request.UID, Grant: g})
 			entries = append(entries, ledger.Entry{UID: g.Request.UID, Pod: &Record{Grant: g}})
 		}
-		for _, change := range changes {
-			if err := after.Apply(change); err != nil {
-				return err
-			}
-		}
-		return nil
+		after, err = b.After(entries)
+		return err
 	}
 	if e.readOnly {
 		err = e.View(ctx, plan)

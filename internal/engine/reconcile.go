@@ -14,15 +14,6 @@ import (
 // Records is the books at one moment.
 type Records map[placement.PodUID]*Record
 
-// RecordsOf returns every pod's record.
-func RecordsOf(b *Books) Records {
-	all := Records{}
-	for _, pod := range b.Pods() {
-		all[pod.Grant.Request.UID] = pod
-	}
-	return all
-}
-
 // Reconciled says what Reconcile changed.
 type Reconciled struct{ Released, Adopted []placement.PodUID }
 
@@ -38,7 +29,7 @@ func (e *Engine) Reconcile(ctx context.Context, inventory decide.Inventory, befo
 	}
 	observed := inventory.ByPod()
 	err = e.ledger.Update(ctx, func(tx *ledger.Tx) error {
-		now := RecordsOf(tx.Books)
+		now := tx.Records()
 		skip := func(uid placement.PodUID) bool {
 			return e.isBusy(now[uid]) || before != nil && !decide.Same(before[uid], now[uid])
 		}
@@ -167,7 +158,7 @@ func (e *Engine) commitRunning(
 	tx *ledger.Tx, changes []placement.Change, observed map[placement.PodUID]decide.Observed,
 ) (pods []placement.PodUID, err error) {
 	var releases, entries []ledger.Entry
-	after, blocked := tx.State().Clone(), false
+	blocked := false
 	for _, change := range changes {
 		entry := tx.Entry(change)
 		// A running container has its run options already.
@@ -181,17 +172,14 @@ func (e *Engine) commitRunning(
 		releases = append(releases, ledger.Entry{UID: change.Pod})
 		pods = append(pods, change.Pod)
 		blocked = blocked || tx.State().Check(change) != nil
-		err = errors.Join(err, after.Apply(placement.Change{Pod: change.Pod}))
-	}
-	for _, change := range changes {
-		err = errors.Join(err, after.Apply(change))
-	}
-	if err != nil {
-		return nil, err
 	}
 	// An old grant is in the way of a new one when two pods have changed places.
 	if blocked {
 		entries = append(releases, entries...)
+	}
+	after, err := tx.After(entries)
+	if err != nil {
+		return nil, err
 	}
 	if err := tx.Commit(append(entries, ledger.Entry{Memory: e.decider.Accounts(after)})...); err != nil {
 		return nil, err

@@ -228,8 +228,6 @@ func (c *container) send(change nri.Settings) {
 	c.changes++
 }
 
-func (p *pod) String() string { return p.Namespace + "/" + p.Name }
-
 // Status is what is known of a container.
 type Status struct {
 	// Sent is what the runtime was last told, and Seen what was last found, with nothing unset.

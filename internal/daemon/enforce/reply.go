@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/berth/berth/containermap"
-	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/k8s/nri"
 	"github.com/berth/berth/placement"
@@ -33,7 +32,7 @@ func (e *Enforcer) Create(ctx context.Context, id containermap.ID) (decide.Cpuse
 		return c.desired, settings, nil
 	}
 	e.liftQuotaLocked(ctx, c.pod)
-	return c.desired, settings, e.replyLocked(e.vacateLocked(c.desired.Exclusive, c))
+	return c.desired, settings, e.replyLocked(e.occupantsLocked(c))
 }
 
 // Resizing notes that the kubelet writes a pod's quota again, before or after that
@@ -55,32 +54,28 @@ func (e *Enforcer) Resize(id containermap.ID, to nri.Resources) []nri.Update {
 		return nil
 	}
 	c.send(nri.Settings{QuotaMicros: to.QuotaMicros})
-	updates := e.vacateLocked(c.desired.Exclusive, c)
-	if change := e.pendingLocked(c); !change.IsZero() {
-		c.send(change)
-		updates = append(updates, nri.Update{ID: id, Settings: change})
-	}
-	return e.replyLocked(updates)
+	return e.replyLocked(append(e.occupantsLocked(c), c))
 }
 
-// vacateLocked returns the updates that take other containers off one's CPUs. The
-// runtime applies them before it goes on. All others can wait.
-func (e *Enforcer) vacateLocked(cpus idset.Set, holder *container) (updates []nri.Update) {
+// occupantsLocked returns the other containers that are on one's exclusive CPUs. The
+// runtime must move them before it goes on. All others can wait.
+func (e *Enforcer) occupantsLocked(holder *container) (occupants []*container) {
 	for _, c := range e.containers {
-		if c == holder || !c.confirmed || !e.unset.With(c.sent).CPUs.Overlaps(cpus) {
-			continue
+		if c != holder && c.confirmed && e.unset.With(c.sent).CPUs.Overlaps(holder.desired.Exclusive) {
+			occupants = append(occupants, c)
 		}
+	}
+	return occupants
+}
+
+// replyLocked returns the updates that containers need, and takes them as sent.
+func (e *Enforcer) replyLocked(containers []*container) (updates []nri.Update) {
+	for _, c := range containers {
 		if change := e.pendingLocked(c); !change.IsZero() {
 			c.send(change)
 			updates = append(updates, nri.Update{ID: c.ID, Settings: change})
+			e.repliedAt = time.Now()
 		}
-	}
-	return updates
-}
-
-func (e *Enforcer) replyLocked(updates []nri.Update) []nri.Update {
-	if len(updates) > 0 {
-		e.repliedAt = time.Now()
 	}
 	return updates
 }

@@ -265,8 +265,6 @@ func (p *Pod) Running(name string) *Container {
 // IsNew reports whether no container of the pod has been seen to come.
 func (p *Pod) IsNew() bool { return p.lastCreated.IsZero() && p.Grant == nil }
 
-func (p *Pod) String() string { return p.Namespace + "/" + p.Name }
-
 // Confirm notes that the runtime has the container.
 func (c *Container) Confirm(started bool, now time.Time) {
 	c.Started = c.Started || started

@@ -53,6 +53,9 @@ func (b *Books) Pods() []*Pod {
 	return pods
 }
 
+// Records returns every record by its UID, in a map that is the caller's.
+func (b *Books) Records() map[placement.PodUID]*Pod { return maps.Clone(b.pods) }
+
 // Container returns the container that a runtime's ID names.
 func (b *Books) Container(id containermap.ID) (pod placement.PodUID, name string, ok bool) {
 	ref, ok := b.containers.Ref(id)
@@ -105,13 +108,19 @@ func (b *Books) check(entries []Entry) error {
 	if !slices.ContainsFunc(entries[1:], func(e Entry) bool { return e.Pod != nil }) {
 		return b.state.Check(entries[0].change())
 	}
+	_, err := b.After(entries)
+	return err
+}
+
+// After returns the state that committing the entries would leave.
+func (b *Books) After(entries []Entry) (*placement.State, error) {
 	trial := b.state.Clone()
 	for i := range entries {
 		if err := trial.Apply(entries[i].change()); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return nil
+	return trial, nil
 }
 
 // apply takes a valid entry, and changes nothing if it fails.

@@ -2,8 +2,6 @@ package ledger
 
 import (
 	"bytes"
-	"encoding/binary"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -54,23 +52,15 @@ func checkVersion(data []byte) error {
 	return nil
 }
 
-func checksum(data []byte) (digits [sumDigits]byte) {
-	var sum [4]byte
-	binary.BigEndian.PutUint32(sum[:], crc32.ChecksumIEEE(data))
-	hex.Encode(digits[:], sum[:])
-	return digits
-}
+func checksum(data []byte) string { return fmt.Sprintf("%0*x", sumDigits, crc32.ChecksumIEEE(data)) }
 
 // writeLine appends a value's line to the buffer.
 func writeLine[T line | mark](buffer *bytes.Buffer, value *T) error {
-	start := buffer.Len()
-	buffer.WriteString("00000000 ")
-	if err := json.NewEncoder(buffer).Encode(value); err != nil {
+	text, err := json.Marshal(value)
+	if err != nil {
 		return err
 	}
-	text := buffer.Bytes()[start : buffer.Len()-1]
-	sum := checksum(text[sumDigits+1:])
-	copy(text, sum[:])
+	fmt.Fprintf(buffer, "%s %s\n", checksum(text), text)
 	return nil
 }
 
@@ -79,7 +69,7 @@ func readLine[T line | mark](text []byte, value *T) error {
 	if len(text) <= sumDigits || text[sumDigits] != ' ' {
 		return errors.New("it has no checksum")
 	}
-	if sum := checksum(text[sumDigits+1:]); !bytes.Equal(sum[:], text[:sumDigits]) {
+	if checksum(text[sumDigits+1:]) != string(text[:sumDigits]) {
 		return errors.New("its checksum is wrong")
 	}
 	return json.Unmarshal(text[sumDigits+1:], value)

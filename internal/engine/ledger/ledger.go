@@ -36,6 +36,9 @@ type Options struct {
 	ReadOnly bool
 	// Warn hears of damage and repairs, with no lock held.
 	Warn func(message string)
+	// PollEvery makes Wait look less often, for an owner that looks by itself: any call
+	// that finds a change wakes those who wait.
+	PollEvery time.Duration
 
 	// Folder replaces the disk, and Dir is then only a name for messages.
 	Folder Folder
@@ -49,7 +52,6 @@ type Options struct {
 // Ledger is safe for concurrent use.
 type Ledger struct {
 	options Options
-	poll    time.Duration
 	// jobsLock is set while this process holds that lock.
 	jobsLock atomic.Pointer[store]
 
@@ -194,14 +196,10 @@ func (l *Ledger) Rebase(ctx context.Context, empty *placement.State) error {
 // Empty returns the state that the books were last put under.
 func (l *Ledger) Empty() *placement.State { return l.empty.Load() }
 
-// PollEvery makes Wait look less often, for an owner that looks by itself: any call
-// that finds a change wakes those who wait. It must come before the first Wait.
-func (l *Ledger) PollEvery(interval time.Duration) { l.poll = interval }
-
 // Wait returns the books' version once it differs from since. It outlasts
 // failures to read them, and ends only with ctx or the ledger.
 func (l *Ledger) Wait(ctx context.Context, since Version) (Version, error) {
-	poll := time.NewTicker(cmp.Or(l.poll, pollInterval))
+	poll := time.NewTicker(cmp.Or(l.options.PollEvery, pollInterval))
 	defer poll.Stop()
 	for {
 		var version Version

@@ -82,7 +82,7 @@ func parse(data []byte, synced mark, empty *placement.State) (b *Books, at posit
 // salvage applies every line that is sound in itself. It finds them by their
 // marker, as the line feeds may be what is damaged.
 func salvage(data []byte, empty *placement.State) *Books {
-	b, alone := newBooks(empty), empty.Clone()
+	b := newBooks(empty)
 	pieces := bytes.Split(data, []byte(lineMarker))
 	for i := 1; i < len(pieces); i++ {
 		before, body := pieces[i-1], pieces[i]
@@ -92,9 +92,9 @@ func salvage(data []byte, empty *placement.State) *Books {
 		body = body[:jsonEnd(body, i == len(pieces)-1)]
 		var l line
 		text := bytes.Join([][]byte{before[len(before)-sumDigits:], body}, []byte(lineMarker))
-		if readLine(text, &l) == nil && l.validate() == nil && soundAlone(alone, &l.Entry) {
+		if readLine(text, &l) == nil && l.validate() == nil {
 			l.upgrade()
-			b.force(&l.Entry)
+			b.force(&l.Entry, empty)
 		}
 	}
 	return b
@@ -110,52 +110,17 @@ func jsonEnd(body []byte, last bool) int {
 	return bytes.LastIndexByte(body, '}') + 1
 }
 
-// soundAlone tries an entry's grant on a state that holds nothing else.
-func soundAlone(alone *placement.State, e *Entry) bool {
-	if e.Pod == nil {
-		return true
-	}
-	if alone.Apply(placement.Change{Pod: e.UID, Grant: e.Pod.Grant}) != nil {
-		return false
-	}
-	sound := alone.Verify() == nil
-	return alone.Apply(placement.Change{Pod: e.UID}) == nil && sound
-}
-
-// force applies an entry that is sound alone. Whoever is in its way must have
-// let go in a line that is lost, so they are released.
-func (b *Books) force(e *Entry) {
-	if b.apply(e) == nil {
+// force applies an entry whose grant is sound in a state that holds nothing else.
+// Whoever is in its way must have let go in a line that is lost, so they are released.
+func (b *Books) force(e *Entry, empty *placement.State) {
+	alone := empty.Clone()
+	if alone.Apply(placement.Change{Pod: e.UID, Grant: e.change().Grant}) != nil || alone.Verify() != nil || b.apply(e) == nil {
 		return
 	}
 	for uid, pod := range b.pods {
-		if uid != e.UID && collide(pod.Grant, e.Pod.Grant) {
+		if uid != e.UID && alone.Check(placement.Change{Pod: uid, Grant: pod.Grant}) != nil {
 			_ = b.apply(&Entry{UID: uid}) // A release cannot fail.
 		}
 	}
 	_ = b.apply(e) // Nothing is in its way now.
-}
-
-func collide(a, b *placement.Grant) bool {
-	type deviceKey struct {
-		resource placement.Resource
-		id       placement.DeviceID
-	}
-	holders := map[deviceKey]*placement.Grant{}
-	for _, g := range []*placement.Grant{a, b} {
-		for _, c := range g.Containers {
-			if c.Returned {
-				continue
-			}
-			for resource, ids := range c.Devices {
-				for _, id := range ids {
-					if g == b && holders[deviceKey{resource, id}] == a {
-						return true
-					}
-					holders[deviceKey{resource, id}] = g
-				}
-			}
-		}
-	}
-	return a.CPUs().Overlaps(b.CPUs())
 }

@@ -127,7 +127,7 @@ func (s *store) setAside() error {
 	if s.damaged == nil {
 		return nil
 	}
-	name := fmt.Sprintf("%s%s", damagedPrefix, checksum(s.damaged))
+	name := damagedPrefix + checksum(s.damaged)
 	if err := s.replace(name, s.damaged); err != nil {
 		return err
 	}

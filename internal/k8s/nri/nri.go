@@ -49,6 +49,8 @@ type Pod struct {
 	Totals Resources
 }
 
+func (p *Pod) String() string { return p.Namespace + "/" + p.Name }
+
 // Container is one run of a container.
 type Container struct {
 	ID      containermap.ID
