@@ -4,25 +4,36 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
-	"os/exec"
+	"io/fs"
+	"os"
+	"path"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 )
 
 const module = "github.com/berth/berth/"
 
-// imports returns, by package, what the files other than tests import. Packages of
-// this module go by their folders.
+// imports returns, by package, what the files other than tests import, on any system.
+// Packages of this module go by their folders. It reads the files itself, as the cache
+// of test results does not see what `go list` has read.
 func imports(t *testing.T) map[string][]string {
-	listing, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}}/ {{join .Imports " "}}`, "./...").Output()
-	ok(t, err)
 	all := map[string][]string{}
-	for line := range strings.Lines(strings.ReplaceAll(string(listing), module, "")) {
-		words := strings.Fields("./" + line)
-		all[filepath.ToSlash(filepath.Clean(words[0]))] = words[1:]
-	}
+	ok(t, fs.WalkDir(os.DirFS("."), ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && (entry.Name() == "testdata" || name != "." && strings.HasPrefix(entry.Name(), ".")):
+			return fs.SkipDir
+		case strings.HasSuffix(name, ".go") && !strings.HasSuffix(name, "_test.go"):
+			for _, spec := range must(parser.ParseFile(token.NewFileSet(), name, nil, parser.ImportsOnly)).Imports {
+				all[path.Dir(name)] = append(all[path.Dir(name)], strings.TrimPrefix(must(strconv.Unquote(spec.Path.Value)), module))
+			}
+		}
+		return nil
+	}))
 	return all
 }
 
@@ -43,15 +54,39 @@ func TestOnlyTheEngineCommits(t *testing.T) {
 		}
 	}
 	inspect(t, "internal/engine", func(at token.Position, node ast.Node) {
-		if f, is := node.(*ast.FuncDecl); is && f.Name.IsExported() {
-			ast.Inspect(f.Type, func(node ast.Node) bool {
-				if name, is := node.(*ast.SelectorExpr); is && (name.Sel.Name == "Tx" || name.Sel.Name == "Ledger") {
-					t.Errorf("%s: %s lets its caller commit", at, f.Name)
-				}
-				return true
-			})
+		shown := exportedPart(node)
+		if shown == nil {
+			return
+		}
+		for node := range ast.Preorder(shown) {
+			if name, is := node.(*ast.SelectorExpr); is && slices.Contains([]string{"Tx", "Ledger", "Open"}, name.Sel.Name) {
+				t.Errorf("%s: other packages can commit through %s", at, name.Sel)
+			}
 		}
 	})
+}
+
+// exportedPart returns what a declaration shows to other packages, or nil.
+func exportedPart(node ast.Node) ast.Node {
+	switch node := node.(type) {
+	case *ast.FuncDecl:
+		if node.Name.IsExported() {
+			return node.Type
+		}
+	case *ast.TypeSpec:
+		if _, isStruct := node.Type.(*ast.StructType); node.Name.IsExported() && !isStruct {
+			return node.Type
+		}
+	case *ast.Field:
+		if slices.ContainsFunc(node.Names, (*ast.Ident).IsExported) {
+			return node.Type
+		}
+	case *ast.ValueSpec:
+		if slices.ContainsFunc(node.Names, (*ast.Ident).IsExported) {
+			return node
+		}
+	}
+	return nil
 }
 
 func TestDecideIsPure(t *testing.T) {
@@ -126,11 +161,11 @@ func TestImportsPointDownwards(t *testing.T) {
 // inspect visits the syntax of a package, less its tests.
 func inspect(t *testing.T, folder string, visit func(token.Position, ast.Node)) {
 	files := token.NewFileSet()
-	for _, path := range must(filepath.Glob(folder + "/*.go")) {
-		if strings.HasSuffix(path, "_test.go") {
+	for _, name := range must(filepath.Glob(folder + "/*.go")) {
+		if strings.HasSuffix(name, "_test.go") {
 			continue
 		}
-		file, err := parser.ParseFile(files, path, nil, parser.SkipObjectResolution)
+		file, err := parser.ParseFile(files, name, nil, parser.SkipObjectResolution)
 		ok(t, err)
 		for node := range ast.Preorder(file) {
 			visit(files.Position(node.Pos()), node)

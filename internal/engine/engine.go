@@ -22,7 +22,7 @@ import (
 	"github.com/berth/berth/placement"
 )
 
-// What is stored, for reading. Only this package imports the ledger.
+// Books and its parts are what is stored, for reading. Only this package imports the ledger.
 type (
 	Books   = ledger.Books
 	Record  = ledger.Pod

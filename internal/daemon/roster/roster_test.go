@@ -205,7 +205,8 @@ func TestAPodLastsAsLongAsItsLastSandbox(t *testing.T) {
 	s := newScene(t)
 	s.create(sandboxOf("first", resources(2, 1)), "a", resources(2, 1))
 	s.AddPod(sandboxOf("second", resources(2, 1)), s.terms.Now)
-	if s.DropSandbox("first") != nil || s.DropSandbox("first") != nil || len(s.Containers) != 0 {
+	ended, endedAgain := s.DropSandbox("first"), s.DropSandbox("first")
+	if ended != nil || endedAgain != nil || len(s.Containers) != 0 {
 		t.Errorf("the pod ended with its first sandbox, or kept %d containers", len(s.Containers))
 	}
 	if s.DropSandbox("second") == nil {
