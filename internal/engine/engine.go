@@ -22,7 +22,9 @@ import (
 	"github.com/berth/berth/placement"
 )
 
-// Books and its parts are what is stored, for reading. Only this package imports the ledger.
+// What is stored, for reading. Only this package imports the ledger.
+//
+//nolint:revive // The ledger documents each.
 type (
 	Books   = ledger.Books
 	Record  = ledger.Pod
