@@ -2,6 +2,8 @@ package ledger
 
 import (
 	"bytes"
+	"encoding/binary"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -52,7 +54,9 @@ func checkVersion(data []byte) error {
 	return nil
 }
 
-func checksum(data []byte) string { return fmt.Sprintf("%0*x", sumDigits, crc32.ChecksumIEEE(data)) }
+func checksum(data []byte) string {
+	return hex.EncodeToString(binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(data)))
+}
 
 // writeLine appends a value's line to the buffer.
 func writeLine[T line | mark](buffer *bytes.Buffer, value *T) error {
@@ -60,7 +64,9 @@ func writeLine[T line | mark](buffer *bytes.Buffer, value *T) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(buffer, "%s %s\n", checksum(text), text)
+	buffer.WriteString(checksum(text) + " ")
+	buffer.Write(text)
+	buffer.WriteByte('\n')
 	return nil
 }
 
