@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"os/signal"
 	"syscall"
@@ -53,6 +54,7 @@ With --device-plugins and no runtime, it only hosts device plugins for "berth ru
 	flags.BoolVar(&f.options.MoveMemory, "move-memory", false, "also bind the memory of containers that already run; the kernel then migrates their pages")
 	flags.BoolVar(&f.steer, "steer-interrupts", false, "keep interrupts and unbound kernel work off exclusive CPUs")
 	flags.DurationVar(&f.options.Interval, "check-interval", daemon.DefaultInterval, "time between full checks of the runtime and the cgroups")
+	flags.StringVar(&f.options.ContainerdMetrics, "containerd-metrics", "", "`URL` of containerd's metrics, which show when connecting would hold up other containers")
 	flags.StringVar(&f.endpoint.Address, "listen", "127.0.0.1:9477", "`address` for /metrics, /healthz and /readyz, or \"\" for none")
 	flags.StringVar(&f.endpoint.CertFile, "tls-cert", "", "`file` with a certificate, to serve HTTPS")
 	flags.StringVar(&f.endpoint.KeyFile, "tls-key", "", "`file` with the certificate's key")
@@ -92,6 +94,9 @@ func (f *serveFlags) resolve(cmd *cobra.Command) (o daemon.Options, err error) {
 	o.Log, o.Configs = f.log.logger(cmd), f.state.policy.paths()
 	if o.Interval < 100*time.Millisecond {
 		return o, errors.New("--check-interval must be at least 100ms")
+	}
+	if u, err := url.Parse(o.ContainerdMetrics); o.ContainerdMetrics != "" && (err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "") {
+		return o, fmt.Errorf("--containerd-metrics %q is not a URL such as http://127.0.0.1:1338/v1/metrics", o.ContainerdMetrics)
 	}
 	if err := f.runtime.resolve(cmd, &o); err != nil {
 		return o, err

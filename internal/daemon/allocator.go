@@ -199,7 +199,9 @@ func (a *allocator) desireLocked(ctx context.Context) {
 	a.targets = a.targets[:0]
 	for _, p := range a.roster.Pods {
 		for _, c := range p.Containers {
-			a.targets = append(a.targets, enforce.Target{Pod: p.Pod, Container: &c.Container, Confirmed: c.Confirmed(), Foreign: c.Foreign})
+			a.targets = append(a.targets, enforce.Target{
+				Pod: p.Pod, Container: &c.Container, Confirmed: c.Confirmed(), Foreign: c.Foreign, Ending: a.read[p.UID].Grace() > 0,
+			})
 		}
 	}
 	if a.mode != standingBy {

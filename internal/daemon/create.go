@@ -81,7 +81,7 @@ func (a *allocator) inquire(event context.Context, sandbox *nri.Pod) {
 	a.mu.Lock()
 	p := a.roster.AddPod(sandbox, time.Now())
 	// A pod that is not pinned gains nothing by the wait.
-	worthWaiting := p.IsNew() && p.MayBePinned() && sandbox.Annotations[nri.SourceAnnotation] == "api"
+	worthWaiting := p.IsNew() && p.MayBePinned() && sandbox.FromAPI()
 	a.mu.Unlock()
 	if worthWaiting {
 		ctx, cancel := context.WithTimeout(event, manifestTimeout)

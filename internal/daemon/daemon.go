@@ -10,7 +10,6 @@ package daemon
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"log/slog"
 	"os"
@@ -22,7 +21,6 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/idset"
-	"github.com/berth/berth/internal/backoff"
 	"github.com/berth/berth/internal/daemon/enforce"
 	"github.com/berth/berth/internal/daemon/metrics"
 	"github.com/berth/berth/internal/daemon/roster"
@@ -49,6 +47,8 @@ type Options struct {
 	// KubeletDir, KubeletConfig and API may each be left out.
 	KubeletDir, KubeletConfig string
 	API                       *apiserver.Client
+	// ContainerdMetrics, if set, is the URL of the metrics that show when containers are being stopped.
+	ContainerdMetrics string
 	// HTTP, if set, is served until the daemon ends.
 	HTTP *metrics.Server
 
@@ -134,9 +134,8 @@ func Run(ctx context.Context, options Options) error {
 	a.machine = config.Machine
 	a.limits = r.config.AllowedAnnotations()
 	r.followKubelet(ctx)
-	return serve(ctx, &loop{
-		parts: p, options: &options, allocator: a, reloader: r, link: nri.NewLink(options.NRISocket, a, p.log), jobsDue: newSignal(),
-	})
+	link := nri.NewLink(options.NRISocket, a, (&doorway{parts: p, metricsURL: options.ContainerdMetrics}).await, p.log)
+	return serve(ctx, &loop{parts: p, options: &options, allocator: a, reloader: r, link: link, jobsDue: newSignal()})
 }
 
 // openEngine claims the state folder, unless the daemon only observes.
@@ -188,7 +187,7 @@ func serve(parent context.Context, l *loop) error {
 	o, a := l.options, l.allocator
 	group, ctx := errgroup.WithContext(parent)
 	group.Go(func() error { return l.run(ctx) })
-	group.Go(func() error { return connect(ctx, l.parts, l.link) })
+	group.Go(func() error { return l.link.Run(ctx) })
 	group.Go(func() error { return a.followJobs(ctx, l.jobsDue) })
 	if o.HTTP != nil {
 		l.log.Info("serving metrics and probes", "address", o.HTTP.Address())
@@ -209,26 +208,6 @@ func serve(parent context.Context, l *loop) error {
 	if err := group.Wait(); parent.Err() == nil {
 		return err
 	}
-	return nil
-}
-
-// connect joins the runtime once it is known to speak CRI v1.
-func connect(ctx context.Context, p *parts, link *nri.Link) error {
-	for pause := new(backoff.Pause); ctx.Err() == nil; pause.Wait(ctx) {
-		_, err := p.runtime.Version(ctx)
-		if errors.Is(err, cri.ErrVersion) {
-			return err
-		}
-		if err == nil || ctx.Err() != nil {
-			break
-		}
-		p.log.Warn("waiting for the runtime", "error", err)
-	}
-	// Running pods are adopted better whole, but new ones start unpinned meanwhile.
-	listing, cancel := context.WithTimeout(ctx, 3*time.Second)
-	defer cancel()
-	p.manifests.AwaitList(listing)
-	link.Run(ctx)
 	return nil
 }
 

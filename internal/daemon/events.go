@@ -74,6 +74,9 @@ func (a *allocator) Resize(event context.Context, id containermap.ID, to nri.Res
 	return a.enforcer.Resize(id, to), nil
 }
 
+// Starting implements nri.Handler.
+func (a *allocator) Starting(id containermap.ID) { a.enforcer.Starting(id) }
+
 // Changed implements nri.Handler.
 func (a *allocator) Changed(seen *nri.Container) {
 	a.mu.Lock()

@@ -33,6 +33,7 @@ type loop struct {
 func (l *loop) run(ctx context.Context) error {
 	poll := time.NewTicker(min(pollInterval, l.options.Interval))
 	defer poll.Stop()
+	defer l.enforcer.Wait()
 	for idle := false; ; {
 		select {
 		case <-ctx.Done():

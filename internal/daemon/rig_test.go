@@ -120,6 +120,13 @@ func (r *rig) checking() *rig {
 func (r *rig) start() *rig {
 	r.t.Helper()
 	r.stop()
+	r.AwaitPlugin(r.launch)
+	return r
+}
+
+// launch is start without the wait for its connection.
+func (r *rig) launch() {
+	r.stop()
 	r.options.HTTP = must(metrics.Listen(metrics.Endpoint{Address: "127.0.0.1:0"}, r.options.Log))
 	ctx, cancel := context.WithCancel(context.Background())
 	options, ended := r.options, make(chan error, 1)
@@ -138,8 +145,7 @@ func (r *rig) start() *rig {
 			r.t.Logf("the daemon logged:\n%s", r.log.String())
 		}
 	})
-	r.AwaitPlugin(func() { go func() { ended <- daemon.Run(ctx, options) }() })
-	return r
+	go func() { ended <- daemon.Run(ctx, options) }()
 }
 
 func view(c *runtimetest.Container) string {

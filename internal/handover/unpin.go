@@ -29,7 +29,7 @@ func Unpin(ctx context.Context, stateDir string, empty *placement.State, criSock
 		return 0, err
 	}
 	defer runtime.Close()
-	if _, err := runtime.Version(ctx); err != nil {
+	if _, err := runtime.Identify(ctx); err != nil {
 		return 0, err
 	}
 	listing, err := runtime.List(ctx)
@@ -39,7 +39,7 @@ func Unpin(ctx context.Context, stateDir string, empty *placement.State, criSock
 	failures := map[containermap.ID]error{}
 	for id := range listing.Containers {
 		if former := formerSettings(id, writes); !former.IsZero() {
-			failures[id] = runtime.Update(ctx, id, former.CPUs, former.MemoryNodes, former.QuotaMicros)
+			failures[id] = runtime.Update(ctx, id, cri.Change{CPUs: former.CPUs, MemoryNodes: former.MemoryNodes, QuotaMicros: former.QuotaMicros})
 			if failures[id] == nil {
 				unpinned++
 			}

@@ -3,6 +3,7 @@
 // It is told what is desired, and knows nothing of grants. It sets a container as
 // that is created, updates others in replies and over CRI, and reads their cgroups
 // back, as neither the runtime nor the kernel is trusted to have applied a setting.
+// It writes a container's cgroup itself only where the runtime cannot in time.
 package enforce
 
 import (
@@ -29,7 +30,7 @@ import (
 type Cgroups interface {
 	// Cgroup returns the group at a path as /proc/PID/cgroup spells it.
 	Cgroup(path string) cgroup.Group
-	// SetSliceQuota tells systemd, which writes the quota that it knows when it reloads.
+	// SetSliceQuota tells systemd of a slice or a scope. It writes the quota that it knows when it reloads.
 	SetSliceQuota(ctx context.Context, slice string, microsPerSecond cgroup.Limit) error
 }
 
@@ -55,6 +56,8 @@ type Options struct {
 type Enforcer struct {
 	options Options
 	log     *slog.Logger
+	// updates are the calls over CRI, which can outlast the Reconcile that made them.
+	updates sync.WaitGroup
 
 	// mu guards the rest, and is never held over a call to the runtime or systemd.
 	mu         sync.Mutex
@@ -74,6 +77,8 @@ type Target struct {
 	*nri.Container
 	// Confirmed is set once the runtime has it. Foreign leaves it to another manager.
 	Confirmed, Foreign bool
+	// Ending is set if its pod is being deleted.
+	Ending bool
 	// Desired has no CPUs while it is not known. The container then keeps what it has.
 	Desired decide.Cpuset
 	// PodHasCPUs says whether any container of its pod has exclusive CPUs.
@@ -92,8 +97,10 @@ type pod struct {
 
 type container struct {
 	nri.Container
-	pod                *pod
-	confirmed, foreign bool
+	pod                        *pod
+	confirmed, foreign, ending bool
+	// hasInner is set once it has been seen to run in crun's inner cgroup.
+	hasInner bool
 
 	// desired has no CPUs until it is known.
 	desired decide.Cpuset
@@ -103,14 +110,20 @@ type container struct {
 	keepMemory bool
 	// sent is what the runtime was last told, and seen what was last found.
 	sent, seen nri.Settings
+	// unsure has the settings on which the runtime's record and the cgroup may differ by
+	// berth's doing. They are sent again once the container runs.
+	unsure nri.Settings
+	// moved is the CPUs that berth has written to the cgroup since the last update.
+	moved idset.Set
 	// sending is the update that is on its way over CRI.
 	sending *nri.Settings
 	// unverified asks for the cgroup to be read. A reading counts only if
 	// changes has stayed the same meanwhile.
 	unverified bool
 	changes    int
-	repairs    []time.Time
-	retryAt    time.Time
+	// A quota that will not stay lifted must not end the repair of the cpuset.
+	cpusetRepairs, quotaRepairs repairs
+	retryAt                     time.Time
 }
 
 // New returns an Enforcer that knows no container.
@@ -171,6 +184,7 @@ func (e *Enforcer) trackLocked(t *Target) *container {
 	c.Container = *t.Container
 	c.confirmed = t.Confirmed
 	c.foreign = t.Foreign
+	c.ending = t.Ending
 	p.containers = append(p.containers, c)
 	return c
 }
@@ -217,7 +231,12 @@ func (c *container) wanted() nri.Settings {
 
 // pendingLocked returns what the runtime has yet to be told.
 func (e *Enforcer) pendingLocked(c *container) nri.Settings {
-	return c.wanted().Beyond(e.unset.With(c.sent))
+	want := c.wanted()
+	change := want.Beyond(e.unset.With(c.sent))
+	if c.Started {
+		change = change.With(want.Only(c.unsure))
+	}
+	return change
 }
 
 // send notes that the runtime is being told of a change.
@@ -226,6 +245,19 @@ func (c *container) send(change nri.Settings) {
 	c.seen = c.seen.With(change)
 	c.unverified = true
 	c.changes++
+}
+
+// beginUpdate notes that an update is about to leave. One that finds the container
+// starting may reach only the runtime's record.
+func (c *container) beginUpdate(change nri.Settings) {
+	if !change.CPUs.IsZero() {
+		c.moved = idset.Set{}
+	}
+	if c.Started {
+		c.unsure = nri.Settings{}
+	} else {
+		c.unsure = c.unsure.With(change)
+	}
 }
 
 // Status is what is known of a container.
@@ -242,7 +274,7 @@ func (e *Enforcer) Statuses() map[containermap.ID]Status {
 	defer e.mu.Unlock()
 	all := make(map[containermap.ID]Status, len(e.containers))
 	for id, c := range e.containers {
-		all[id] = Status{Sent: c.sent, Seen: e.unset.With(c.seen), Contested: c.foreign || c.contested()}
+		all[id] = Status{Sent: c.sent, Seen: e.unset.With(c.seen), Contested: c.foreign || c.cpusetRepairs.contested() || c.quotaRepairs.contested()}
 	}
 	return all
 }

@@ -29,6 +29,8 @@ type probe struct {
 	changes   int
 	group     cgroup.Group
 	withQuota bool
+	// inner and scopeThrottles are found: the container runs in crun's inner cgroup, and the outer has a quota.
+	inner, scopeThrottles bool
 }
 
 // verify reads the cgroups of the containers that are in doubt, and their pods' quotas.
@@ -40,9 +42,9 @@ func (e *Enforcer) verify(ctx context.Context) {
 			e.log.Warn("cannot read containers' cgroups, so berth trusts the runtime's word; it needs the host's cgroup mounts and namespace")
 			e.log.Debug("cannot read a cgroup", "error", err)
 		}
-		if slice := e.record(ctx, p, found); slice.name != "" {
+		for _, unit := range e.record(ctx, p, found) {
 			ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
-			if err := e.options.Cgroups.SetSliceQuota(ctx, slice.name, slice.perSecond); err != nil {
+			if err := e.options.Cgroups.SetSliceQuota(ctx, unit.name, unit.perSecond); err != nil {
 				e.log.Warn("cannot tell systemd of a pod's quota, so its reload undoes the change", "error", err)
 			}
 			cancel()
@@ -62,7 +64,7 @@ func (e *Enforcer) probes() (probes []probe) {
 		case !c.Started || c.Cgroup == "" || !c.managed():
 			c.unverified = false
 		default:
-			probes = append(probes, probe{c, c.changes, e.options.Cgroups.Cgroup(c.Cgroup), !c.desired.Exclusive.IsZero()})
+			probes = append(probes, probe{c: c, changes: c.changes, group: e.options.Cgroups.Cgroup(c.Cgroup), withQuota: c.wanted().QuotaMicros == nri.NoQuota})
 		}
 	}
 	return probes
@@ -70,9 +72,15 @@ func (e *Enforcer) probes() (probes []probe) {
 
 // read returns nothing set if it fails.
 func (p *probe) read() (found nri.Settings, err error) {
-	found.CPUs, found.MemoryNodes, err = p.group.Cpuset()
-	if err == nil && p.withQuota && p.group.Has(cgroup.CPU) {
+	var group cgroup.Group
+	group, p.inner = workplace(p.group)
+	found.CPUs, found.MemoryNodes, err = group.Cpuset()
+	if err == nil && p.withQuota && group.Has(cgroup.CPU) {
 		found.QuotaMicros, err = quotaOf(p.group)
+		if err == nil && p.inner {
+			p.scopeThrottles = found.QuotaMicros != nri.NoQuota
+			found.QuotaMicros, err = quotaOf(group)
+		}
 	}
 	if err != nil {
 		return nri.Settings{}, err
@@ -81,16 +89,26 @@ func (p *probe) read() (found nri.Settings, err error) {
 }
 
 // record takes up a reading that is still true.
-func (e *Enforcer) record(ctx context.Context, p probe, found nri.Settings) sliceQuota {
+func (e *Enforcer) record(ctx context.Context, p probe, found nri.Settings) (units []sliceQuota) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	c := p.c
 	if c.changes != p.changes || e.containers[c.ID] != c || !c.managed() {
-		return sliceQuota{}
+		return nil
 	}
 	c.unverified = false
 	c.seen = c.seen.With(found)
-	return e.verifyQuotaLocked(ctx, c.pod)
+	if slice := e.verifyQuotaLocked(ctx, c.pod); slice.name != "" {
+		units = append(units, slice)
+	}
+	if p.inner && !c.hasInner {
+		c.hasInner = true
+		c.pod.undoStale = true
+	}
+	if p.scopeThrottles && c.wanted().QuotaMicros == nri.NoQuota {
+		units = append(units, e.liftScopeLocked(c)...)
+	}
+	return units
 }
 
 // Readmit gives CPUs that are back online to a pod's cgroup and those above it.

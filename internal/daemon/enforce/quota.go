@@ -16,6 +16,9 @@ import (
 // resizeTimeout is how long the kubelet may take over a resize.
 const resizeTimeout = 30 * time.Second
 
+// defaultPeriodMicros is the kernel's and the kubelet's period for a quota.
+const defaultPeriodMicros = 100000
+
 // podQuota is the state of the quota on a pod's cgroup.
 type podQuota struct {
 	// micros is what the cgroup had when its quota was lifted.
@@ -28,7 +31,7 @@ type podQuota struct {
 
 func (q *podQuota) inDoubt() bool { return !q.doubtUntil.IsZero() && time.Now().Before(q.doubtUntil) }
 
-// sliceQuota is a change to a pod's cgroup that systemd is yet to be told of.
+// sliceQuota is a change to a pod's slice, or a container's scope, that systemd is yet to be told of.
 type sliceQuota struct {
 	name      string
 	perSecond cgroup.Limit
@@ -67,6 +70,19 @@ func (e *Enforcer) liftQuotaLocked(ctx context.Context, p *pod) (lifted bool) {
 		e.log.Warn("cannot lift the quota of a pod's cgroup, so its exclusive CPUs may be throttled", "pod", p.String(), "error", err)
 	}
 	return lifted
+}
+
+// liftScopeLocked takes the quota off the scope above crun's inner cgroup. crun gives
+// systemd a container's quota, and does not take it back.
+func (e *Enforcer) liftScopeLocked(c *container) []sliceQuota {
+	err := e.options.Cgroups.Cgroup(c.Cgroup).Set(cgroup.Limits{Quota: cgroup.Unlimited()})
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		e.log.Warn("cannot lift the quota of a container's scope, so its exclusive CPUs may be throttled", "pod", c.pod.String(), "error", err)
+	}
+	if !strings.HasSuffix(c.Cgroup, ".scope") {
+		return nil
+	}
+	return []sliceQuota{{path.Base(c.Cgroup), cgroup.Unlimited()}}
 }
 
 // verifyQuotaLocked lifts a quota that has come back, as it does at a resize, and puts

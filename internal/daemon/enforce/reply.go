@@ -32,7 +32,7 @@ func (e *Enforcer) Create(ctx context.Context, id containermap.ID) (decide.Cpuse
 		return c.desired, settings, nil
 	}
 	e.liftQuotaLocked(ctx, c.pod)
-	return c.desired, settings, e.replyLocked(e.occupantsLocked(c))
+	return c.desired, settings, e.replyLocked(e.vacateLocked(c))
 }
 
 // Resizing notes that the kubelet writes a pod's quota again, before or after that
@@ -54,24 +54,14 @@ func (e *Enforcer) Resize(id containermap.ID, to nri.Resources) []nri.Update {
 		return nil
 	}
 	c.send(nri.Settings{QuotaMicros: to.QuotaMicros})
-	return e.replyLocked(append(e.occupantsLocked(c), c))
-}
-
-// occupantsLocked returns the other containers that are on one's exclusive CPUs. The
-// runtime must move them before it goes on. All others can wait.
-func (e *Enforcer) occupantsLocked(holder *container) (occupants []*container) {
-	for _, c := range e.containers {
-		if c != holder && c.confirmed && e.unset.With(c.sent).CPUs.Overlaps(holder.desired.Exclusive) {
-			occupants = append(occupants, c)
-		}
-	}
-	return occupants
+	return e.replyLocked(append(e.vacateLocked(c), c))
 }
 
 // replyLocked returns the updates that containers need, and takes them as sent.
 func (e *Enforcer) replyLocked(containers []*container) (updates []nri.Update) {
 	for _, c := range containers {
 		if change := e.pendingLocked(c); !change.IsZero() {
+			c.beginUpdate(change)
 			c.send(change)
 			updates = append(updates, nri.Update{ID: c.ID, Settings: change})
 			e.repliedAt = time.Now()

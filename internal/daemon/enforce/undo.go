@@ -82,13 +82,19 @@ func (e *Enforcer) undoWritesLocked(p *pod, stored []engine.Write) (writes []eng
 		if !c.managed() || c.Cgroup == "" || !group.Has(cgroup.Cpuset) {
 			continue
 		}
-		dir := group.Dirs[cgroup.Cpuset]
-		writes = append(writes, engine.Write{File: filepath.Join(dir, "cpuset.cpus"), Old: e.unset.CPUs.String()})
-		if !c.desired.MemoryNodes.IsZero() {
-			writes = append(writes, engine.Write{File: filepath.Join(dir, "cpuset.mems"), Old: e.unset.MemoryNodes.String()})
+		groups := []cgroup.Group{group}
+		if c.hasInner {
+			groups = append(groups, group.Child(innerCgroup))
 		}
-		if !c.desired.Exclusive.IsZero() {
-			addQuota(group, c.QuotaMicros)
+		for _, group := range groups {
+			dir := group.Dirs[cgroup.Cpuset]
+			writes = append(writes, engine.Write{File: filepath.Join(dir, "cpuset.cpus"), Old: e.unset.CPUs.String()})
+			if !c.desired.MemoryNodes.IsZero() {
+				writes = append(writes, engine.Write{File: filepath.Join(dir, "cpuset.mems"), Old: e.unset.MemoryNodes.String()})
+			}
+			if !c.desired.Exclusive.IsZero() {
+				addQuota(group, c.QuotaMicros)
+			}
 		}
 	}
 	return writes

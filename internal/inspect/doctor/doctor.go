@@ -11,6 +11,7 @@ import (
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 
+	"github.com/berth/berth/internal/k8s/cri"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
@@ -48,8 +49,8 @@ type exam struct {
 	// machine is nil if it cannot be read, and ours without a valid config of berth's.
 	machine *topology.Machine
 	ours    *placement.State
-	// runtimeName is empty unless the runtime has answered.
-	runtimeName string
+	// runtime is zero unless it has answered.
+	runtime cri.Identity
 
 	name   Name
 	report Report

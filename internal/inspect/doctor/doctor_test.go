@@ -180,16 +180,17 @@ func TestChecks(t *testing.T) {
 		"nothing reserved": {func(f *fake) { f.write(berthConfig, berthHead) }, []string{
 			"note config: no CPUs", "note config: no memory", "note kubelet: berth reserves CPUs", "note kubelet: berth reserves...100Mi"}},
 
-		"no runtime":        {func(f *fake) { f.remove(criSocket) }, []string{"finding runtime: no runtime is at"}},
-		"a dead runtime":    {func(f *fake) { f.remove(criSocket); f.write(criSocket, "") }, []string{"finding runtime: cannot connect...refused...Start"}},
-		"CRI disabled":      {func(f *fake) { f.name = "" }, []string{"finding runtime:...disabled_plugins"}},
-		"an old containerd": {func(f *fake) { f.version = "1.6.20~ds1" }, []string{"finding runtime: containerd 1.6.20~ds1 is too old"}},
-		"an old CRI-O":      {func(f *fake) { f.name, f.version = "cri-o", "1.25.4" }, []string{"finding runtime: cri-o 1.25.4 is too old"}},
-		"another runtime":   {func(f *fake) { f.name = "docker" }, []string{"note runtime: docker"}},
+		"no runtime":            {func(f *fake) { f.remove(criSocket) }, []string{"finding runtime: no runtime is at"}},
+		"a dead runtime":        {func(f *fake) { f.remove(criSocket); f.write(criSocket, "") }, []string{"finding runtime: cannot connect...refused...Start"}},
+		"CRI disabled":          {func(f *fake) { f.name = "" }, []string{"finding runtime:...disabled_plugins"}},
+		"an old containerd":     {func(f *fake) { f.version = "1.6.20~ds1" }, []string{"finding runtime: containerd 1.6.20~ds1 is too old"}},
+		"an old CRI-O":          {func(f *fake) { f.name, f.version = "cri-o", "1.25.4" }, []string{"finding runtime: cri-o 1.25.4 is too old"}},
+		"one that can deadlock": {func(f *fake) { f.version = "v1.7.15" }, []string{"finding runtime:...can deadlock...Upgrade"}},
+		"another runtime":       {func(f *fake) { f.name = "docker" }, []string{"note runtime: docker"}},
 		"NRI off in containerd": {func(f *fake) { f.version = "v1.7.27"; f.remove(nriSocket) },
 			[]string{"finding nri: there is no socket /var/run/nri/nri.sock | In /etc/containerd/config.toml...disable = false"}},
 		"NRI off in CRI-O": {func(f *fake) {
-			f.name, f.version = "cri-o", "1.29.1"
+			f.name, f.version = "cri-o", "1.34.1"
 			f.move(criSocket, "/run/crio/crio.sock")
 			f.remove(nriSocket)
 		}, []string{"finding nri:...| In a file in /etc/crio...enable_nri = true"}},

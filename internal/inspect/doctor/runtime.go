@@ -16,7 +16,7 @@ import (
 
 const (
 	runtimeTimeout = 10 * time.Second
-	upgrade        = "Upgrade to containerd 1.7 or CRI-O 1.26, or later."
+	upgrade        = "Upgrade to containerd 1.7.26 or CRI-O 1.32, or later."
 )
 
 // findRuntime looks only beside a kubelet: a containerd without one is usually Docker's.
@@ -48,36 +48,26 @@ func (e *exam) checkRuntime(ctx context.Context) {
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(ctx, runtimeTimeout)
 	defer cancel()
-	e.runtimeName, err = client.Version(ctx)
+	e.runtime, err = client.Identify(ctx)
+	if err == nil {
+		err = e.runtime.CheckJoinable()
+	}
 	switch {
 	case errors.Is(err, cri.ErrVersion):
 		e.say(Finding, err.Error(), upgrade+` Take "cri" out of disabled_plugins in /etc/containerd/config.toml.`)
+	case errors.Is(err, cri.ErrTooOld):
+		e.say(Finding, err.Error(), upgrade)
 	case err != nil:
 		e.say(Finding, err.Error(), "Look at the runtime's log, and check that this is its CRI socket.")
-	case lacksNRI(e.runtimeName):
-		e.say(Finding, e.runtimeName+" is too old for berth to join it through NRI", upgrade)
-	case !isContainerd(e.runtimeName) && !isCRIO(e.runtimeName):
-		e.say(Note, e.runtimeName+" is not a runtime that berth knows", "Use containerd or CRI-O, unless this one speaks NRI.")
+	case !e.runtime.IsContainerd() && !e.runtime.IsCRIO():
+		e.say(Note, e.runtime.String()+" is not a runtime that berth knows", "Use containerd or CRI-O, unless this one speaks NRI.")
 	default:
-		e.say(OK, e.runtimeName+" at "+e.CRISocket, "")
+		e.say(OK, e.runtime.String()+" at "+e.CRISocket, "")
 	}
-	if err == nil && e.hasHugePages() && client.HidesHugePages(ctx) {
+	if err == nil && e.hasHugePages() && e.runtime.HidesHugePages() {
 		e.say(Note, "containerd hides containers' hugepages from NRI, so berth learns of them only from the API server",
 			"Set disable_hugetlb_controller = false for the CRI plugin in /etc/containerd/config.toml, and restart containerd.")
 	}
-}
-
-func isContainerd(runtime string) bool { return strings.HasPrefix(runtime, "containerd ") }
-func isCRIO(runtime string) bool       { return strings.HasPrefix(runtime, "cri-o ") }
-
-// lacksNRI is false for a version that cannot be read: the socket then decides.
-func lacksNRI(runtime string) bool {
-	_, version, _ := strings.Cut(runtime, " ")
-	var major, minor int
-	if _, err := fmt.Sscanf(strings.TrimPrefix(version, "v"), "%d.%d", &major, &minor); err != nil || major != 1 {
-		return false
-	}
-	return isContainerd(runtime) && minor < 7 || isCRIO(runtime) && minor < 26
 }
 
 // probe connects and hangs up. It does not register, as a runtime holds up new
@@ -107,9 +97,9 @@ func (e *exam) checkNRI() {
 		crio       = "In a file in /etc/crio/crio.conf.d, under [crio.nri], set enable_nri = true and nri_disable_connections = false, and restart CRI-O."
 	)
 	remedy := containerd + " Or: " + crio
-	if isContainerd(e.runtimeName) {
+	if e.runtime.IsContainerd() {
 		remedy = containerd
-	} else if isCRIO(e.runtimeName) {
+	} else if e.runtime.IsCRIO() {
 		remedy = crio
 	}
 	e.say(Finding, err.Error(), remedyFor(err, remedy+" If NRI is on at another socket, give --nri-socket."))

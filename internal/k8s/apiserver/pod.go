@@ -2,10 +2,13 @@ package apiserver
 
 import (
 	"cmp"
+	"math"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/placement"
 )
@@ -22,6 +25,7 @@ func trim(whole *corev1.Pod) *Pod {
 		Metadata: metav1.ObjectMeta{
 			UID: whole.UID, Namespace: whole.Namespace, Name: whole.Name, ResourceVersion: whole.ResourceVersion,
 			CreationTimestamp: whole.CreationTimestamp, DeletionTimestamp: whole.DeletionTimestamp,
+			DeletionGracePeriodSeconds: whole.DeletionGracePeriodSeconds,
 		},
 		Spec: corev1.PodSpec{
 			InitContainers: trimContainers(whole.Spec.InitContainers), Containers: trimContainers(whole.Spec.Containers),
@@ -55,6 +59,15 @@ func (p *Pod) Reported() string {
 		}
 	}
 	return ""
+}
+
+// Grace returns how long a pod that is being deleted was given to stop, and 0 for any other or nil.
+func (p *Pod) Grace() time.Duration {
+	if p == nil || p.Metadata.DeletionTimestamp == nil {
+		return 0
+	}
+	seconds := ptr.Deref(p.Metadata.DeletionGracePeriodSeconds, 0)
+	return time.Duration(min(max(seconds, 1), math.MaxInt32)) * time.Second
 }
 
 // UID returns the UID under which the runtime knows the pod.

@@ -3,7 +3,9 @@ package apiserver
 import (
 	"context"
 	"log/slog"
+	"net/http/httptrace"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,6 +14,8 @@ import (
 	"github.com/berth/berth/internal/backoff"
 	"github.com/berth/berth/placement"
 )
+
+const dialPatience = 500 * time.Millisecond
 
 // contact is how a view stands with the API server.
 type contact int
@@ -28,6 +32,8 @@ type Pods struct {
 	client  *Client
 	changed func()
 	store   cache.Store
+	// reached is set once a connection has been accepted.
+	reached atomic.Bool
 
 	mu      sync.Mutex
 	contact contact
@@ -67,8 +73,16 @@ func (p *Pods) Await(ctx context.Context, uid placement.PodUID) {
 	p.await(ctx, func() bool { return p.Get(uid) != nil })
 }
 
-// AwaitList is Await for a list.
-func (p *Pods) AwaitList(ctx context.Context) { p.await(ctx, p.Listed) }
+// AwaitList is Await for a list. It soon gives up on a server to which there is no route,
+// as after a boot there is none to a Service until kube-proxy runs.
+func (p *Pods) AwaitList(ctx context.Context) {
+	dialing, cancel := context.WithTimeout(ctx, dialPatience)
+	defer cancel()
+	p.await(dialing, p.Listed)
+	if p != nil && p.reached.Load() {
+		p.await(ctx, p.Listed)
+	}
+}
 
 func (p *Pods) await(ctx context.Context, arrived func() bool) {
 	for p != nil && ctx.Err() == nil {
@@ -100,6 +114,10 @@ func (p *Pods) announce(now contact) {
 
 // Run lists and watches until ctx ends. What it knows outlasts a failure.
 func (p *Pods) Run(ctx context.Context, log *slog.Logger) {
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		TLSHandshakeStart: func() { p.reached.Store(true) },
+		GotConn:           func(httptrace.GotConnInfo) { p.reached.Store(true) },
+	})
 	feed := Feed{
 		Group: p.client.Core, Resource: "pods", Selector: "spec.nodeName=" + p.client.Node, Opened: func() {},
 		Store: &cache.UndeltaStore{Store: p.store, PushFunc: func([]any) { p.announce(current) }},

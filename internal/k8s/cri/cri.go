@@ -4,13 +4,11 @@ package cri
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/berth/berth/containermap"
@@ -18,17 +16,15 @@ import (
 	"github.com/berth/berth/internal/host/unixsock"
 )
 
-// ErrVersion means that the runtime answers, but not in CRI v1.
-var ErrVersion = errors.New("berth needs CRI v1, which containerd 1.7 and CRI-O 1.26 and later serve")
-
 // callTimeout is generous because an update queues behind the runtime's other work.
 const callTimeout = time.Minute
 
 // Client is safe for concurrent use.
 type Client struct {
-	socket  string
-	conn    *grpc.ClientConn
-	runtime runtimeapi.RuntimeServiceClient
+	socket   string
+	conn     *grpc.ClientConn
+	runtime  runtimeapi.RuntimeServiceClient
+	identity atomic.Pointer[Identity]
 }
 
 // New returns a client that connects when it is first used.
@@ -37,27 +33,13 @@ func New(socket string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{socket, conn, runtimeapi.NewRuntimeServiceClient(conn)}, nil
+	c := &Client{socket: socket, conn: conn, runtime: runtimeapi.NewRuntimeServiceClient(conn)}
+	c.identity.Store(&Identity{})
+	return c, nil
 }
 
 // Close ends the connection.
 func (c *Client) Close() error { return c.conn.Close() }
-
-// Version returns the runtime's name and version, or an error that may be ErrVersion.
-func (c *Client) Version(ctx context.Context) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	reply, err := c.runtime.Version(ctx, &runtimeapi.VersionRequest{})
-	switch {
-	case status.Code(err) == codes.Unimplemented:
-		return "", fmt.Errorf("the runtime at %s is too old, or has its CRI plugin disabled: %w", c.socket, ErrVersion)
-	case err != nil:
-		return "", fmt.Errorf("runtime at %s: %w", c.socket, err)
-	case reply.RuntimeApiVersion != "v1":
-		return "", fmt.Errorf("the runtime at %s speaks CRI %q: %w", c.socket, reply.RuntimeApiVersion, ErrVersion)
-	}
-	return reply.RuntimeName + " " + reply.RuntimeVersion, nil
-}
 
 // Listing is what has not ended.
 type Listing struct {
@@ -108,14 +90,23 @@ func (c *Client) Ended(ctx context.Context, sandbox string) (ids []containermap.
 	return ids, nil
 }
 
-// Update changes those of a container's settings that are not zero. The runtime
-// shows the update to its NRI plugins first, so hold no lock that they need.
-func (c *Client) Update(ctx context.Context, id containermap.ID, cpus, memoryNodes idset.Set, quotaMicros int64) error {
+// Change is an update of a container. A zero field stays as it is.
+type Change struct {
+	CPUs, MemoryNodes idset.Set
+	QuotaMicros       int64
+	// PeriodMicros must go with a quota of -1, or crun ignores that.
+	PeriodMicros uint64
+}
+
+// Update applies a change. The runtime shows it to its NRI plugins first, so hold no lock that they need.
+func (c *Client) Update(ctx context.Context, id containermap.ID, to Change) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	_, err := c.runtime.UpdateContainerResources(ctx, &runtimeapi.UpdateContainerResourcesRequest{
 		ContainerId: string(id),
-		Linux:       &runtimeapi.LinuxContainerResources{CpusetCpus: cpus.String(), CpusetMems: memoryNodes.String(), CpuQuota: quotaMicros},
+		Linux: &runtimeapi.LinuxContainerResources{
+			CpusetCpus: to.CPUs.String(), CpusetMems: to.MemoryNodes.String(), CpuQuota: to.QuotaMicros, CpuPeriod: int64(to.PeriodMicros),
+		},
 	})
 	return err
 }

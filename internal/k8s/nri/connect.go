@@ -1,6 +1,7 @@
 package nri
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,7 @@ const (
 type Link struct {
 	socket  string
 	handler Handler
+	await   func(context.Context) error
 	log     *slog.Logger
 	restart chan struct{}
 }
@@ -33,21 +35,24 @@ type Link struct {
 // silenceTransport keeps ttrpc from writing lines of its own, in another format, when a connection ends.
 var silenceTransport = sync.OnceFunc(func() { containerdlog.L.Logger.SetOutput(io.Discard) })
 
-// NewLink returns a link that Run brings up.
-func NewLink(socket string, handler Handler, log *slog.Logger) *Link {
+// NewLink returns a link that Run brings up. await returns once connecting does no harm.
+func NewLink(socket string, handler Handler, await func(context.Context) error, log *slog.Logger) *Link {
 	silenceTransport()
-	return &Link{socket, handler, log, make(chan struct{}, 1)}
+	return &Link{socket, handler, await, log, make(chan struct{}, 1)}
 }
 
-// Run connects, and does so again whenever the connection ends, until ctx does.
-func (l *Link) Run(ctx context.Context) {
+// Run connects, and does so again whenever the connection ends, until ctx does or await fails.
+func (l *Link) Run(ctx context.Context) error {
 	var pause backoff.Pause
 	for {
+		if err := l.await(ctx); err != nil {
+			return err
+		}
 		p := &plugin{handler: l.handler}
 		err := l.serve(ctx, p)
 		l.handler.Disconnected()
 		if ctx.Err() != nil {
-			return
+			return ctx.Err()
 		}
 		if p.synchronized.Load() {
 			pause.Reset()
@@ -90,6 +95,10 @@ func (l *Link) serve(ctx context.Context, p *plugin) error {
 	case <-connected.Done():
 		return context.Cause(connected)
 	case <-l.restart:
+		// The connection serves until another can follow at once.
+		if err := l.await(connected); err != nil {
+			return cmp.Or(context.Cause(connected), err)
+		}
 		return errors.New("berth closed it to learn of containers that it had missed")
 	}
 }

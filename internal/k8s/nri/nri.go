@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/device"
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/k8s/cri"
 	"github.com/berth/berth/placement"
 )
 
@@ -25,6 +26,8 @@ type Handler interface {
 	Create(ctx context.Context, pod *Pod, c *Container) (Adjustment, []Update, error)
 	// Resize is any update of a container's resources; zero fields stay as they are.
 	Resize(ctx context.Context, id containermap.ID, to Resources) ([]Update, error)
+	// Starting reports a container that has its cgroup, and is about to run.
+	Starting(id containermap.ID)
 	// Changed reports a container that has been created, started or updated. The
 	// updates of all earlier replies have been tried by then.
 	Changed(c *Container)
@@ -45,11 +48,16 @@ type Pod struct {
 	QoS placement.QoS
 	// Cgroup is the path of the cgroup that a kubelet made for the pod, if any.
 	Cgroup string
+	// Handler names the runtime's handler that runs it, or is empty for the default.
+	Handler string
 	// Totals is the most that the pod's containers ask for at one time.
 	Totals Resources
 }
 
 func (p *Pod) String() string { return p.Namespace + "/" + p.Name }
+
+// FromAPI reports whether a kubelet has the pod from the API server.
+func (p *Pod) FromAPI() bool { return p.Annotations[cri.SourceAnnotation] == "api" }
 
 // Container is one run of a container.
 type Container struct {
@@ -107,6 +115,20 @@ func (s Settings) Beyond(other Settings) Settings {
 		s.MemoryNodes = idset.Set{}
 	}
 	if s.QuotaMicros == cmp.Or(other.QuotaMicros, NoQuota) {
+		s.QuotaMicros = 0
+	}
+	return s
+}
+
+// Only returns those of the settings that are set in other too.
+func (s Settings) Only(other Settings) Settings {
+	if other.CPUs.IsZero() {
+		s.CPUs = idset.Set{}
+	}
+	if other.MemoryNodes.IsZero() {
+		s.MemoryNodes = idset.Set{}
+	}
+	if other.QuotaMicros == 0 {
 		s.QuotaMicros = 0
 	}
 	return s

@@ -10,7 +10,7 @@ import (
 )
 
 // plugin serves one connection. The stub subscribes to the events for which it
-// has a method; all of these exist in NRI v0.8, the oldest that runtimes ship.
+// has a method; all of these exist in NRI v0.6.1, the oldest that berth joins.
 type plugin struct {
 	handler Handler
 	runtime string
@@ -55,6 +55,11 @@ func (p *plugin) UpdateContainer(ctx context.Context, _ *api.PodSandbox, c *api.
 
 func (p *plugin) PostCreateContainer(_ context.Context, _ *api.PodSandbox, c *api.Container) error {
 	p.handler.Changed(readContainer(c))
+	return nil
+}
+
+func (p *plugin) StartContainer(_ context.Context, _ *api.PodSandbox, c *api.Container) error {
+	p.handler.Starting(containermap.ID(c.GetId()))
 	return nil
 }
 

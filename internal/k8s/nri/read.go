@@ -12,17 +12,15 @@ import (
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/k8s/cri"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 )
 
-// SourceAnnotation is where the kubelet says whether a pod is from the API server.
-const SourceAnnotation = "kubernetes.io/config.source"
-
 func readPod(p *api.PodSandbox) *Pod {
 	pod := &Pod{
 		Sandbox: p.GetId(), UID: placement.PodUID(cmp.Or(p.GetUid(), p.GetId())),
-		Namespace: p.GetNamespace(), Name: p.GetName(),
+		Namespace: p.GetNamespace(), Name: p.GetName(), Handler: p.GetRuntimeHandler(),
 		Annotations: readAnnotations(p.GetAnnotations()),
 		Totals:      readResources(p.GetLinux().GetPodResources()),
 		QoS:         placement.Burstable,
@@ -46,7 +44,7 @@ func readContainer(c *api.Container) *Container {
 
 func readAnnotations(all map[string]string) (kept map[string]string) {
 	for key, value := range all {
-		if kube.IsAnnotation(key) || key == SourceAnnotation {
+		if kube.IsAnnotation(key) || key == cri.SourceAnnotation {
 			if kept == nil {
 				kept = map[string]string{}
 			}

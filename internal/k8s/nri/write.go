@@ -37,7 +37,7 @@ func writeAdjustment(a *Adjustment) (*api.ContainerAdjustment, error) {
 	return adjust, nil
 }
 
-// writeUpdates lets each update fail, as a container may be ending just then and
+// writeUpdates lets each update fail, as a container may have ended just then and
 // CRI-O would fail the request over it. The cgroups are read back instead.
 func writeUpdates(updates []Update) []*api.ContainerUpdate {
 	written := make([]*api.ContainerUpdate, len(updates))

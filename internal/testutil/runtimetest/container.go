@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"path"
+	"sync"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
@@ -21,8 +22,15 @@ type Container struct {
 	Took time.Duration
 
 	sandbox *Sandbox
-	cgroup  string
-	message *api.Container
+	// inner is where it runs, which is below cgroup under crun.
+	cgroup, inner string
+	message       *api.Container
+	// created is the resources that it was created with.
+	created *api.LinuxResources
+	// launched is set while it has its cgroup, and told once the plugin knows that it starts.
+	launched, told bool
+	// stopping is CRI-O's lock of the container.
+	stopping sync.RWMutex
 }
 
 // Creation is what is unusual about one.
@@ -44,13 +52,14 @@ func (s *Sandbox) Create(name string, how Creation) (*Container, error) {
 	r := s.r
 	c := s.newContainer(name, how.Pinned)
 	maps.Copy(c.message.Annotations, how.Annotations)
-	defer r.nri.BlockPluginSync().Unblock()
+	defer r.operate()()
 	if err := c.adjust(how); err != nil {
 		c.Tell(Stopped, Removed)
 		return nil, err
 	}
 	r.mu.Lock()
 	c.message.State = api.ContainerState_CONTAINER_CREATED
+	c.created = proto.CloneOf(c.message.Linux.Resources)
 	r.containers[c.ID], s.containers = c, append(s.containers, c)
 	r.mu.Unlock()
 	c.Tell(Created)
@@ -63,6 +72,9 @@ func (s *Sandbox) newContainer(name string, pinned Settings) *Container {
 	linux := &api.LinuxContainer{CgroupsPath: c.cgroup, Resources: linuxResources(s.Pod, name)}
 	if path.Ext(s.Cgroup) == ".slice" {
 		c.cgroup, linux.CgroupsPath = path.Join(s.Cgroup, "cri-containerd-"+c.ID+".scope"), path.Base(s.Cgroup)+":cri-containerd:"+c.ID
+	}
+	if c.inner = c.cgroup; s.r.Crun {
+		c.inner = path.Join(c.cgroup, "container")
 	}
 	merge(linux.Resources, pinned.resources())
 	c.message = &api.Container{
@@ -110,22 +122,98 @@ func (c *Container) snapshot() *api.Container {
 	return proto.CloneOf(c.message)
 }
 
-// Start gives the container its cgroup.
-func (c *Container) Start() {
+// describe is snapshot as the runtime makes it for NRI.
+func (c *Container) describe() *api.Container {
+	c.awaitUnlocked()
+	return c.snapshot()
+}
+
+func (c *Container) awaitUnlocked() {
+	c.stopping.RLock()
+	defer c.stopping.RUnlock()
+}
+
+// write is the OCI runtime's. crun lifts no quota without a period, and never that of the outer cgroup.
+func (c *Container) write(to *api.LinuxResources) error {
+	host, inner := c.sandbox.r.Host, settingsOf(to)
+	if c.inner == c.cgroup {
+		return host.Write(c.cgroup, inner)
+	}
+	outer := inner
+	outer.Quota = max(outer.Quota, 0)
+	if to.GetCpu().GetPeriod().GetValue() == 0 {
+		inner.Quota = outer.Quota
+	}
+	return errors.Join(host.Write(c.cgroup, outer), host.Write(c.inner, inner))
+}
+
+// Launch is the first step of Start: the container gets its cgroup.
+func (c *Container) Launch() {
 	r := c.sandbox.r
 	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !c.launched {
+		r.check(errors.Join(r.Host.create(c.inner), c.write(c.message.Linux.Resources)))
+	}
+	c.launched = true
+}
+
+// Announce is the first two steps of Start: the plugin then knows that the container is about to run.
+func (c *Container) Announce() {
+	c.Launch()
+	if !c.told {
+		c.told = true
+		c.Tell(Starting)
+	}
+}
+
+// Start runs the container, after the steps that it has not taken yet.
+func (c *Container) Start() {
+	r := c.sandbox.r
+	defer r.operate()()
+	c.Announce()
+	r.mu.Lock()
 	c.message.State = api.ContainerState_CONTAINER_RUNNING
-	err := errors.Join(r.Host.create(c.cgroup), r.Host.Write(c.cgroup, settingsOf(c.message.Linux.Resources)))
 	r.mu.Unlock()
-	r.check(err)
 	c.Tell(Started)
+}
+
+// Stop begins a graceful stop of a container that ignores the signal, as at a failed
+// liveness probe. The grace period lasts until the call of end, or the end of the test.
+func (c *Container) Stop() (end func()) {
+	r := c.sandbox.r
+	done, unlock := r.operate(), func() {}
+	if r.isCRIO() {
+		c.stopping.Lock()
+		unlock = c.stopping.Unlock
+	}
+	r.mu.Lock()
+	r.counts.StopsBegun++
+	r.mu.Unlock()
+	end = sync.OnceFunc(func() {
+		c.End(137)
+		unlock()
+		c.Tell(Stopped)
+		done()
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.counts.StopsEnded++
+	})
+	r.tb.Cleanup(end)
+	return end
 }
 
 // Running reports whether it has started and not ended.
 func (c *Container) Running() bool { return c.snapshot().State == api.ContainerState_CONTAINER_RUNNING }
 
-// Has returns what its cgroup holds.
-func (c *Container) Has() Settings { return c.sandbox.r.Host.Read(c.cgroup) }
+// Has returns what its cgroup holds, with the quota of the outer one if only that has one.
+func (c *Container) Has() Settings {
+	has := c.sandbox.r.Host.Read(c.inner)
+	if has.Quota < 0 && c.inner != c.cgroup {
+		has.Quota = c.sandbox.r.Host.Read(c.cgroup).Quota
+	}
+	return has
+}
 
 // Cgroup returns its path, for Host.Read.
 func (c *Container) Cgroup() string { return c.cgroup }
@@ -134,7 +222,7 @@ func (c *Container) Cgroup() string { return c.cgroup }
 func (c *Container) Spec() Settings { return settingsOf(c.snapshot().Linux.Resources) }
 
 // Tamper writes to its cgroup behind the runtime's back.
-func (c *Container) Tamper(s Settings) { c.sandbox.r.check(c.sandbox.r.Host.Write(c.cgroup, s)) }
+func (c *Container) Tamper(s Settings) { c.sandbox.r.check(c.sandbox.r.Host.Write(c.inner, s)) }
 
 // Exit ends the container.
 func (c *Container) Exit(code int32) {
@@ -149,6 +237,7 @@ func (c *Container) End(code int32) {
 	defer r.mu.Unlock()
 	if m := c.message; m.State != api.ContainerState_CONTAINER_STOPPED {
 		m.State, m.ExitCode, m.FinishedAt = api.ContainerState_CONTAINER_STOPPED, code, 1
+		c.launched = false
 		r.check(r.Host.remove(c.cgroup))
 	}
 }
@@ -156,6 +245,7 @@ func (c *Container) End(code int32) {
 // Remove deletes a container that has ended.
 func (c *Container) Remove() {
 	r := c.sandbox.r
+	defer r.operate()()
 	r.mu.Lock()
 	delete(r.containers, c.ID)
 	r.mu.Unlock()
@@ -172,6 +262,7 @@ const (
 	Updated
 	Stopped
 	Removed
+	Starting
 )
 
 // Tell sends events alone, which may thus be late, repeated or out of order.
@@ -179,7 +270,9 @@ func (c *Container) Tell(events ...Event) {
 	r, pod, ctx := c.sandbox.r, c.sandbox.message, context.Background()
 	for _, event := range events {
 		r.tell(func() error {
-			switch now := c.snapshot(); event {
+			switch now := c.describe(); event {
+			case Starting:
+				return r.nri.StartContainer(ctx, &api.StartContainerRequest{Pod: pod, Container: now})
 			case Created:
 				return r.nri.PostCreateContainer(ctx, &api.PostCreateContainerRequest{Pod: pod, Container: now})
 			case Started:
@@ -218,9 +311,10 @@ func (c *Container) Repin(s Settings) { c.sandbox.r.check(c.update(s.resources()
 
 func (c *Container) update(to *api.LinuxResources) error {
 	r := c.sandbox.r
-	defer r.nri.BlockPluginSync().Unblock()
+	defer r.operate()()
+	c.awaitUnlocked()
 	r.events.Lock()
-	reply, err := r.nri.UpdateContainer(context.Background(), &api.UpdateContainerRequest{Pod: c.sandbox.message, Container: c.snapshot(), LinuxResources: to})
+	reply, err := r.nri.UpdateContainer(context.Background(), &api.UpdateContainerRequest{Pod: c.sandbox.message, Container: c.describe(), LinuxResources: to})
 	if err == nil {
 		// The last is the container's own, and replaces the request if it is there.
 		last := len(reply.Update) - 1

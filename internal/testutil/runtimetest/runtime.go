@@ -1,6 +1,7 @@
 // Package runtimetest is a container runtime for tests of `berth serve`: NRI's own
 // runtime side and a CRI server, on sockets, over cgroups that are ordinary files.
-// It behaves as containerd does, and misbehaves on request. A kubelet's
+// It behaves as containerd or CRI-O does, takes the locks that they take, and
+// misbehaves on request. A kubelet's
 // PodResources API and an API server go with it. No container runs anything.
 package runtimetest
 
@@ -8,9 +9,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -36,6 +39,8 @@ type Runtime struct {
 	Dir string
 	// Systemd names the cgroups of later pods as the systemd driver does.
 	Systemd bool
+	// Crun runs later containers as crun does under systemd: in a cgroup below their own.
+	Crun bool
 	// Kubelet and API, if set, hear of later pods.
 	Kubelet *Kubelet
 	API     *APIServer
@@ -52,13 +57,25 @@ type Runtime struct {
 	containers map[string]*Container
 	serial     int
 	faults     Faults
+	product    Product
 	counts     Counts
 }
+
+// Product is which runtime it is, and the config that its status shows.
+type Product struct{ Name, Version, Config string }
+
+// The latest of each.
+var (
+	Containerd = Product{Name: "containerd", Version: "v2.4.2"}
+	CRIO       = Product{Name: "cri-o", Version: "1.36.3"}
+)
 
 // Faults are the ways in which the runtime misbehaves.
 type Faults struct {
 	// FailUpdates fails every update. In a reply, nobody is told.
 	FailUpdates bool
+	// KeepQuota ignores the quota in updates.
+	KeepQuota bool
 	// CRIVersion replaces "v1".
 	CRIVersion string
 }
@@ -66,6 +83,8 @@ type Faults struct {
 // Counts is what the runtime has been asked for.
 type Counts struct {
 	Synchronizations, Listings int
+	// StopsBegun and StopsEnded count graceful ones.
+	StopsBegun, StopsEnded int
 	// Updates counts the plugin's. Idle ones changed nothing, and Excess ones set
 	// more than CPUs, memory nodes and the quota.
 	Updates, IdleUpdates, ExcessUpdates int
@@ -87,7 +106,7 @@ func New(tb testing.TB, machine string) *Runtime {
 	dir, err := os.MkdirTemp("", "berth") //nolint:usetesting // The test's name makes the path too long for a socket.
 	r := &Runtime{
 		Dir: dir, NRISocket: filepath.Join(dir, "nri.sock"), CRISocket: filepath.Join(dir, "cri.sock"),
-		tb: tb, sandboxes: map[string]*Sandbox{}, containers: map[string]*Container{},
+		tb: tb, product: Containerd, sandboxes: map[string]*Sandbox{}, containers: map[string]*Container{},
 	}
 	r.check(err)
 	tb.Cleanup(func() { r.check(os.RemoveAll(dir)) })
@@ -130,6 +149,28 @@ func (r *Runtime) SetFaults(f Faults) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.faults = f
+}
+
+// Become makes it another product. Nothing may be under way.
+func (r *Runtime) Become(p Product) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.product = p
+}
+
+func (r *Runtime) isCRIO() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.product.Name == CRIO.Name
+}
+
+// operate takes the lock with which containerd keeps a plugin from joining during an
+// operation. A plugin that waits for it keeps all later operations out. CRI-O has none.
+func (r *Runtime) operate() (done func()) {
+	if r.isCRIO() {
+		return func() {}
+	}
+	return r.nri.BlockPluginSync().Unblock
 }
 
 // Counts returns the counts so far.
@@ -190,12 +231,13 @@ func (r *Runtime) synchronize(ctx context.Context, send adaptation.SyncCB) error
 	for _, s := range r.sandboxes {
 		pods = append(pods, s.message)
 	}
-	for _, c := range r.containers {
-		if c.message.State != api.ContainerState_CONTAINER_STOPPED {
-			containers = append(containers, proto.CloneOf(c.message))
+	all := slices.Collect(maps.Values(r.containers))
+	r.mu.Unlock()
+	for _, c := range all {
+		if now := c.describe(); now.State != api.ContainerState_CONTAINER_STOPPED {
+			containers = append(containers, now)
 		}
 	}
-	r.mu.Unlock()
 	updates, err := send(ctx, pods, containers)
 	if err != nil {
 		return err
@@ -224,7 +266,7 @@ func (r *Runtime) count(id string, to *api.LinuxResources) {
 	defer r.mu.Unlock()
 	r.counts.Updates++
 	if c := r.containers[id]; c != nil && c.message.State == api.ContainerState_CONTAINER_RUNNING {
-		has := r.Host.Read(c.cgroup)
+		has := c.Has()
 		if spec := settingsOf(c.message.Linux.Resources); has.with(settingsOf(to)) == has && spec.with(settingsOf(to)) == spec {
 			r.counts.IdleUpdates++
 		}
@@ -234,19 +276,32 @@ func (r *Runtime) count(id string, to *api.LinuxResources) {
 	}
 }
 
-// apply changes a container's spec, and writes the whole of that to its cgroup.
+// apply changes a container's spec, and its cgroup if it runs. containerd writes the
+// whole spec, and CRI-O only the change.
 func (r *Runtime) apply(id string, to *api.LinuxResources) error {
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	c := r.containers[id]
+	r.mu.Unlock()
+	if c != nil {
+		c.awaitUnlocked()
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if c == nil || r.faults.FailUpdates {
 		return errors.New("the container cannot be updated")
 	}
+	if r.faults.KeepQuota && to.GetCpu() != nil {
+		to = proto.CloneOf(to)
+		to.Cpu.Quota = nil
+	}
 	merge(c.message.Linux.Resources, to)
-	if c.message.State != api.ContainerState_CONTAINER_RUNNING {
+	if c.message.State != api.ContainerState_CONTAINER_RUNNING && (r.product.Name != CRIO.Name || !c.launched) {
 		return nil
 	}
-	return r.Host.Write(c.cgroup, settingsOf(c.message.Linux.Resources))
+	if r.product.Name != CRIO.Name {
+		to = c.message.Linux.Resources
+	}
+	return c.write(to)
 }
 
 // merge takes the fields that are set. Only the hugepages are a list, and never change.

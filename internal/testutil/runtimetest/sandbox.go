@@ -8,6 +8,8 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 )
 
 // Sandbox is one sandbox of a pod.
@@ -16,9 +18,10 @@ type Sandbox struct {
 	// Cgroup is the pod's, for Host.Read.
 	Cgroup string
 
-	r       *Runtime
-	message *api.PodSandbox
-	stopped bool
+	r            *Runtime
+	message      *api.PodSandbox
+	stopped      bool
+	graceSeconds *int64
 	// containers has every run, oldest first.
 	containers []*Container
 }
@@ -33,9 +36,10 @@ func (r *Runtime) nextID() string {
 // Sandbox starts a pod's sandbox, and none of its containers.
 func (r *Runtime) Sandbox(pod *corev1.Pod) *Sandbox {
 	r.tb.Helper()
+	defer r.operate()()
 	totals, cgroup := r.totals(pod)
-	s := &Sandbox{Pod: pod, Cgroup: cgroup, r: r, message: &api.PodSandbox{
-		Id: r.nextID(), Uid: string(pod.UID), Namespace: pod.Namespace, Name: pod.Name,
+	s := &Sandbox{Pod: pod, Cgroup: cgroup, r: r, graceSeconds: pod.Spec.TerminationGracePeriodSeconds, message: &api.PodSandbox{
+		Id: r.nextID(), Uid: string(pod.UID), Namespace: pod.Namespace, Name: pod.Name, RuntimeHandler: ptr.Deref(pod.Spec.RuntimeClassName, ""),
 		Annotations: map[string]string{"kubernetes.io/config.source": "api", "kubernetes.io/config.seen": "2026-01-01T00:00:00.000000000Z"},
 		Labels:      map[string]string{"io.kubernetes.pod.name": pod.Name, "io.kubernetes.pod.namespace": pod.Namespace, "io.kubernetes.pod.uid": string(pod.UID)},
 		Linux:       &api.LinuxPodSandbox{CgroupParent: cgroup, PodResources: totals},
@@ -98,6 +102,14 @@ func (s *Sandbox) Containers() []*Container {
 	s.r.mu.Lock()
 	defer s.r.mu.Unlock()
 	return slices.Clone(s.containers)
+}
+
+// Terminate deletes the pod with a grace period of an hour, and stops a container as Container.Stop does.
+func (s *Sandbox) Terminate(container string) (end func()) {
+	deleted := s.Pod.DeepCopy()
+	deleted.DeletionTimestamp, deleted.DeletionGracePeriodSeconds = new(metav1.Now()), new(int64(3600))
+	s.r.API.Put(deleted)
+	return s.Container(container).Stop()
 }
 
 // Stop ends the sandbox and its containers. The runtime still lists them.

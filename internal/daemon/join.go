@@ -1,0 +1,143 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/berth/berth/internal/backoff"
+	"github.com/berth/berth/internal/k8s/cri"
+	"github.com/berth/berth/placement"
+)
+
+const (
+	// listTimeout is how long joining waits for the API server's pods.
+	listTimeout = 5 * time.Second
+	// killAllowance is how long a container may outlast its grace period.
+	killAllowance = 10 * time.Second
+	// A round of probes that takes longer than these has met a stop, or a busy runtime.
+	quickRound, slowRound = 100 * time.Millisecond, 2 * time.Second
+
+	waitingToJoin = "a container is being stopped, and connecting now would hold up all others until it has ended, so berth waits"
+)
+
+// doorway finds a moment at which to join the runtime. A plugin that joins while a
+// container is within its grace period blocks every operation on every container for
+// the rest of that, and cannot withdraw.
+type doorway struct {
+	*parts
+	// metricsURL is containerd's, or empty.
+	metricsURL string
+	// noticed is when each pod was first seen to be ending.
+	noticed map[placement.PodUID]time.Time
+}
+
+// await returns nil at such a moment. Any error but ctx's is a runtime that will never do.
+func (d *doorway) await(ctx context.Context) error {
+	for pause := (backoff.Pause{Longest: time.Second}); ctx.Err() == nil; pause.Wait(ctx) {
+		open, err := d.look(ctx)
+		switch {
+		case errors.Is(err, cri.ErrVersion), errors.Is(err, cri.ErrTooOld):
+			return err
+		case ctx.Err() != nil:
+		case open:
+			return nil
+		default:
+			d.warn("waiting for the runtime", err)
+		}
+	}
+	return ctx.Err()
+}
+
+func (d *doorway) look(ctx context.Context) (open bool, err error) {
+	runtime, err := d.runtime.Identify(ctx)
+	if err == nil {
+		err = runtime.CheckJoinable()
+	}
+	if err != nil {
+		return false, err
+	}
+	running, err := d.runtime.Running(ctx)
+	if err != nil || len(running) == 0 {
+		return err == nil, err
+	}
+	// Running pods are adopted better whole, but new ones start unpinned meanwhile.
+	listing, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	d.manifests.AwaitList(listing)
+	switch {
+	case runtime.IsCRIO():
+		err = d.awaitUnlocked(ctx)
+		return err == nil, err
+	case !runtime.StopsHoldUpJoining():
+		return true, nil
+	case d.metricsURL != "":
+		stops, err := cri.StopsUnderWay(ctx, d.metricsURL)
+		if stops > 0 {
+			d.log.Warn(waitingToJoin)
+		}
+		if err == nil {
+			return stops <= 0, nil
+		}
+		d.warn("cannot read containerd's metrics, so only the API server tells which containers are being stopped", err)
+	}
+	return !d.anyEnding(running), nil
+}
+
+// awaitUnlocked probes CRI-O's containers until all of them answer promptly in one round.
+func (d *doorway) awaitUnlocked(ctx context.Context) error {
+	for prompt := quickRound; ; prompt = min(2*prompt, slowRound) {
+		running, err := d.runtime.Running(ctx)
+		if err != nil {
+			return err
+		}
+		var probes sync.WaitGroup
+		late := time.AfterFunc(prompt, func() { d.log.Warn(waitingToJoin) })
+		for _, c := range running {
+			probes.Go(func() { d.runtime.AwaitUnlocked(ctx, c.ID) })
+		}
+		probes.Wait()
+		if late.Stop() {
+			return nil
+		}
+	}
+}
+
+// anyEnding reports whether a running container's pod has been deleted. One that outlasts
+// its grace period is waited for no more: it may never end.
+func (d *doorway) anyEnding(running []cri.Running) (found bool) {
+	noticed := map[placement.PodUID]time.Time{}
+	for _, c := range running {
+		grace := d.graceOf(c)
+		if grace <= 0 {
+			continue
+		}
+		since, known := d.noticed[c.Pod]
+		if !known {
+			since = time.Now()
+		}
+		noticed[c.Pod] = since
+		if time.Since(since)-killAllowance < grace {
+			d.log.Warn(waitingToJoin, "pod", c.PodName, "gracePeriod", grace)
+			found = true
+		}
+	}
+	d.noticed = noticed
+	return found
+}
+
+// graceOf returns the grace period of a container whose pod has been deleted, and else 0.
+func (d *doorway) graceOf(c cri.Running) time.Duration {
+	pod := d.manifests.Get(c.Pod)
+	switch {
+	case !c.FromAPI:
+		return 0
+	case pod != nil:
+		return pod.Grace()
+	case d.manifests.Listed():
+		// It was deleted by force, and the kubelet still gives it its time.
+		return c.Grace
+	}
+	return 0
+}
