@@ -23,6 +23,7 @@ type Config struct {
 	podsPerCore   int
 	// allowed is nil when every namespace may use every annotation.
 	allowed map[string][]string
+	choose  map[placement.Resource]string
 
 	// objections stop the kubelet, but the joint placement can do as they say.
 	objections []error

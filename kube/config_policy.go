@@ -177,6 +177,9 @@ func (r configReader) readBerthFields() (err error) {
 	if r.c.policy.SeparateWideMemory, err = r.fields["separateWideMemory"].Bool(); err != nil {
 		return err
 	}
+	if err := r.c.readChooseDevices(r.fields["chooseDevices"]); err != nil {
+		return err
+	}
 	if allowed := r.fields["allowedAnnotations"]; allowed != nil {
 		return r.c.readAllowedAnnotations(allowed)
 	}

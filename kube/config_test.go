@@ -132,6 +132,12 @@ func TestConfigsThatNobodyTakes(t *testing.T) {
 		berthHead + "reservedMemory: [{limits: {cpu: 1}}]":              "unknown kind of memory",
 		berthHead + "allowedAnnotations: {a: [berth/cores=hole]}":       `did you mean "whole"`,
 
+		berthHead + "chooseDevices: [nic]":                                     "such as example.com/gpu",
+		berthHead + "chooseDevices: [a.io/nic, {resource: a.io/nic}]":          "named twice",
+		berthHead + "chooseDevices: [{socket: nic.sock}]":                      "such as example.com/gpu",
+		berthHead + "chooseDevices: [{resource: a.io/nic, socket: /a/b.sock}]": "leave out the folder",
+		berthHead + "chooseDevices: a.io/nic":                                  "list",
+
 		berthHead + "reservedMemory: [{limits: {memory: 1Gi}}, {limits: {memory: 1Gi}}]": "reserved twice",
 		kubeletHead + "cpuManagerPolicyOptions: {full-pcpus-only: 'true'}":               "takes no options",
 	} {
