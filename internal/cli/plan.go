@@ -18,6 +18,7 @@ type planFlags struct {
 	state  *stateFlags
 	output *plan.Format
 
+	devicesBy     decide.Chooser
 	kubeletDir    string
 	live, compare bool
 }
@@ -51,6 +52,9 @@ bad input.`,
   # Why the kubelet refuses a pod that would fit
   berth plan --compare --machine worker-1.json --config configz.json -f pods.yaml --retry
 
+  # What berth serve does where the kubelet chooses the devices
+  berth plan --devices-by kubelet --machine worker-1.json --devices devices.yaml -f pods.yaml
+
   # How many more of a pod fit on this machine now
   berth plan --live --capacity -f pod.yaml
 
@@ -62,6 +66,7 @@ bad input.`,
 	}
 	flags := &planFlags{fleet: addFleetFlags(cmd), policy: addPolicyFlags(cmd, "")}
 	flags.Remedies = plan.SomeRemedies
+	flags.devicesBy = decide.ByBerth
 	flags.state = &stateFlags{policy: flags.policy}
 	flags.state.addDirFlag(cmd)
 	flags.policy.addPlacementFlag(cmd)
@@ -77,6 +82,8 @@ bad input.`,
 	cmd.Flags().Lookup("capacity").NoOptDefVal = plan.LastPod
 	addChoiceFlag(cmd, &flags.Remedies, "remedies", "for how many refusals to look for remedies",
 		[]plan.Effort{plan.SomeRemedies, plan.AllRemedies, plan.NoRemedies})
+	addChoiceFlag(cmd, &flags.devicesBy, "devices-by", "who chooses the devices beside which berth places the rest",
+		[]decide.Chooser{decide.ByBerth, decide.ByKubelet})
 	_ = cmd.MarkFlagDirname("kubelet-dir") // It fails only for a flag that is missing.
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		// The shell turns "-f *.yaml" into one flag and some arguments.
@@ -106,6 +113,7 @@ func (f *planFlags) check(cmd *cobra.Command) error {
 		{f.live && f.kubeletDir != "", "a plan starts from --live or from --kubelet-dir, not from both"},
 		{f.live && (f.compare || f.policy.placement == decide.Kubelet), "--live plans with the joint placement; for a kubelet's state, use --kubelet-dir"},
 		{f.compare && given("placement"), "--compare shows both placements; leave out --placement"},
+		{given("devices-by") && f.policy.placement == decide.Kubelet, "under --placement kubelet the kubelet chooses everything; leave out one of --placement and --devices-by"},
 		{(f.compare || fleet) && *f.output == plan.SVG, "-o svg draws one machine under one placement"},
 		{f.Capacity != "" && *f.output == plan.SVG, "--capacity needs -o text or -o json"},
 		{fleet && (f.live || f.compare || f.kubeletDir != "" || f.Input.Node != ""), "--live, --compare, --kubelet-dir and --node are for one machine, not a fleet"},
@@ -157,7 +165,7 @@ func (f *planFlags) planMachine(cmd *cobra.Command) (refused int, err error) {
 		return 0, err
 	}
 	if f.compare {
-		f.Rival = decide.New(decide.Joint, limits)
+		f.Rival = decide.New(decide.Joint, limits).WithDevicesBy(f.devicesBy)
 	}
 	var source plan.Source = plan.Idle{State: idle}
 	switch {
@@ -168,5 +176,5 @@ func (f *planFlags) planMachine(cmd *cobra.Command) (refused int, err error) {
 			return 0, err
 		}
 	}
-	return plan.Run(source, decide.New(f.policy.placement, limits), f.Options)
+	return plan.Run(source, decide.New(f.policy.placement, limits).WithDevicesBy(f.devicesBy), f.Options)
 }

@@ -53,6 +53,7 @@ func (f *planFlags) planFleet(cmd *cobra.Command) (refused int, err error) {
 		if err != nil {
 			return 0, fmt.Errorf("machine %s: %w", entry.name, err)
 		}
+		kind.Decider = kind.Decider.WithDevicesBy(f.devicesBy)
 		kinds = append(kinds, kind)
 	}
 	return plan.RunFleet(kinds, f.Options)

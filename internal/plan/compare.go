@@ -60,6 +60,7 @@ func (r *run) jsonComparison() report {
 	}
 	return report{add, func() error {
 		return j.end([]jsonKey{
+			devicesByKey(r.Rival),
 			{"kubelet", r.sessions[0].side(), true},
 			{"joint", r.sessions[1].side(), true},
 			{"kubeletState", r.kubelet, r.kubelet != nil},
@@ -74,7 +75,11 @@ func (r *run) textComparison() report {
 	return report{add, func() error {
 		err := table.Flush()
 		r.writeSource(kubelet)
-		fmt.Fprintf(out, "Policy %s, %s scope\n", kubelet.state.Policy().Topology, kubelet.state.Policy().Scope)
+		fmt.Fprintf(out, "Policy %s, %s scope", kubelet.state.Policy().Topology, kubelet.state.Policy().Scope)
+		if r.Rival.FollowsKubelet() {
+			fmt.Fprint(out, ", ", kubeletsDevices)
+		}
+		fmt.Fprintln(out)
 		for _, s := range r.sessions {
 			fmt.Fprintf(out, "%-8s %d admitted, %d refused; shared pool %s\n",
 				s.decider.Placement()+":", s.admitted, s.refused, s.poolText())

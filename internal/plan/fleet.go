@@ -159,6 +159,7 @@ func (p *fleetPlan) writeJSON(size fleet.Size) error {
 		machines = append(machines, entry)
 	}
 	return j.end([]jsonKey{
+		devicesByKey(p.kinds[0].Decider),
 		{"machines", machines, true},
 		{"machinesUsed", size.Used, true},
 		{"machinesNeeded", size.Needed, true},
@@ -185,7 +186,7 @@ func (p *fleetPlan) writeText(machines []*fleet.Machine, size fleet.Size) {
 		writePods(out, heading, m.State.Machine(), byMachine[m.Name])
 	}
 	writePods(out, "Fit nowhere:", nil, byMachine[""])
-	fmt.Fprintf(out, "%d admitted, %d refused (%s placement)\n", len(p.pods)-p.refused, p.refused, p.kinds[0].Decider.Placement())
+	fmt.Fprintf(out, "%d admitted, %d refused (%s)\n", len(p.pods)-p.refused, p.refused, describeDecider(p.kinds[0].Decider))
 	writeSize(out, len(machines), size)
 	writeCapacity(out, "Capacity", p.capacity)
 }

@@ -51,6 +51,10 @@ type jsonKey struct {
 	present bool
 }
 
+func devicesByKey(d *decide.Decider) jsonKey {
+	return jsonKey{"devicesBy", decide.ByKubelet, d.FollowsKubelet()}
+}
+
 func (j *jsonWriter) end(keys []jsonKey) error {
 	fmt.Fprint(j.out, "\n  ]")
 	j.encoder.SetIndent("  ", "  ")

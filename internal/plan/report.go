@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/text/printable"
 	"github.com/berth/berth/internal/text/render"
@@ -83,6 +84,7 @@ func (r *run) jsonReport(s *Session) report {
 	add := func(pod *plannedPod) error { return j.pod(pod) }
 	return report{add, func() error {
 		return j.end([]jsonKey{
+			devicesByKey(s.decider),
 			{"sharedCPUs", s.SharedPool(), true},
 			{"kubeletState", r.kubelet, r.kubelet != nil},
 			{"live", r.live, r.live != nil},
@@ -114,12 +116,21 @@ func (r *run) textReport(s *Session) report {
 			fmt.Fprintln(out)
 		}
 		policy := s.state.Policy()
-		fmt.Fprintf(out, "%d admitted, %d refused (%s placement, policy %s, %s scope)\n",
-			s.admitted, s.refused, s.decider.Placement(), policy.Topology, policy.Scope)
+		fmt.Fprintf(out, "%d admitted, %d refused (%s, policy %s, %s scope)\n",
+			s.admitted, s.refused, describeDecider(s.decider), policy.Topology, policy.Scope)
 		fmt.Fprintf(out, "Shared pool: %s\n", s.poolText())
 		writeCapacity(out, "Capacity", s.capacity)
 		return err
 	}}
+}
+
+const kubeletsDevices = "devices by the kubelet"
+
+func describeDecider(d *decide.Decider) string {
+	if d.FollowsKubelet() {
+		return fmt.Sprintf("%s placement, %s", d.Placement(), kubeletsDevices)
+	}
+	return fmt.Sprintf("%s placement", d.Placement())
 }
 
 // writeSource writes what was held at the start, below the table of arrivals.

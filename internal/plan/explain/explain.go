@@ -51,9 +51,10 @@ type Kind string
 
 // The kinds, in the order in which they are listed.
 const (
-	AskForLess Kind = "less"
-	RemovePods Kind = "remove"
-	Relax      Kind = "relax"
+	ChooseDevices Kind = "devices"
+	AskForLess    Kind = "less"
+	RemovePods    Kind = "remove"
+	Relax         Kind = "relax"
 )
 
 // Remedy is one change with which the pod was seen to be admitted.
@@ -77,7 +78,7 @@ func (p *Planner) Remedies(s *placement.State, r placement.Request, refusal *pla
 		r = withoutIntent(r)
 	}
 	var remedies []Remedy
-	for _, find := range []func(*search) *Remedy{(*search).less, (*search).removal, (*search).relaxation} {
+	for _, find := range []func(*search) *Remedy{(*search).choosing, (*search).less, (*search).removal, (*search).relaxation} {
 		if remedy := find(&search{p, s, r, refusal, workPerKind, time.Now()}); remedy != nil {
 			remedies = append(remedies, *remedy)
 		}

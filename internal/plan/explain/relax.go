@@ -68,6 +68,9 @@ type option struct {
 	request func(*placement.Request)
 }
 
+// earlierPodsStay ends a remedy that would not have helped from the start.
+const earlierPodsStay = ", with the earlier pods staying where they are"
+
 func (h *search) relaxation() *Remedy {
 	if exceedsTotals(h.state, &h.request) {
 		return nil
@@ -93,7 +96,7 @@ func (h *search) relaxation() *Remedy {
 			return h.newRelaxation(options)
 		case inPlaceOnly == nil:
 			inPlaceOnly = h.newRelaxation(options)
-			inPlaceOnly.Message += ", with the earlier pods staying where they are"
+			inPlaceOnly.Message += earlierPodsStay
 		}
 	}
 	return inPlaceOnly

@@ -45,9 +45,13 @@ var daemons = []placement.Request{{UID: "agent", QoS: placement.Guaranteed, Cont
 }}}
 
 func TestShortcutsNeverPassOverAMachineThatAdmits(t *testing.T) {
-	for seed := range uint64(30) {
+	for seed := range uint64(60) {
 		world := scenario.New(t, seed)
-		f := must(New([]*Kind{kindOf(world, "a", 6), kindOf(scenario.New(t, seed+1000), "b", 6)}, daemons))
+		kinds := []*Kind{kindOf(world, "a", 6), kindOf(scenario.New(t, seed+1000), "b", 6)}
+		for _, kind := range kinds {
+			kind.Decider = kind.Decider.WithDevicesBy([]decide.Chooser{decide.ByBerth, decide.ByKubelet}[seed/30])
+		}
+		f := must(New(kinds, daemons))
 		for _, event := range history(world) {
 			want := ""
 			for _, m := range f.Machines() {

@@ -108,6 +108,10 @@ func keepsWidth(r *placement.Request, kind *Kind) bool {
 	if !kind.isKubelet() {
 		topologyPolicy = cmp.Or(r.Intent.Topology, topologyPolicy)
 	}
+	if kind.Decider.FollowsKubelet() && !policy.Topology.Strict() {
+		// The kubelet reads no annotation, and the devices that it spreads widen what restricted allows.
+		return false
+	}
 	// A node without CPUs or memory counts as one with another.
 	partial := slices.ContainsFunc(kind.Idle.Machine().Nodes, func(node topology.Node) bool { return node.CPUs.IsZero() || !node.HasMemory() })
 	return topologyPolicy.Strict() && !policy.CPUOptions.AlignBySocket && !partial

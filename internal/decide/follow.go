@@ -1,0 +1,179 @@
+package decide
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/placement/joint"
+	"github.com/berth/berth/placement/kubelet"
+)
+
+// Chooser says who chooses a pod's devices under the joint placement.
+type Chooser string
+
+// The choosers. ByKubelet is a kubelet that pins neither CPUs nor memory, and has
+// the state's topology policy and scope.
+const (
+	ByBerth   Chooser = "berth"
+	ByKubelet Chooser = "kubelet"
+)
+
+// WithDevicesBy returns a Decider whose Place leaves the devices to the chooser.
+// Only the joint placement has that choice; any other stays as it is.
+func (d *Decider) WithDevicesBy(chooser Chooser) *Decider {
+	next := *d
+	switch {
+	case d.placement != Joint:
+	case chooser == ByKubelet:
+		next.placer = follower{d.joint, kubelet.New()}
+	default:
+		next.placer = d.joint
+	}
+	return &next
+}
+
+// FollowsKubelet reports whether Place puts pods beside the devices that a kubelet would choose.
+func (d *Decider) FollowsKubelet() bool {
+	_, follows := d.placer.(follower)
+	return follows
+}
+
+// Beside returns the request that berth decides once a kubelet has admitted the pod
+// and chosen its devices. PodResources does not list those of init containers, so
+// they have no say in it.
+func Beside(r placement.Request, chosen *placement.Grant) placement.Request {
+	r = CloneRequest(r)
+	for i := range r.Containers {
+		spec, devices := &r.Containers[i], chosen.Containers[i].Devices
+		if spec.Role != placement.Init {
+			spec.FixedDevices = devices
+			continue
+		}
+		spec.FixedDevices = nil
+		for resource := range devices {
+			delete(spec.Requests, resource)
+		}
+	}
+	return r
+}
+
+// follower is the joint placement behind a kubelet that chooses the devices.
+type follower struct {
+	*joint.Placer
+	kubelet *kubelet.Placer
+}
+
+func (f follower) Place(s *placement.State, r placement.Request) (placement.Change, error) {
+	if s.Grant(r.UID) != nil || !slices.ContainsFunc(r.AppendResources(nil), placement.Resource.IsDevice) {
+		return f.Placer.Place(s, r)
+	}
+	chosen, err := f.choose(s, r)
+	if err != nil {
+		return placement.Change{}, err
+	}
+	change, err := f.Placer.Place(s, Beside(r, chosen))
+	if refusal := RefusalIn(err); refusal != nil && f.ownChoice(s, r) != nil {
+		cause := "the cause is the kubelet's choice of " + describeChoice(s, chosen)
+		refusal.Message = strings.Join(append([]string{refusal.Message, cause}, chosen.Notes...), "; ")
+	}
+	if err != nil {
+		return placement.Change{}, err
+	}
+	change.Grant.Notes = chosen.Notes
+	if isWide(s, change.Grant) {
+		if own := f.ownChoice(s, r); own != nil && !isWide(s, own) {
+			change.Grant.Notes = append(change.Grant.Notes, "wider than need be, because of the kubelet's choice of "+describeChoice(s, chosen))
+		}
+	}
+	for i, spec := range r.Containers {
+		if spec.Role == placement.Init {
+			change.Grant.Request.Containers[i] = spec
+			change.Grant.Containers[i].Devices = chosen.Containers[i].Devices
+		}
+	}
+	return change, nil
+}
+
+// choose returns the kubelet's grant, which has only devices.
+func (f follower) choose(s *placement.State, r placement.Request) (*placement.Grant, error) {
+	view, err := withInitDevicesHeld(s)
+	if err != nil {
+		return nil, err
+	}
+	// The device manager treats every class alike, and the other managers pass this one over.
+	r.QoS = placement.Burstable
+	change, err := f.kubelet.Place(view, r)
+	if refusal := RefusalIn(err); refusal != nil && refusal.Reason != placement.SearchLimit {
+		refusal.Message = "the kubelet rejects the pod: " + refusal.Message
+	}
+	return change.Grant, err
+}
+
+// ownChoice returns the grant with devices that berth chooses, or nil for a refusal.
+func (f follower) ownChoice(s *placement.State, r placement.Request) *placement.Grant {
+	change, _ := f.Placer.Place(s, r)
+	return change.Grant
+}
+
+// withInitDevicesHeld returns the state as a kubelet sees it, which leaves the
+// devices of an init container that has ended with its pod.
+func withInitDevicesHeld(s *placement.State) (*placement.State, error) {
+	view := s
+	for _, g := range s.Grants() {
+		for i := range g.Containers {
+			left := leftBehind(view, &g.Containers[i])
+			if len(left) == 0 {
+				continue
+			}
+			if view == s {
+				view = s.Clone()
+			}
+			next := *view.Grant(g.Request.UID)
+			next.Containers = slices.Clone(next.Containers)
+			next.Containers[i] = placement.ContainerGrant{Devices: left}
+			if err := view.Apply(placement.Change{Pod: g.Request.UID, Grant: &next}); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return view, nil
+}
+
+// leftBehind returns the devices that a container had until it ended, and nobody holds.
+func leftBehind(s *placement.State, c *placement.ContainerGrant) Devices {
+	if !c.Returned || len(c.Devices) == 0 {
+		return nil
+	}
+	left := Devices{}
+	for resource, ids := range c.Devices {
+		for _, id := range ids {
+			if stock, _ := s.Device(resource, id); stock.Holder == "" {
+				left[resource] = append(left[resource], id)
+			}
+		}
+	}
+	return left
+}
+
+// describeChoice names the devices that the pod is to lie beside, and their nodes.
+func describeChoice(s *placement.State, chosen *placement.Grant) string {
+	var parts []string
+	for i, c := range chosen.Containers {
+		if chosen.Request.Containers[i].Role == placement.Init {
+			continue
+		}
+		for _, resource := range slices.Sorted(maps.Keys(c.Devices)) {
+			for _, id := range c.Devices[resource] {
+				part := fmt.Sprintf("%s %s", resource, id)
+				if stock, _ := s.Device(resource, id); !stock.Nodes.IsZero() {
+					part += fmt.Sprintf(" (node %s)", stock.Nodes)
+				}
+				parts = append(parts, part)
+			}
+		}
+	}
+	return strings.Join(parts, ", ")
+}
