@@ -21,7 +21,8 @@ type Claim struct {
 	Owner string
 	// CPUs is empty to end the claim.
 	CPUs idset.Set
-	// SteeringOnly moves interrupts and kernel work, and no task.
+	// SteeringOnly moves interrupts and kernel work, and leaves the tasks and their record
+	// alone. It may thus come from a container that does not see the host's tasks.
 	SteeringOnly bool
 	// Spare lists the owner's own processes.
 	Spare []int
@@ -64,6 +65,8 @@ type host interface {
 	load() (*record, error)
 	store(*record) error
 	online() (idset.Set, error)
+	// seesAllTasks is false in a PID namespace other than the first.
+	seesAllTasks() bool
 	tasks() ([]task, error)
 	affinity(tid int) (idset.Set, error)
 	setAffinity(tid int, cpus idset.Set) error
@@ -93,22 +96,23 @@ func apply(claim Claim, h host) (Report, error) {
 	if c.cpus, err = h.online(); err != nil {
 		return Report{}, err
 	}
-	if r.Usual.IsZero() {
+	if r.Usual.IsZero() && (!claim.SteeringOnly || h.seesAllTasks()) {
 		r.Usual, _ = h.affinity(1) // narrowed copes without it.
 	}
 	if r.Steady = r.Steady.Intersect(c.cpus); r.Steady.IsZero() {
 		r.Steady = c.cpus
 	}
 	r.Steering.begin(claim)
+	c.recordSteering()
+	r.Steering.Applied = append(r.Steering.Applied, r.Steering.isolated())
+	var tasks []task
 	if !claim.SteeringOnly {
 		r.Tasks.begin(claim)
+		if tasks, err = c.recordTasks(); err != nil {
+			return Report{}, err
+		}
+		r.Tasks.Applied = append(r.Tasks.Applied, r.Tasks.isolated())
 	}
-	c.recordSteering()
-	tasks, err := c.recordTasks()
-	if err != nil {
-		return Report{}, err
-	}
-	r.Steering.Applied, r.Tasks.Applied = append(r.Steering.Applied, r.Steering.isolated()), append(r.Tasks.Applied, r.Tasks.isolated())
 	if err := h.store(r); err != nil {
 		return Report{}, err
 	}
@@ -117,11 +121,13 @@ func apply(claim Claim, h host) (Report, error) {
 		meanwhileErr = claim.Meanwhile()
 	}
 	c.steer()
-	if err := c.moveTasks(tasks); err != nil {
-		return c.report, err
+	if !claim.SteeringOnly {
+		if err := c.moveTasks(tasks); err != nil {
+			return c.report, err
+		}
+		r.Tasks.finish(claim.Owner)
 	}
 	r.Steering.finish(claim.Owner)
-	r.Tasks.finish(claim.Owner)
 	return c.report, errors.Join(meanwhileErr, h.store(r))
 }
 
@@ -143,7 +149,8 @@ func (c *change) narrowed(original, isolated idset.Set) idset.Set {
 // explains reports whether a setting is what we made of an original.
 func (c *change) explains(applied []idset.Set, original, setting idset.Set) bool {
 	return slices.ContainsFunc(applied, func(isolated idset.Set) bool {
-		return c.alike(c.narrowed(original, isolated), setting)
+		// One that had only isolated CPUs may have been moved before Usual was known.
+		return c.alike(c.narrowed(original, isolated), setting) || original.SubsetOf(isolated) && c.alike(c.cpus.Minus(isolated), setting)
 	})
 }
 

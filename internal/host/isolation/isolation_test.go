@@ -74,6 +74,7 @@ func (h *fakeHost) store(r *record) (err error) {
 	return err
 }
 
+func (h *fakeHost) seesAllTasks() bool         { return true }
 func (h *fakeHost) online() (idset.Set, error) { return allCPUs.Minus(h.offline), nil }
 func (h *fakeHost) tasks() ([]task, error)     { return slices.Clone(h.threads), nil }
 func (h *fakeHost) affinity(tid int) (idset.Set, error) {
@@ -137,6 +138,37 @@ func TestSteeringOnlyMovesNoTask(t *testing.T) {
 	}
 	if h.killedAfter(neverKilled, Claim{Owner: "a"}); !maps.EqualFunc(h.files, files, idset.Set.Equal) || h.stored != nil {
 		t.Errorf("left %v, and the record %s", h.files, h.stored)
+	}
+}
+
+// inPod is the host as a pod sees it: its only task is 1, and runs in the shared pool.
+type inPod struct{ *fakeHost }
+
+func (inPod) seesAllTasks() bool               { return false }
+func (inPod) affinity(int) (idset.Set, error)  { return idset.Of(0, 1), nil }
+func (inPod) setAffinity(int, idset.Set) error { return nil }
+func (inPod) tasks() ([]task, error) {
+	return []task{{ID: proc.ID{PID: 1, Start: 99}, process: 1, cpuset: idset.Of(0, 1)}}, nil
+}
+
+func TestSteeringFromAPodKeepsTheHostsRecord(t *testing.T) {
+	h := newFakeHost()
+	h.masks[1] = idset.Range(0, 6)
+	masks, files := maps.Clone(h.masks), maps.Clone(h.files)
+	steer := func(cpus idset.Set) {
+		if _, err := apply(Claim{Owner: "daemon", CPUs: cpus, SteeringOnly: true}, inPod{h}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	steer(idset.Of(3))
+	if irq := h.files["/proc/irq/2/smp_affinity"]; irq.String() != "0-2,4-7" {
+		t.Errorf("the interrupt is on %s", irq)
+	}
+	h.killedAfter(neverKilled, Claim{Owner: "job", CPUs: idset.Of(4, 5)})
+	steer(idset.Set{})
+	h.killedAfter(neverKilled, Claim{Owner: "job"})
+	if !maps.EqualFunc(h.masks, masks, idset.Set.Equal) || !maps.EqualFunc(h.files, files, idset.Set.Equal) {
+		t.Errorf("tasks are left on %v, and interrupts on %v", h.masks, h.files)
 	}
 }
 

@@ -14,6 +14,14 @@ type kernel struct{}
 
 func (kernel) online() (idset.Set, error) { return proc.OnlineCPUs() }
 
+// firstPIDNamespace has the inode that the kernel fixes for it.
+const firstPIDNamespace = "pid:[4026531836]"
+
+func (kernel) seesAllTasks() bool {
+	namespace, _ := os.Readlink("/proc/self/ns/pid") // In doubt it does not.
+	return namespace == firstPIDNamespace
+}
+
 func (kernel) tasks() ([]task, error) {
 	var tasks []task
 	cpusetOf := cpusetReader()
