@@ -17,6 +17,8 @@ type Sources map[placement.Resource]*Supply
 // Supply is the source of one resource.
 type Supply struct {
 	Devices []placement.Device
+	// Serials has the UUID or PCI address by which its source also names a device, if any.
+	Serials map[placement.DeviceID]string
 	// Absence says why its plugin cannot be called, and is empty while it can.
 	Absence string
 	// Gone means that the plugin has been away for the grace period.

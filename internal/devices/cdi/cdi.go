@@ -28,6 +28,7 @@ func DefaultDirs() []string { return slices.Clone(library.DefaultSpecDirs) }
 type Specs struct {
 	cache    *library.Cache
 	devices  map[placement.Resource][]placement.Device
+	serials  map[placement.Resource]map[placement.DeviceID]string
 	warnings []string
 }
 
@@ -41,7 +42,7 @@ func Load(dirs []string) (*Specs, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read CDI specs: %w", err)
 	}
-	s := &Specs{cache: cache, devices: map[placement.Resource][]placement.Device{}}
+	s := &Specs{cache: cache, devices: map[placement.Resource][]placement.Device{}, serials: map[placement.Resource]map[placement.DeviceID]string{}}
 	faults := cache.GetErrors()
 	for _, path := range slices.Sorted(maps.Keys(faults)) {
 		for _, fault := range faults[path] {
@@ -55,12 +56,47 @@ func Load(dirs []string) (*Specs, error) {
 			kinds[kind] = append(kinds[kind], d)
 		}
 	}
-	for _, kind := range slices.Sorted(maps.Keys(kinds)) {
+	s.offer(kinds)
+	return s, nil
+}
+
+// offer takes each card under one kind. Device plugins write specs for their own use, of a
+// longer kind than the vendor's, such as k8s.device-plugin.nvidia.com/gpu beside nvidia.com/gpu.
+func (s *Specs) offer(kinds map[placement.Resource][]*library.Device) {
+	shortestFirst := func(a, b placement.Resource) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) }
+	// taken has the serials, and the lists of device nodes, of the earlier kinds.
+	taken := map[string]bool{}
+	for _, kind := range slices.SortedFunc(maps.Keys(kinds), shortestFirst) {
+		var marks []string
+		s.serials[kind] = map[placement.DeviceID]string{}
 		for _, d := range distinct(kinds[kind]) {
-			s.devices[kind] = append(s.devices[kind], placement.Device{Resource: kind, ID: placement.DeviceID(d.Name), PCI: s.address(d)})
+			id, serial := placement.DeviceID(d.Name), serialOf(d, kinds[kind])
+			if taken[serial] || taken[nodesOf(d)] {
+				continue
+			}
+			marks = append(marks, serial, nodesOf(d))
+			s.serials[kind][id] = serial
+			s.devices[kind] = append(s.devices[kind], placement.Device{Resource: kind, ID: id, PCI: s.address(d)})
+		}
+		for _, mark := range marks {
+			taken[mark] = mark != ""
 		}
 	}
-	return s, nil
+}
+
+// serialOf looks in all the names that a kind has for a device.
+func serialOf(d *library.Device, kind []*library.Device) string {
+	serial, nodes := devices.SerialIn(placement.DeviceID(d.Name)), nodesOf(d)
+	for _, other := range kind {
+		if serial == "" && nodes != "" && nodesOf(other) == nodes {
+			serial = devices.SerialIn(placement.DeviceID(other.Name))
+		}
+	}
+	return serial
+}
+
+func nodesOf(d *library.Device) string {
+	return strings.Join(slices.Sorted(slices.Values(hostPaths(d))), " ")
 }
 
 // distinct leaves out other names for the same hardware. Vendors list a GPU by
@@ -139,7 +175,7 @@ func (s *Specs) Sources() devices.Sources {
 			}
 			return options, nil
 		}
-		sources[resource] = &devices.Supply{Devices: listed, Allocate: allocate}
+		sources[resource] = &devices.Supply{Devices: listed, Serials: s.serials[resource], Allocate: allocate}
 	}
 	return sources
 }

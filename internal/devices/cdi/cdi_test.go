@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/berth/berth/internal/devices/deviceplugin"
 	"github.com/berth/berth/placement"
 )
 
@@ -87,5 +89,42 @@ func TestEnv(t *testing.T) {
 	}
 	if _, err := specs.Env([]string{"example.com/gpu=2"}); err == nil {
 		t.Error("a device that no spec has must be an error")
+	}
+}
+
+func TestACardIsOfferedUnderOneKind(t *testing.T) {
+	const first, second = "GPU-6f1c09a2-0000-4000-8000-000000000001", "GPU-6f1c09a2-0000-4000-8000-000000000002"
+	spec := func(kind string, namesAndNodes ...string) string {
+		text := "cdiVersion: 0.6.0\nkind: " + kind + "\ndevices:\n"
+		for pair := range slices.Chunk(namesAndNodes, 2) {
+			text += fmt.Sprintf("- {name: %q, containerEdits: {deviceNodes: [{path: /dev/%s}]}}\n", pair[0], pair[1])
+		}
+		return text
+	}
+	specs := load(t, map[string]string{
+		"vendor.yaml": spec("example.com/gpu", "0", "gpu0", first, "gpu0", "1", "gpu1", second, "gpu1"),
+		"plugin.yaml": spec("a.device-plugin.example.com/gpu", first, "other0", "1", "gpu1"),
+		"nic.yaml":    spec("example.com/net-pci", "0000:3b:00.1", "vfio/7", "0", "vfio/8"),
+	})
+	for want, plugins := range map[string]map[placement.Resource]placement.DeviceID{
+		"example.com/gpu=0 example.com/gpu=1 example.com/net-pci=0 example.com/net-pci=0000:3b:00.1": nil,
+		"example.com/gpu=1 example.com/net-pci=0":                                                    {"example.com/a100": first + "::3", "example.com/vf": "0000:3B:00.1", "example.com/key": "0"},
+		"example.com/net-pci=0 example.com/net-pci=0000:3b:00.1":                                     {"example.com/gpu.shared": "0::1"},
+	} {
+		catalog := deviceplugin.Catalog{}
+		for resource, id := range plugins {
+			catalog[resource] = &deviceplugin.Offer{Resource: resource, Devices: []placement.Device{{Resource: resource, ID: id}}}
+		}
+		var got []string
+		for resource, supply := range catalog.Over(specs.Sources()) {
+			for _, d := range supply.Devices {
+				if catalog[resource] == nil {
+					got = append(got, fmt.Sprint(resource, "=", d.ID))
+				}
+			}
+		}
+		if slices.Sort(got); strings.Join(got, " ") != want {
+			t.Errorf("beside %v the specs offer %q, want %s", plugins, got, want)
+		}
 	}
 }

@@ -26,10 +26,22 @@ type Catalog map[placement.Resource]*Offer
 
 // Over returns the plugins' supplies, and those of others for the resources that
 // have never had a plugin. Two sources would offer the same hardware under
-// different ids.
+// different ids. Nor do the others offer a plugin's card under another resource.
 func (c Catalog) Over(others devices.Sources) devices.Sources {
 	sources := devices.Sources{}
-	maps.Copy(sources, others)
+	serials := map[string]bool{}
+	for _, offer := range c {
+		for _, d := range offer.Devices {
+			serials[devices.SerialIn(d.ID)] = true
+		}
+	}
+	delete(serials, "")
+	for resource, supply := range others {
+		// NVIDIA's plugin can add this suffix to the resource whose cards it shares.
+		if rest := supply.Without(serials); rest != nil && c[resource+".shared"] == nil {
+			sources[resource] = rest
+		}
+	}
 	for resource, offer := range c {
 		supply := &devices.Supply{Devices: offer.Devices, Gone: offer.Gone, Allocate: offer.Allocate, PreStart: offer.PreStart}
 		if offer.Prefers {
