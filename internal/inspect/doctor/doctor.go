@@ -65,7 +65,7 @@ func run(ctx context.Context, options Options, writable func(string) error) *Rep
 	e.findKubelet()
 	e.findRuntime()
 	checks := map[Name]func(){
-		Machine: e.checkMachine, Cgroups: e.checkCgroups, Permissions: e.checkPermissions, Config: e.checkConfig,
+		Machine: func() { e.checkMachine(); e.noteMIGNames() }, Cgroups: e.checkCgroups, Permissions: e.checkPermissions, Config: e.checkConfig,
 		Runtime: func() { e.checkRuntime(ctx) }, NRI: e.checkNRI, Kubelet: e.checkKubelet, Rivals: e.checkRivals,
 	}
 	for _, e.name = range Names() {

@@ -114,6 +114,7 @@ func newFake(t *testing.T) *fake {
 	f.write(cpuState, `{"policyName":"none"}`)
 	f.write("/var/lib/kubelet/pod-resources/kubelet.sock", "")
 	f.write(berthConfig, berthHead+"reservedSystemCPUs: '0'\nreservedMemory: [{numaNode: 0, limits: {memory: 100Mi}}]\n")
+	f.write("/etc/containerd/config.toml", "[metrics]\n  grpc_histogram = false\n  address = '127.0.0.1:1338'\n")
 	f.listen(nriSocket)
 	return f
 }
@@ -144,6 +145,11 @@ func (f *fake) run(listener net.Listener) (lines []string) {
 
 func TestChecks(t *testing.T) {
 	noKubernetes := func(f *fake) { f.remove("/proc/700", "/var/lib/kubelet", berthConfig) }
+	requireBerth := func(f *fake) {
+		f.write("/etc/containerd/conf.d/nri.toml", "  required_plugins = [\n 'other',\n 'berth']\n  tolerate_missing_plugins_annotation = 'example.com/early'\n")
+		f.write("/etc/kubernetes/manifests/etcd.yaml", "metadata: {name: etcd}\n")
+		f.write("/etc/kubernetes/manifests/api.yaml", "metadata: {name: api, annotations: {example.com/early: 'true'}}\n")
+	}
 	// Each wanted line is the start of one, and then words that it must have.
 	for name, c := range map[string]struct {
 		spoil func(*fake)
@@ -186,14 +192,35 @@ func TestChecks(t *testing.T) {
 		"an old containerd":     {func(f *fake) { f.version = "1.6.20~ds1" }, []string{"finding runtime: containerd 1.6.20~ds1 is too old"}},
 		"an old CRI-O":          {func(f *fake) { f.name, f.version = "cri-o", "1.25.4" }, []string{"finding runtime: cri-o 1.25.4 is too old"}},
 		"one that can deadlock": {func(f *fake) { f.version = "v1.7.15" }, []string{"finding runtime:...can deadlock...Upgrade"}},
-		"another runtime":       {func(f *fake) { f.name = "docker" }, []string{"note runtime: docker"}},
+		"one that cannot split": {func(f *fake) { f.version = "v1.7.20" }, []string{"note runtime:...4 MiB"}},
+		"one that drops CDI devices": {func(f *fake) { noKubernetes(f); f.options.CRISocket, f.version = criSocket, "2.0.11" },
+			[]string{"note config:", "note runtime: containerd 2.0.11 drops the CDI devices"}},
+		"no metrics": {func(f *fake) {
+			f.write("/etc/containerd/config.toml", "[metrics]\n  address = ''\n[debug]\n  address = '/run/d'\n")
+		},
+			[]string{"note runtime: containerd holds up...--containerd-metrics"}},
+		"gVisor": {func(f *fake) {
+			f.settings = `{"containerd": {"runtimes": {"runc": {}, "safe": {"runtimeType": "io.containerd.runsc.v1"}}}}`
+		},
+			[]string{"note runtime: pods of the handlers safe run"}},
+		"NVIDIA's GPUs": {func(f *fake) { f.write("/dev/nvidiactl", "") }, []string{"note runtime:...PASS_DEVICE_SPECS"}},
+		"MIG by index": {func(f *fake) {
+			noKubernetes(f)
+			f.write("/etc/cdi/nvidia.yaml", "cdiVersion: 0.6.0\nkind: nvidia.com/gpu\ndevices: [{name: '0:1', containerEdits: {env: [A=b]}}]\n")
+		}, []string{"note machine:...0:1...--device-name-strategy=uuid"}},
+		"static pods that wait for berth's": {requireBerth, []string{"finding nri:...API server: /etc/kubernetes/manifests/etcd.yaml | Give them"}},
+		"static pods beside the unit": {func(f *fake) {
+			requireBerth(f)
+			f.check(os.Symlink("/usr/lib/systemd/system/berth.service", f.path("/etc/systemd/system/multi-user.target.wants/berth.service")))
+		}, nil},
+		"another runtime": {func(f *fake) { f.name = "docker" }, []string{"note runtime: docker"}},
 		"NRI off in containerd": {func(f *fake) { f.version = "v1.7.27"; f.remove(nriSocket) },
 			[]string{"finding nri: there is no socket /var/run/nri/nri.sock | In /etc/containerd/config.toml...disable = false"}},
 		"NRI off in CRI-O": {func(f *fake) {
 			f.name, f.version = "cri-o", "1.34.1"
 			f.move(criSocket, "/run/crio/crio.sock")
 			f.remove(nriSocket)
-		}, []string{"finding nri:...| In a file in /etc/crio...enable_nri = true"}},
+		}, []string{"note runtime: CRI-O holds up", "finding nri:...| In a file in /etc/crio...enable_nri = true"}},
 
 		"a kubelet that pins": {func(f *fake) {
 			f.write(kubeletConfig, kubeletHead+"cpuManagerPolicy: static\n")

@@ -64,7 +64,11 @@ func (e *exam) checkRuntime(ctx context.Context) {
 	default:
 		e.say(OK, e.runtime.String()+" at "+e.CRISocket, "")
 	}
-	if err == nil && e.hasHugePages() && e.runtime.HidesHugePages() {
+	if err != nil {
+		return
+	}
+	e.noteRuntimeLimits()
+	if e.hasHugePages() && e.runtime.HidesHugePages() {
 		e.say(Note, "containerd hides containers' hugepages from NRI, so berth learns of them only from the API server",
 			"Set disable_hugetlb_controller = false for the CRI plugin in /etc/containerd/config.toml, and restart containerd.")
 	}
@@ -87,6 +91,7 @@ func (e *exam) checkNRI() {
 	if !e.serving() {
 		return
 	}
+	defer e.checkRequiredPlugins()
 	err := e.probe(e.NRISocket)
 	if err == nil {
 		e.say(OK, "the runtime takes plugins at "+e.NRISocket, "")
