@@ -27,6 +27,10 @@ func Request(pod *corev1.Pod) (placement.Request, error) {
 	if err := readSpec(&r, &pod.Spec); err != nil {
 		return placement.Request{}, at(err, "spec")
 	}
+	// API servers differ in the pod-level limits that they fill in, and so in the class.
+	if class := placement.QoS(pod.Status.QOSClass); len(r.PodLevel) > 0 && (class == placement.Guaranteed || class == placement.Burstable) {
+		r.QoS = class
+	}
 	if err := readAnnotations(&r, pod.Annotations); err != nil {
 		return placement.Request{}, at(err, "metadata", "annotations")
 	}

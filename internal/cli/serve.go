@@ -52,6 +52,7 @@ With --device-plugins and no runtime, it only hosts device plugins for "berth ru
 	flags := cmd.Flags()
 	flags.BoolVar(&f.options.Observe, "observe", false, "change nothing, and log what berth would do")
 	flags.BoolVar(&f.options.MoveMemory, "move-memory", false, "also bind the memory of containers that already run; the kernel then migrates their pages")
+	flags.BoolVar(&f.options.LimitMixed, "limit-mixed", false, "leave their CPU limit to containers with mixed pinning, which may otherwise use the whole shared pool")
 	flags.BoolVar(&f.steer, "steer-interrupts", false, "keep interrupts and unbound kernel work off exclusive CPUs")
 	flags.DurationVar(&f.options.Interval, "check-interval", daemon.DefaultInterval, "time between full checks of the runtime and the cgroups")
 	flags.StringVar(&f.options.ContainerdMetrics, "containerd-metrics", "", "`URL` of containerd's metrics, which show when connecting would hold up other containers")

@@ -39,7 +39,7 @@ func (f *publishFlags) publish(ctx context.Context, env daemon.Env) error {
 		return nil
 	}
 	nrt.Publish(ctx, nrt.Options{
-		Engine: env.Engine, API: env.API, Log: env.Log, Metrics: env.Metrics, Interval: f.interval,
+		Engine: env.Engine, API: env.API, Pods: env.Pods, Log: env.Log, Metrics: env.Metrics, Interval: f.interval,
 		Standing: func() nrt.Standing { return nrt.Standing(env.Standing()) },
 	})
 	return nil

@@ -112,7 +112,7 @@ func (a *allocator) termsLocked() roster.Terms {
 
 // readManifestLocked takes up what the API server has on a pod, if that is new.
 func (a *allocator) readManifestLocked(p *roster.Pod) {
-	source := a.manifests.Get(p.UID)
+	source := a.manifestOf(p.Pod)
 	if source == nil || source == a.read[p.UID] {
 		return
 	}

@@ -56,6 +56,8 @@ type Options struct {
 	Observe bool
 	// MoveMemory lets the daemon change the memory nodes of running containers.
 	MoveMemory bool
+	// LimitMixed leaves their CPU limit to containers that have the shared pool beside exclusive CPUs.
+	LimitMixed bool
 	// Steer, if set, keeps interrupts off the CPUs that pods hold, but for those it returns.
 	Steer func(exclusive idset.Set) (stuck []string, err error)
 	// Interval is the time between full checks. The default is DefaultInterval.
@@ -77,8 +79,9 @@ const DefaultInterval = time.Minute
 type Env struct {
 	// Engine keeps its state in memory under Observe.
 	Engine *engine.Engine
-	// API is nil where there is no API server.
+	// API and Pods are nil where there is no API server.
 	API     *apiserver.Client
+	Pods    *apiserver.Pods
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
 	// Observe means that the component must change nothing either.
@@ -172,7 +175,7 @@ func (p *parts) assemble(o *Options, a *allocator) {
 	p.metrics = metrics.New(a.reading)
 	p.enforcer = enforce.New(enforce.Options{
 		Cgroups: o.Host, Runtime: p.runtime, Engine: p.engine, Metrics: p.metrics, Log: p.log,
-		DryRun: o.Observe, MoveMemory: o.MoveMemory, Interval: o.Interval, Wake: p.work.raise,
+		DryRun: o.Observe, MoveMemory: o.MoveMemory, LimitMixed: o.LimitMixed, Interval: o.Interval, Wake: p.work.raise,
 	})
 	p.jobs = job.Over(p.engine, job.Options{
 		Dir: o.StateDir, Inform: func(message string) { p.log.Info(message) }, Warn: func(message string) { p.log.Warn(message) },
@@ -202,7 +205,7 @@ func serve(parent context.Context, l *loop) error {
 	}
 	for _, component := range o.Components {
 		group.Go(func() error {
-			return component(ctx, Env{l.engine, o.API, l.log, l.metrics.Registry, o.Observe, a.standing})
+			return component(ctx, Env{l.engine, o.API, l.manifests, l.log, l.metrics.Registry, o.Observe, a.standing})
 		})
 	}
 	if err := group.Wait(); parent.Err() == nil {

@@ -12,6 +12,7 @@ import (
 // Synchronize implements nri.Handler. It books what runs before any new container
 // can take its CPUs, and leaves the updates to the loop.
 func (a *allocator) Synchronize(runtime string, pods []*nri.Pod, containers []*nri.Container) {
+	a.recall(context.Background(), pods, containers)
 	survey := a.surveyDevices(context.Background(), kubeletTimeout/2, true)
 	ctx, cancel := context.WithTimeout(context.Background(), kubeletTimeout)
 	defer cancel()

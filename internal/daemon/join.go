@@ -33,21 +33,21 @@ type doorway struct {
 	noticed map[placement.PodUID]time.Time
 }
 
-// await returns nil at such a moment. Any error but ctx's is a runtime that will never do.
-func (d *doorway) await(ctx context.Context) error {
+// await returns at such a moment. Any error but ctx's is a runtime that will never do.
+func (d *doorway) await(ctx context.Context) (cri.Identity, error) {
 	for pause := (backoff.Pause{Longest: time.Second}); ctx.Err() == nil; pause.Wait(ctx) {
 		open, err := d.look(ctx)
 		switch {
 		case errors.Is(err, cri.ErrVersion), errors.Is(err, cri.ErrTooOld):
-			return err
+			return cri.Identity{}, err
 		case ctx.Err() != nil:
 		case open:
-			return nil
+			return d.runtime.Identity(), nil
 		default:
 			d.warn("waiting for the runtime", err)
 		}
 	}
-	return ctx.Err()
+	return cri.Identity{}, ctx.Err()
 }
 
 func (d *doorway) look(ctx context.Context) (open bool, err error) {
@@ -65,7 +65,9 @@ func (d *doorway) look(ctx context.Context) (open bool, err error) {
 	// Running pods are adopted better whole, but new ones start unpinned meanwhile.
 	listing, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	d.manifests.AwaitList(listing)
+	if d.manifests.AwaitList(listing); d.manifests != nil && !d.manifests.Listed() {
+		d.log.Warn("the API server has not listed its pods, so berth connects without knowing them")
+	}
 	switch {
 	case runtime.IsCRIO():
 		err = d.awaitUnlocked(ctx)

@@ -80,6 +80,9 @@ func (a *allocator) prepareDevices(ctx context.Context, c *creation) (engine.Ass
 	}
 	options.Merge(prepared.RunOptions)
 	prepared.RunOptions = options
+	if err := a.runtime.Identity().CheckCDI(); err != nil && len(options.CDINames) > 0 {
+		return prepared, fmt.Errorf("the container would start without %s: %w", strings.Join(options.CDINames, ", "), err)
+	}
 	return prepared, nri.CheckFiles(options.Files)
 }
 

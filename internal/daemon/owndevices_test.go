@@ -326,3 +326,18 @@ func TestDevicesOutliveTheDaemonAndItsLedger(t *testing.T) {
 		}
 	}
 }
+
+func TestCDIDevicesAreRefusedWhereTheyWouldBeDropped(t *testing.T) {
+	t.Parallel()
+	d := newDeviceRig(t)
+	d.Become(runtimetest.Product{Name: "containerd", Version: "v2.0.11"})
+	d.options.DeviceSource = host.Source(host.Options{CDIDirs: []string{d.Dir}})
+	spec := `{"cdiVersion": "0.6.0", "kind": "example.com/gpu", "devices": [{"name": "0", "containerEdits": {"env": ["A=1"]}}]}`
+	if err := os.WriteFile(d.Dir+"/gpu.json", []byte(spec), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	pod := d.serve().pod("trainer")
+	// The second would find the device taken, if the first had kept it.
+	d.refuses(pod, "app", askingFor(ownGPU+"=1"), "would start without example.com/gpu=0: containerd v2.0.11 drops")
+	d.refuses(d.pod("other"), "app", askingFor(ownGPU+"=1"), "would start without")
+}

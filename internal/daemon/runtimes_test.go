@@ -1,16 +1,29 @@
 package daemon_test
 
 import (
+	"context"
 	"errors"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+
 	"github.com/berth/berth/internal/daemon"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/internal/k8s/cri"
 	"github.com/berth/berth/internal/testutil/runtimetest"
+	"github.com/berth/berth/placement"
 )
 
-const waitingToJoin = "so berth waits"
+const (
+	waitingToJoin = "so berth waits"
+	withoutPods   = "has not listed its pods"
+)
 
 func (r *rig) onCRIO() *rig {
 	r.Become(runtimetest.CRIO)
@@ -166,4 +179,116 @@ func TestARuntimeThatCanDeadlockIsNotJoined(t *testing.T) {
 	if err := daemon.Run(t.Context(), r.options); !errors.Is(err, cri.ErrTooOld) || r.Counts().Synchronizations > 0 {
 		t.Errorf("the daemon ended with %v, after %d connections", err, r.Counts().Synchronizations)
 	}
+}
+
+func TestARestartOfCRIOUndoesNoResize(t *testing.T) {
+	eitherWay(t, func(t *testing.T, r *rig) {
+		r.onCRIO().checking().start()
+		db, web := r.Run(pod("db", "app:cpu=2,memory=1Gi")), r.app("web", "cpu=500m")
+		r.check(db.Container("app").Resize("cpu=6,memory=4Gi"))
+		r.check(web.Resize("cpu=700m"))
+		r.Restart()
+		r.awaitChecks()
+		r.want(db.Container("app"), "cpus=2-7 mems=0 quota=-1")
+		r.await(web, "cpus=0-1,8-15 mems=0-1 quota=70000")
+		if booked := r.grantOf(db).Request.Containers[0].Requests[placement.Memory]; booked != 4<<30 {
+			t.Errorf("%d bytes are booked", booked)
+		}
+	})
+}
+
+func (r *rig) grantOf(s *runtimetest.Sandbox) *placement.Grant {
+	e := must(engine.Open(engine.Options{Config: engine.ConfigOf(r.empty()), StateDir: r.options.StateDir, ReadOnly: true}))
+	defer e.Close()
+	return must(e.Snapshot(r.t.Context())).Grant(placement.PodUID(s.Pod.UID))
+}
+
+func TestAPodWithAKernelOfItsOwnIsNotPinned(t *testing.T) {
+	eitherWay(t, func(t *testing.T, r *rig) {
+		r.configure("topologyManagerPolicy: single-numa-node\n")
+		r.Become(runtimetest.Product{Name: "containerd", Version: "v2.4.2", Config: `{"containerd": {"runtimes": {"safe": {"runtimeType": "io.containerd.runsc.v1"}}}}`})
+		r.checking().start()
+		untrusted := pod("untrusted", "app:cpu=2,memory=1Gi")
+		untrusted.Spec.RuntimeClassName = new("safe")
+		s := r.Run(untrusted)
+		r.want(r.app("db", "cpu=2,memory=1Gi"), "cpus=2-3")
+		r.start().awaitChecks()
+		r.want(s.Container("app"), "cpus=0-15 mems=0-1 quota=200000")
+		r.awaitTrue("the pod has the shared pool and its quota", func() bool {
+			return r.Host.Read(s.Cgroup) == runtimetest.Settings{CPUs: "0-1,4-15", MemoryNodes: "0-1", Quota: 200000}
+		})
+		if reason := decide.Reason(r.grantOf(s).Shortfall); reason != "RuntimeNotPinnable" {
+			t.Errorf("its shortfall is %q", reason)
+		}
+		if r.API != nil {
+			r.awaitTold("untrusted", corev1.ConditionFalse, "RuntimeNotPinnable", "not pinned")
+		}
+	})
+}
+
+func mirrorOf(static, mirror *corev1.Pod) *corev1.Pod {
+	mirror.Annotations[corev1.MirrorPodAnnotationKey] = string(static.UID)
+	return mirror
+}
+
+func TestNoPodStandsForAnother(t *testing.T) {
+	r := newRig(t).withAPI().checking()
+	fromAPI, static := r.Run(pod("db", "app:cpu=2,memory=1Gi")), r.Run(pod("etcd", "app:cpu=2,memory=1Gi", "kubernetes.io/config.source=file"))
+	r.start().await(fromAPI.Container("app"), "cpus=2-3")
+	r.API.Put(mirrorOf(fromAPI.Pod, pod("first", "app:")))
+	r.API.Put(mirrorOf(static.Pod, pod("second", "app:")))
+	elsewhere := mirrorOf(static.Pod, pod("etcd", "app:"))
+	elsewhere.Namespace = "other"
+	r.API.Put(elsewhere)
+	r.start().awaitChecks()
+	r.want(fromAPI.Container("app"), "cpus=2-3 mems=0-1 quota=-1")
+	r.want(static.Container("app"), "cpus=4-5 mems=0-1 quota=-1")
+}
+
+func TestAMirrorCountsIfItAgreesWithTheSandbox(t *testing.T) {
+	r := newRig(t).withAPI()
+	const static = "kubernetes.io/config.source=file"
+	etcd, proxy := r.Sandbox(pod("etcd", "app:cpu=20,memory=1Gi", static)), r.Sandbox(pod("proxy", "app:cpu=2", static))
+	r.API.Put(mirrorOf(etcd.Pod, pod("etcd", "app:cpu=20,memory=1Gi")))
+	// A LimitRange has filled in the memory.
+	changed := mirrorOf(proxy.Pod, pod("proxy", "app:cpu=2,memory=1Gi"))
+	changed.Status.QOSClass = corev1.PodQOSGuaranteed
+	r.API.Put(changed)
+	r.start()
+	etcd.Start("app")
+	r.awaitTold("etcd", corev1.ConditionFalse, "OutOfcpu", "")
+	r.want(proxy.Start("app"), "cpus=0-15 mems=0-1 quota=200000")
+}
+
+func TestMixedPinningCanKeepItsLimit(t *testing.T) {
+	r := newRig(t).checking()
+	r.options.LimitMixed = true
+	r.start()
+	mixed, whole := r.app("mixed", "cpu=1100m,memory=1Gi", "berth/pinning=mixed"), r.app("whole", "cpu=2,memory=1Gi", "berth/pinning=mixed")
+	r.awaitChecks()
+	r.want(mixed, "cpus=0-3,6-15 mems=0 quota=110000")
+	r.want(whole, "cpus=4-5 mems=0 quota=-1")
+	r.check(whole.Resize("cpu=2500m,memory=1Gi"))
+	r.want(whole, "cpus=0-1,3-15 mems=0 quota=250000")
+}
+
+// After a boot, the pods that start before berth has connected keep their memory unbound.
+func TestAnEmptyRuntimeIsJoinedWithoutTheAPIServer(t *testing.T) {
+	r := newRig(t)
+	asked, answer := context.WithCancel(t.Context())
+	silent := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-asked.Done() }))
+	defer silent.Close()
+	defer answer()
+	r.options.API = must(apiserver.New(&rest.Config{Host: silent.URL}, runtimetest.NodeName))
+	if r.start(); strings.Contains(r.log.String(), withoutPods) {
+		t.Error("the daemon waited for the API server")
+	}
+}
+
+func TestKubepodsGetsTheCPUsThatCameOnlineUnseen(t *testing.T) {
+	r := newRig(t).checking().start()
+	db := r.app("db", "cpu=2,memory=1Gi")
+	r.check(r.Host.Write("/kubepods", runtimetest.Settings{CPUs: "0-2"}))
+	db.Tamper(runtimetest.Settings{CPUs: "2"})
+	r.awaitTrue("kubepods has them", func() bool { return r.Host.Read("/kubepods").CPUs == "0-3" })
 }

@@ -12,11 +12,13 @@ const (
 	InvalidAnnotation    placement.Reason = "InvalidAnnotation"
 	// DevicesUnknown is for a pod that cannot be put beside the devices that a kubelet chose.
 	DevicesUnknown placement.Reason = "DevicesUnknown"
+	// RuntimeNotPinnable is for a pod whose work is not done in its containers' cgroups.
+	RuntimeNotPinnable placement.Reason = "RuntimeNotPinnable"
 )
 
 // faultOf returns a grant's shortfall if that is a fault, and otherwise nil.
 func faultOf(g *placement.Grant) *placement.Refusal {
-	if slices.Contains([]placement.Reason{AnnotationNotAllowed, InvalidAnnotation, DevicesUnknown}, Reason(g.Shortfall)) {
+	if slices.Contains([]placement.Reason{AnnotationNotAllowed, InvalidAnnotation, DevicesUnknown, RuntimeNotPinnable}, Reason(g.Shortfall)) {
 		return g.Shortfall
 	}
 	return nil

@@ -199,7 +199,10 @@ func (c *cluster) submit(pod *corev1.Pod) *corev1.Pod {
 
 // run starts a Guaranteed pod.
 func (c *cluster) run(name, container string) *runtimetest.Sandbox {
-	c.running = append(c.running, c.runtime.Run(c.submit(runtimetest.Pod(name, container))))
+	pod := c.submit(runtimetest.Pod(name, container))
+	pod.Status.Phase = corev1.PodRunning
+	check(c.t, c.admin.call(http.MethodPut, pods+"/"+name+"/status", toJSON(pod), nil))
+	c.running = append(c.running, c.runtime.Run(pod))
 	return c.running[len(c.running)-1]
 }
 

@@ -46,6 +46,8 @@ type Options struct {
 	DryRun bool
 	// MoveMemory also binds the memory of containers that were running when first seen.
 	MoveMemory bool
+	// LimitMixed leaves its quota to a container that has the shared pool beside its own CPUs.
+	LimitMixed bool
 	// Interval is the time between full checks. No wait is much longer.
 	Interval time.Duration
 	// Wake asks for another call of Reconcile. It must not block.
@@ -91,6 +93,8 @@ type pod struct {
 	containers []*container
 	hasCPUs    bool
 	quota      podQuota
+	// confined is the CPUs that the cgroup of a virtualized pod was last given.
+	confined idset.Set
 	// undoStale is set until the record of how to unpin the pod is stored.
 	undoStale bool
 }
@@ -106,6 +110,8 @@ type container struct {
 	desired decide.Cpuset
 	// granted is set if desired comes from a grant of its pod.
 	granted bool
+	// unthrottled is set if it is to have no quota.
+	unthrottled bool
 	// keepMemory leaves pages where they lay before berth saw the container.
 	keepMemory bool
 	// sent is what the runtime was last told, and seen what was last found.
@@ -149,6 +155,7 @@ func (e *Enforcer) Suspend() {
 	for _, c := range e.containers {
 		c.desired = decide.Cpuset{}
 		c.granted = false
+		c.unthrottled = false
 	}
 }
 
@@ -208,11 +215,14 @@ func (e *Enforcer) desireLocked(c *container, t *Target) {
 	}
 	c.desired = next
 	c.granted = true
+	c.unthrottled = !next.Exclusive.IsZero() && (!next.Shared || !e.options.LimitMixed)
 	c.pod.hasCPUs = t.PodHasCPUs
 }
 
 // managed reports whether berth sets the container.
-func (c *container) managed() bool { return !c.desired.CPUs.IsZero() && !c.foreign }
+func (c *container) managed() bool {
+	return !c.desired.CPUs.IsZero() && !c.foreign && !c.pod.Virtualized
+}
 
 // wanted returns the settings that a container should have.
 func (c *container) wanted() nri.Settings {
@@ -220,7 +230,7 @@ func (c *container) wanted() nri.Settings {
 		return nri.Settings{}
 	}
 	want := nri.Settings{CPUs: c.desired.CPUs, QuotaMicros: nri.NoQuota}
-	if c.desired.Exclusive.IsZero() {
+	if !c.unthrottled {
 		want.QuotaMicros = max(c.QuotaMicros, 0)
 	}
 	if !c.keepMemory {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"strings"
 	"time"
 
 	"github.com/berth/berth/cgroup"
@@ -20,6 +19,9 @@ func (e *Enforcer) Doubt(all bool) {
 	defer e.mu.Unlock()
 	for _, c := range e.containers {
 		c.unverified = c.unverified || all || c.pod.quota.inDoubt()
+		if all {
+			c.pod.confined = idset.Set{}
+		}
 	}
 }
 
@@ -29,6 +31,9 @@ type probe struct {
 	changes   int
 	group     cgroup.Group
 	withQuota bool
+	// pod is its pod's cgroup, and cpus are those that it should have.
+	pod  string
+	cpus idset.Set
 	// inner and scopeThrottles are found: the container runs in crun's inner cgroup, and the outer has a quota.
 	inner, scopeThrottles bool
 }
@@ -37,6 +42,9 @@ type probe struct {
 func (e *Enforcer) verify(ctx context.Context) {
 	for _, p := range e.probes() {
 		found, err := p.read()
+		if err == nil && !p.cpus.SubsetOf(found.CPUs) && e.readmitToKubepods(p.pod, p.cpus) {
+			found, err = p.read()
+		}
 		// A container that has just ended has no cgroup. If its pod has none either, berth cannot see them.
 		if err != nil && (!errors.Is(err, fs.ErrNotExist) || !p.group.Parent().Parent().Exists()) {
 			e.log.Warn("cannot read containers' cgroups, so berth trusts the runtime's word; it needs the host's cgroup mounts and namespace")
@@ -64,7 +72,9 @@ func (e *Enforcer) probes() (probes []probe) {
 		case !c.Started || c.Cgroup == "" || !c.managed():
 			c.unverified = false
 		default:
-			probes = append(probes, probe{c: c, changes: c.changes, group: e.options.Cgroups.Cgroup(c.Cgroup), withQuota: c.wanted().QuotaMicros == nri.NoQuota})
+			probes = append(probes, probe{
+				c: c, changes: c.changes, group: e.options.Cgroups.Cgroup(c.Cgroup), withQuota: c.unthrottled, pod: c.pod.Cgroup, cpus: c.desired.CPUs,
+			})
 		}
 	}
 	return probes
@@ -105,25 +115,8 @@ func (e *Enforcer) record(ctx context.Context, p probe, found nri.Settings) (uni
 		c.hasInner = true
 		c.pod.undoStale = true
 	}
-	if p.scopeThrottles && c.wanted().QuotaMicros == nri.NoQuota {
+	if p.scopeThrottles && c.unthrottled {
 		units = append(units, e.liftScopeLocked(c)...)
 	}
 	return units
-}
-
-// Readmit gives CPUs that are back online to a pod's cgroup and those above it.
-// Version 1 takes an offline CPU out of every cpuset for good.
-func (e *Enforcer) Readmit(podCgroup string, cpus idset.Set) {
-	above := ""
-	for name := range strings.FieldsFuncSeq(podCgroup, func(r rune) bool { return r == '/' }) {
-		above += "/" + name
-		group := e.options.Cgroups.Cgroup(above)
-		has, _, err := group.Cpuset()
-		if err != nil || group.Version != cgroup.V1 || cpus.SubsetOf(has) {
-			continue
-		}
-		if err := group.Set(cgroup.Limits{CPUs: has.Union(cpus)}); err != nil {
-			e.log.Warn("cannot give a cgroup the CPUs that are back online", "error", err)
-		}
-	}
 }

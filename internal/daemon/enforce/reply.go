@@ -28,6 +28,7 @@ func (e *Enforcer) Create(ctx context.Context, id containermap.ID) (decide.Cpuse
 	c.keepMemory = false
 	settings := c.wanted().Beyond(c.sent)
 	c.send(settings)
+	e.confineLocked(ctx)
 	if e.options.DryRun || c.desired.Exclusive.IsZero() {
 		return c.desired, settings, nil
 	}

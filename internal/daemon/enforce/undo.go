@@ -18,8 +18,10 @@ const LedgerTimeout = 250 * time.Millisecond
 
 // needsUndo holds back a pod whose grant is not known: its record would come out
 // empty, and replace the only memory of the quotas that were lifted.
-func (p *pod) needsUndo() bool {
-	return p.undoStale && slices.ContainsFunc(p.containers, func(c *container) bool { return c.granted })
+func (p *pod) needsUndo() bool { return p.undoStale && p.isGranted() }
+
+func (p *pod) isGranted() bool {
+	return slices.ContainsFunc(p.containers, func(c *container) bool { return c.granted })
 }
 
 // storeUndos stores what `berth reset` must write to unpin the pods that have changed.
@@ -77,6 +79,9 @@ func (e *Enforcer) undoWritesLocked(p *pod, stored []engine.Write) (writes []eng
 	if p.Cgroup != "" && (p.hasCPUs || p.quota.micros > 0) {
 		addQuota(e.options.Cgroups.Cgroup(p.Cgroup), p.quota.micros)
 	}
+	if group := e.options.Cgroups.Cgroup(p.Cgroup); p.Virtualized && p.Cgroup != "" && group.Has(cgroup.Cpuset) {
+		writes = append(writes, engine.Write{File: filepath.Join(group.Dirs[cgroup.Cpuset], "cpuset.cpus"), Old: e.unset.CPUs.String()})
+	}
 	for _, c := range p.containers {
 		group := e.options.Cgroups.Cgroup(c.Cgroup)
 		if !c.managed() || c.Cgroup == "" || !group.Has(cgroup.Cpuset) {
@@ -92,7 +97,7 @@ func (e *Enforcer) undoWritesLocked(p *pod, stored []engine.Write) (writes []eng
 			if !c.desired.MemoryNodes.IsZero() {
 				writes = append(writes, engine.Write{File: filepath.Join(dir, "cpuset.mems"), Old: e.unset.MemoryNodes.String()})
 			}
-			if !c.desired.Exclusive.IsZero() {
+			if c.unthrottled {
 				addQuota(group, c.QuotaMicros)
 			}
 		}

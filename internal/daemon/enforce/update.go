@@ -62,6 +62,7 @@ func (e *Enforcer) Reconcile(ctx context.Context) (idle bool) {
 	_ = places.Wait() // None fails.
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	e.confineLocked(ctx)
 	for _, c := range e.containers {
 		if !c.retryAt.IsZero() || c.sending != nil || c.pod.quota.inDoubt() || c.pod.needsUndo() && !e.options.DryRun {
 			return false

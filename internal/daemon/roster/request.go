@@ -54,6 +54,9 @@ func (p *Pod) Order(s *placement.State, terms Terms, starting *Container) decide
 		order.Starting = starting.Name
 	}
 	order.Fault = cmp.Or(order.Fault, p.fixDevices(s, r, starting))
+	if p.Virtualized {
+		unpin(&order, s.Policy())
+	}
 	return order
 }
 

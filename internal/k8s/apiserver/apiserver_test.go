@@ -74,8 +74,8 @@ func TestWatchResumesAndRelists(t *testing.T) {
 	go func() { <-played; cancel() }()
 	pods.Run(ctx, slog.New(slog.NewTextHandler(&log, nil)))
 
-	if pods.Get("stale") != nil || pods.Get("gone") != nil || pods.Get("static") == nil {
-		t.Errorf("it knows %v, %v and %v, want only the static pod", pods.Get("stale"), pods.Get("gone"), pods.Get("static"))
+	if pods.Get("stale") != nil || pods.Get("gone") != nil || pods.Get("static") != nil || pods.Mirror("", "", "static") == nil {
+		t.Errorf("it knows %v, %v and %v, want only the static pod", pods.Get("stale"), pods.Get("gone"), pods.All())
 	}
 	if strings.Count(log.String(), "\n") != 2 || !strings.Contains(log.String(), "no etcd") || !strings.Contains(log.String(), "unable to handle the request") {
 		t.Errorf("want warnings of the failed list and the failed watch; got:\n%s", log.String())
@@ -222,6 +222,16 @@ func TestAWatchThatOutlastsItsTimeIsGivenUp(t *testing.T) {
 		}
 		if early, late := listsAfter(5*time.Minute), listsAfter(6*time.Minute+time.Second); early != 1 || late != 2 {
 			t.Errorf("%d lists after 5 minutes and %d after 11, want 1 and 2", early, late)
+		}
+	})
+}
+
+func TestNoLongWaitForAServerWithoutARoute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		follow(t, &flaky{failure: errSilence})
+		if waited := time.Since(began); waited > time.Second {
+			t.Errorf("it waited %s for a list", waited)
 		}
 	})
 }

@@ -70,12 +70,9 @@ func (p *Pod) Grace() time.Duration {
 	return time.Duration(min(max(seconds, 1), math.MaxInt32)) * time.Second
 }
 
-// UID returns the UID under which the runtime knows the pod.
-func (p *Pod) UID() placement.PodUID { return placement.PodUID(runtimeUID(&p.Metadata)) }
-
-// runtimeUID is, for a mirror pod, that of the static pod that it stands for.
-func runtimeUID(m *metav1.ObjectMeta) string {
-	return cmp.Or(m.Annotations[corev1.MirrorPodAnnotationKey], string(m.UID))
+// UID returns the UID under which the runtime knows the pod. For a mirror it is that of the static pod.
+func (p *Pod) UID() placement.PodUID {
+	return placement.PodUID(cmp.Or(p.Metadata.Annotations[corev1.MirrorPodAnnotationKey], string(p.Metadata.UID)))
 }
 
 // Manifest returns the pod as kube.Request takes it, without annotations.
@@ -83,5 +80,6 @@ func (p *Pod) Manifest() *corev1.Pod {
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{UID: types.UID(p.UID()), Namespace: p.Metadata.Namespace, Name: p.Metadata.Name},
 		Spec:       *p.Spec.DeepCopy(),
+		Status:     corev1.PodStatus{QOSClass: p.Status.QOSClass},
 	}
 }

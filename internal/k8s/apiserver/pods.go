@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/berth/berth/internal/backoff"
@@ -44,19 +45,55 @@ type Pods struct {
 // Pods returns a view that is empty until it is Run. changed must not block.
 func (c *Client) Pods(changed func()) *Pods {
 	store := cache.NewStore(
-		func(pod any) (string, error) { return runtimeUID(&pod.(*corev1.Pod).ObjectMeta), nil },
+		func(pod any) (string, error) { return keyOf(&pod.(*corev1.Pod).ObjectMeta), nil },
 		cache.WithTransformer(func(pod any) (any, error) { return trim(pod.(*corev1.Pod)), nil }))
 	return &Pods{client: c, changed: changed, store: store, news: make(chan struct{})}
 }
 
-// Get returns a pod, or nil if it has not been seen.
-func (p *Pods) Get(uid placement.PodUID) *Pod {
+// keyOf files a mirror pod where it can stand for nothing but a static pod of its own name.
+func keyOf(m *metav1.ObjectMeta) string {
+	if static, ok := m.Annotations[corev1.MirrorPodAnnotationKey]; ok {
+		return mirrorKey(m.Namespace, m.Name, placement.PodUID(static))
+	}
+	return string(m.UID)
+}
+
+func mirrorKey(namespace, name string, static placement.PodUID) string {
+	return namespace + "/" + name + "/" + string(static)
+}
+
+// Get returns a pod that is not a mirror, or nil if it has not been seen.
+func (p *Pods) Get(uid placement.PodUID) *Pod { return p.at(string(uid)) }
+
+// Mirror returns the pod that says that it stands for a static one, or nil.
+func (p *Pods) Mirror(namespace, name string, static placement.PodUID) *Pod {
+	return p.at(mirrorKey(namespace, name, static))
+}
+
+func (p *Pods) at(key string) *Pod {
 	if p == nil {
 		return nil
 	}
-	item, _, _ := p.store.GetByKey(string(uid)) // It cannot fail.
+	item, _, _ := p.store.GetByKey(key) // It cannot fail.
 	pod, _ := item.(*Pod)
 	return pod
+}
+
+// All returns every pod, mirrors included, in no order.
+func (p *Pods) All() (pods []*Pod) {
+	for _, item := range p.store.List() {
+		pods = append(pods, item.(*Pod))
+	}
+	return pods
+}
+
+// News returns a channel that is closed at the next change.
+func (p *Pods) News() <-chan struct{} {
+	if p == nil {
+		return nil
+	}
+	_, news := p.look()
+	return news
 }
 
 // Listed reports whether a list has succeeded and the watch is not known to be broken.

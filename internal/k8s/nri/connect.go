@@ -14,6 +14,7 @@ import (
 	"github.com/containerd/nri/pkg/stub"
 
 	"github.com/berth/berth/internal/backoff"
+	"github.com/berth/berth/internal/k8s/cri"
 )
 
 // Plugins are called in the order of their index. As the last, berth sees what
@@ -27,7 +28,7 @@ const (
 type Link struct {
 	socket  string
 	handler Handler
-	await   func(context.Context) error
+	await   func(context.Context) (cri.Identity, error)
 	log     *slog.Logger
 	restart chan struct{}
 }
@@ -35,8 +36,8 @@ type Link struct {
 // silenceTransport keeps ttrpc from writing lines of its own, in another format, when a connection ends.
 var silenceTransport = sync.OnceFunc(func() { containerdlog.L.Logger.SetOutput(io.Discard) })
 
-// NewLink returns a link that Run brings up. await returns once connecting does no harm.
-func NewLink(socket string, handler Handler, await func(context.Context) error, log *slog.Logger) *Link {
+// NewLink returns a link that Run brings up. await returns the runtime once connecting to it does no harm.
+func NewLink(socket string, handler Handler, await func(context.Context) (cri.Identity, error), log *slog.Logger) *Link {
 	silenceTransport()
 	return &Link{socket, handler, await, log, make(chan struct{}, 1)}
 }
@@ -45,11 +46,12 @@ func NewLink(socket string, handler Handler, await func(context.Context) error, 
 func (l *Link) Run(ctx context.Context) error {
 	var pause backoff.Pause
 	for {
-		if err := l.await(ctx); err != nil {
+		runtime, err := l.await(ctx)
+		if err != nil {
 			return err
 		}
-		p := &plugin{handler: l.handler}
-		err := l.serve(ctx, p)
+		p := &plugin{handler: l.handler, runtime: runtime}
+		err = l.serve(ctx, p)
 		l.handler.Disconnected()
 		if ctx.Err() != nil {
 			return ctx.Err()
@@ -96,7 +98,7 @@ func (l *Link) serve(ctx context.Context, p *plugin) error {
 		return context.Cause(connected)
 	case <-l.restart:
 		// The connection serves until another can follow at once.
-		if err := l.await(connected); err != nil {
+		if _, err := l.await(connected); err != nil {
 			return cmp.Or(context.Cause(connected), err)
 		}
 		return errors.New("berth closed it to learn of containers that it had missed")

@@ -48,8 +48,8 @@ type Pod struct {
 	QoS placement.QoS
 	// Cgroup is the path of the cgroup that a kubelet made for the pod, if any.
 	Cgroup string
-	// Handler names the runtime's handler that runs it, or is empty for the default.
-	Handler string
+	// Virtualized is set if it runs under a kernel of its own, as in gVisor or Kata.
+	Virtualized bool
 	// Totals is the most that the pod's containers ask for at one time.
 	Totals Resources
 }

@@ -7,26 +7,22 @@ import (
 	"github.com/containerd/nri/pkg/api"
 
 	"github.com/berth/berth/containermap"
+	"github.com/berth/berth/internal/k8s/cri"
 )
 
 // plugin serves one connection. The stub subscribes to the events for which it
 // has a method; all of these exist in NRI v0.6.1, the oldest that berth joins.
 type plugin struct {
 	handler Handler
-	runtime string
+	runtime cri.Identity
 	// synchronized tells a connection that worked from one that did not.
 	synchronized atomic.Bool
-}
-
-func (p *plugin) Configure(_ context.Context, _, runtime, version string) (api.EventMask, error) {
-	p.runtime = runtime + " " + version
-	return 0, nil
 }
 
 func (p *plugin) Synchronize(ctx context.Context, sandboxes []*api.PodSandbox, all []*api.Container) ([]*api.ContainerUpdate, error) {
 	pods := make([]*Pod, len(sandboxes))
 	for i, sandbox := range sandboxes {
-		pods[i] = readPod(sandbox)
+		pods[i] = readPod(sandbox, p.runtime)
 	}
 	var containers []*Container
 	for _, c := range all {
@@ -34,13 +30,13 @@ func (p *plugin) Synchronize(ctx context.Context, sandboxes []*api.PodSandbox, a
 			containers = append(containers, readContainer(c))
 		}
 	}
-	p.handler.Synchronize(p.runtime, pods, containers)
+	p.handler.Synchronize(p.runtime.String(), pods, containers)
 	p.synchronized.Store(ctx.Err() == nil)
 	return nil, nil
 }
 
 func (p *plugin) CreateContainer(ctx context.Context, pod *api.PodSandbox, c *api.Container) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
-	adjustment, updates, err := p.handler.Create(ctx, readPod(pod), readContainer(c))
+	adjustment, updates, err := p.handler.Create(ctx, readPod(pod, p.runtime), readContainer(c))
 	if err != nil {
 		return nil, nil, err
 	}

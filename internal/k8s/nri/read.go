@@ -17,10 +17,10 @@ import (
 	"github.com/berth/berth/placement"
 )
 
-func readPod(p *api.PodSandbox) *Pod {
+func readPod(p *api.PodSandbox, runtime cri.Identity) *Pod {
 	pod := &Pod{
 		Sandbox: p.GetId(), UID: placement.PodUID(cmp.Or(p.GetUid(), p.GetId())),
-		Namespace: p.GetNamespace(), Name: p.GetName(), Handler: p.GetRuntimeHandler(),
+		Namespace: p.GetNamespace(), Name: p.GetName(), Virtualized: runtime.Virtualizes(p.GetRuntimeHandler()),
 		Annotations: readAnnotations(p.GetAnnotations()),
 		Totals:      readResources(p.GetLinux().GetPodResources()),
 		QoS:         placement.Burstable,
@@ -100,8 +100,11 @@ func (r *Resources) MilliCPU() int64 {
 }
 
 // Reflects reports whether the shares are what the kubelet makes of a request.
-func (r *Resources) Reflects(milliCPU int64) bool {
-	return r.Shares == uint64(min(max(milliCPU*1024/1000, cgroup.MinShares), cgroup.MaxShares))
+func (r *Resources) Reflects(milliCPU int64) bool { return r.Shares == SharesOf(milliCPU) }
+
+// SharesOf returns what the kubelet makes of a request.
+func SharesOf(milliCPU int64) uint64 {
+	return uint64(min(max(milliCPU*1024/1000, cgroup.MinShares), cgroup.MaxShares))
 }
 
 // qosOf reads a pod's class from the name that the kubelet gave its cgroup, which

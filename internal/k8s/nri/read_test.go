@@ -5,6 +5,7 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 
+	"github.com/berth/berth/internal/k8s/cri"
 	"github.com/berth/berth/placement"
 )
 
@@ -25,7 +26,7 @@ func TestPodCgroups(t *testing.T) {
 		"": {placement.Burstable, ""}, "system.slice": {placement.Burstable, ""}, "/machine/pod1": {placement.Burstable, ""},
 		"/kubepods/burstable": {placement.Burstable, ""},
 	} {
-		pod := readPod(&api.PodSandbox{Linux: &api.LinuxPodSandbox{CgroupParent: parent}})
+		pod := readPod(&api.PodSandbox{Linux: &api.LinuxPodSandbox{CgroupParent: parent}}, cri.Identity{})
 		if pod.QoS != want.qos || pod.Cgroup != want.cgroup {
 			t.Errorf("%q is %s in %q, want %v", parent, pod.QoS, pod.Cgroup, want)
 		}

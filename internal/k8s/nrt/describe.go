@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
 )
@@ -50,15 +51,16 @@ func (c content) isIn(object *v1alpha2.NodeResourceTopology) bool {
 	return len(object.TopologyPolicies) == 0 && slices.Equal(c.attributes, object.Attributes) && equality.Semantic.DeepEqual(c.zones, object.Zones)
 }
 
-func describe(placer *joint.Placer, s *placement.State) content {
+func describe(placer *joint.Placer, s *placement.State, pods *apiserver.Pods) content {
 	resources := slices.DeleteFunc(slices.Clone(s.Resources()), func(r placement.Resource) bool { return !isLocal(s, r) })
 	zones, policy := zonesOf(s, placer.Offers(s), resources), s.Policy()
+	signature, method := fingerprint(schedulersPods(s, pods), resources)
 	return content{zones: zones, attributes: v1alpha2.AttributeList{
 		{Name: policyAttribute, Value: string(policy.Topology)},
 		{Name: scopeAttribute, Value: string(policy.Scope)},
 		{Name: maxNodesAttribute, Value: strconv.Itoa(max(len(zones), usualMaxNodes))},
-		{Name: podfingerprint.Attribute, Value: fingerprint(s, resources)},
-		{Name: podfingerprint.AttributeMethod, Value: podfingerprint.MethodWithExclusiveResources},
+		{Name: podfingerprint.Attribute, Value: signature},
+		{Name: podfingerprint.AttributeMethod, Value: method},
 	}}
 }
 

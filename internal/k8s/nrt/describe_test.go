@@ -2,7 +2,10 @@ package nrt
 
 import (
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -11,8 +14,10 @@ import (
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2/helper/attribute"
 	"github.com/k8stopologyawareschedwg/podfingerprint"
+	"k8s.io/client-go/rest"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
 	"github.com/berth/berth/topology"
@@ -131,7 +136,7 @@ func TestZones(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := setup{machine: machineOf(0, 1), policy: singleNode()}
 			c.edit(&s)
-			got := describe(joint.New(), stateOf(t, s.machine, s.policy, s.devices, s.pods...))
+			got := describe(joint.New(), stateOf(t, s.machine, s.policy, s.devices, s.pods...), nil)
 			if diff := cmp.Diff(c.want, summary(got.zones)); diff != "" {
 				t.Error(diff)
 			}
@@ -146,7 +151,7 @@ func TestAttributesAndCosts(t *testing.T) {
 	}
 	policy := singleNode()
 	policy.Scope = placement.PodScope
-	got := describe(joint.New(), stateOf(t, machineOf(ids...), policy, nil))
+	got := describe(joint.New(), stateOf(t, machineOf(ids...), policy, nil), nil)
 	want := v1alpha2.AttributeList{
 		{Name: "topologyManagerPolicy", Value: "single-numa-node"}, {Name: "topologyManagerScope", Value: "pod"},
 		{Name: "topologyManagerMaxNUMANodes", Value: "64"},
@@ -177,16 +182,54 @@ func TestFingerprintHasTheSchedulersPods(t *testing.T) {
 	podLevel.PodLevel = placement.Amounts{placement.CPU: 100, placement.Memory: gi}
 
 	devices := []placement.Device{{Resource: nic, ID: "a", Nodes: idset.Of(0)}, {Resource: nic, ID: "b", Nodes: idset.Of(1)}, {Resource: licence, ID: "c"}}
-	s := stateOf(t, machineOf(0, 1), singleNode(), devices, guaranteed("db", 2), pinned, optedOut, job, fixed, early, podLevel,
+	agreed := []placement.Request{
+		guaranteed("db", 2), pinned, optedOut, job, fixed, podLevel,
 		pod("fraction", placement.Guaranteed, placement.Amounts{placement.CPU: 500, placement.Memory: gi}),
-		pod("licensed", placement.Burstable, placement.Amounts{licence: 1}))
+	}
+	exclusive := []string{"db", "opted-out", "kubelets-device", "fraction"}
+	wantFingerprint(t, describe(joint.New(), stateOf(t, machineOf(0, 1), singleNode(), devices, agreed...), nil), "with-exclusive-resources", exclusive...)
+
+	// The scheduler counts these as exclusive before v0.36, and not since.
+	for _, disputed := range []placement.Request{early, pod("licensed", placement.Burstable, placement.Amounts{licence: 1})} {
+		s := stateOf(t, machineOf(0, 1), singleNode(), devices, append(agreed, disputed)...)
+		wantFingerprint(t, describe(joint.New(), s, nil), "all", append(exclusive, "pinned-by-annotation", "pod-level", disputed.Name)...)
+	}
+}
+
+func TestFingerprintHasTheRunningPods(t *testing.T) {
+	const list = `{"apiVersion": "v1", "kind": "PodList", "items": [
+		{"metadata": {"uid": "1", "namespace": "ns", "name": "db"}, "status": {"phase": "Running"}, "spec": {"containers": [%[1]s]}},
+		{"metadata": {"uid": "2", "namespace": "ns", "name": "stuck"}, "status": {"phase": "Pending"}, "spec": {"containers": [%[1]s]}},
+		{"metadata": {"uid": "3", "namespace": "ns", "name": "older"}, "status": {"phase": "Running", "qosClass": "Burstable"},
+			"spec": {"resources": {"requests": {"cpu": "2", "memory": "1Gi"}}, "containers": [%[1]s]}}]}`
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		if r.URL.Query().Has("watch") {
+			w.(http.Flusher).Flush()
+			<-r.Context().Done()
+			return
+		}
+		fmt.Fprintf(w, list, `{"name": "app", "resources": {"limits": {"cpu": "2", "memory": "1Gi"}}}`)
+	}))
+	t.Cleanup(server.Close)
+	pods := must(apiserver.New(&rest.Config{Host: server.URL}, "worker")).Pods(func() {})
+	news := pods.News()
+	go pods.Run(t.Context(), slog.New(slog.DiscardHandler))
+	<-news
+	s := stateOf(t, machineOf(0, 1), singleNode(), nil, guaranteed("db", 2), guaranteed("stuck", 2))
+	wantFingerprint(t, describe(joint.New(), s, pods), "with-exclusive-resources", "db")
+}
+
+func wantFingerprint(t *testing.T, c content, method string, names ...string) {
+	t.Helper()
 	want := podfingerprint.NewFingerprint(0)
-	for _, name := range []string{"db", "opted-out", "kubelets-device", "fraction"} {
+	for _, name := range names {
 		_ = want.Add("ns", name)
 	}
-	got, _ := attribute.Get(describe(joint.New(), s).attributes, podfingerprint.Attribute)
-	if err := want.Check(got.Value); err != nil {
-		t.Error(err)
+	got, _ := attribute.Get(c.attributes, podfingerprint.Attribute)
+	gotMethod, _ := attribute.Get(c.attributes, podfingerprint.AttributeMethod)
+	if err := want.Check(got.Value); err != nil || gotMethod.Value != method {
+		t.Errorf("by the method %s: %v; want %q by %s", gotMethod.Value, err, names, method)
 	}
 }
 
@@ -221,7 +264,7 @@ func TestTheFilterPassesWhatBerthAdmits(t *testing.T) {
 			requests := placement.Amounts{placement.CPU: 1000 * step * (1 + random.Int64N(3)), placement.Memory: gi * (1 + random.Int64N(5)),
 				placement.HugePages(gi): gi * (random.Int64N(5) / 4), nic: random.Int64N(6) / 2 * random.Int64N(2)}
 			change, refusal := placer.Place(s, pod(fmt.Sprint(i), placement.Guaranteed, requests))
-			zones := describe(placer, s).zones
+			zones := describe(placer, s, nil).zones
 			if verdicts[refusal == nil]++; fitsAZone(zones, requests) != (refusal == nil) {
 				t.Fatalf("seed %d: berth says %v of %v, but the zones are %q", seed, refusal, requests, summary(zones))
 			}

@@ -35,8 +35,10 @@ const (
 
 // Options are what Publish works with.
 type Options struct {
-	Engine  *engine.Engine
-	API     *apiserver.Client
+	Engine *engine.Engine
+	API    *apiserver.Client
+	// Pods may be nil.
+	Pods    *apiserver.Pods
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
 	// Standing says whether the Engine's grants are what runs on the machine.
@@ -120,6 +122,7 @@ func (p *publisher) follow(ctx context.Context, changes <-chan struct{}) error {
 	ticker := time.NewTicker(standingPeriod)
 	defer ticker.Stop()
 	var due <-chan time.Time
+	news := p.Pods.News()
 	for known := false; ; {
 		stale := false
 		select {
@@ -134,6 +137,8 @@ func (p *publisher) follow(ctx context.Context, changes <-chan struct{}) error {
 			if !stale {
 				changes = nil
 			}
+		case <-news:
+			news, stale = p.Pods.News(), true
 		case <-ticker.C:
 			stale = p.Standing() != p.standing
 		case version := <-versions:
@@ -186,7 +191,7 @@ func (p *publisher) publish(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	next, wanted := new(object), describe(p.placer, state)
+	next, wanted := new(object), describe(p.placer, state, p.Pods)
 	if p.stored != nil {
 		next = p.stored.DeepCopy()
 	}

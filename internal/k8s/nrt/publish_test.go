@@ -68,7 +68,7 @@ func (r *rig) admit(request placement.Request) { must(r.env.Engine.Admit(r.Conte
 
 func (r *rig) wantCurrent() {
 	r.Helper()
-	want := describe(joint.New(), must(r.env.Engine.Snapshot(r.Context())))
+	want := describe(joint.New(), must(r.env.Engine.Snapshot(r.Context())), nil)
 	if r.object == nil || r.object.Name != "worker" || !want.isIn(r.object) {
 		r.Fatalf("the object is %+v, want %q\n%s", r.object, summary(want.zones), &r.log)
 	}

@@ -136,6 +136,12 @@ func (c *Container) awaitUnlocked() {
 // write is the OCI runtime's. crun lifts no quota without a period, and never that of the outer cgroup.
 func (c *Container) write(to *api.LinuxResources) error {
 	host, inner := c.sandbox.r.Host, settingsOf(to)
+	// berth reads these only on CRI-O.
+	if c.sandbox.r.product.Name == CRIO.Name {
+		if err := host.writeAmounts(c.inner, int64(to.GetCpu().GetShares().GetValue()), to.GetMemory().GetLimit().GetValue()); err != nil {
+			return err
+		}
+	}
 	if c.inner == c.cgroup {
 		return host.Write(c.cgroup, inner)
 	}

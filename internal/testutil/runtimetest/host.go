@@ -55,7 +55,7 @@ func (h *Host) MemoryStamp() string { return "" }
 // Cgroup implements daemon.Host.
 func (h *Host) Cgroup(path string) cgroup.Group {
 	dir := filepath.Join(h.Dir, path)
-	return cgroup.Group{Version: cgroup.V1, Dirs: map[cgroup.Controller]string{cgroup.Cpuset: dir, cgroup.CPU: dir}}
+	return cgroup.Group{Version: cgroup.V1, Dirs: map[cgroup.Controller]string{cgroup.Cpuset: dir, cgroup.CPU: dir, cgroup.Memory: dir}}
 }
 
 // SetSliceQuota implements daemon.Host.
@@ -97,10 +97,24 @@ func (h *Host) Write(path string, s Settings) (err error) {
 	}
 	for file, value := range files {
 		if file = filepath.Join(h.Dir, path, file); value != "" {
-			err = errors.Join(err, os.WriteFile(file+".next", []byte(value), 0o644), os.Rename(file+".next", file))
+			err = errors.Join(err, replace(file, value))
 		}
 	}
 	return err
+}
+
+// writeAmounts sets those of a cgroup's shares and memory limit that are not 0.
+func (h *Host) writeAmounts(path string, shares, memoryBytes int64) (err error) {
+	for file, value := range map[string]int64{"cpu.shares": shares, "memory.limit_in_bytes": memoryBytes} {
+		if value != 0 {
+			err = errors.Join(err, replace(filepath.Join(h.Dir, path, file), strconv.FormatInt(value, 10)))
+		}
+	}
+	return err
+}
+
+func replace(file, value string) error {
+	return errors.Join(os.WriteFile(file+".next", []byte(value), 0o644), os.Rename(file+".next", file))
 }
 
 // create makes a cgroup that allows everything, and those above it.

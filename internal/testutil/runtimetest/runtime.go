@@ -184,6 +184,20 @@ func (r *Runtime) Counts() Counts {
 // lets it make none until Reconnect.
 func (r *Runtime) Disconnect() { r.wire.setBlocked(true) }
 
+// Restart is Disconnect and Reconnect, between which CRI-O forgets every update.
+func (r *Runtime) Restart() {
+	r.tb.Helper()
+	r.Disconnect()
+	r.mu.Lock()
+	for _, c := range r.containers {
+		if r.product.Name == CRIO.Name {
+			c.message.Linux.Resources = proto.CloneOf(c.created)
+		}
+	}
+	r.mu.Unlock()
+	r.Reconnect()
+}
+
 // Reconnect lets the plugin connect, and waits until it has.
 func (r *Runtime) Reconnect() {
 	r.tb.Helper()

@@ -45,7 +45,9 @@ func (r *Runtime) Sandbox(pod *corev1.Pod) *Sandbox {
 		Linux:       &api.LinuxPodSandbox{CgroupParent: cgroup, PodResources: totals},
 	}}
 	maps.Copy(s.message.Annotations, pod.Annotations)
-	r.API.Put(pod)
+	if s.message.Annotations["kubernetes.io/config.source"] == "api" {
+		r.API.Put(pod)
+	}
 	r.Kubelet.admit(pod)
 	r.check(r.Host.create(cgroup))
 	r.check(r.Host.Write(cgroup, settingsOf(totals)))
