@@ -35,6 +35,7 @@ const (
 	crds       = "apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 	topologies = "apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies"
 	pods       = "api/v1/namespaces/default/pods"
+	daemonPods = "api/v1/namespaces/" + namespace + "/pods"
 	daemonSet  = "apis/apps/v1/namespaces/" + namespace + "/daemonsets/berth"
 )
 
@@ -102,6 +103,8 @@ func TestCluster(t *testing.T) {
 	served := must(fetch(c.metrics + "/metrics"))
 	c.checkReset()
 	c.checkOptions(served)
+	c.checkPlatforms()
+	c.checkReleasedValues()
 	c.helm("uninstall", "berth")
 }
 
@@ -119,20 +122,21 @@ host: {criSocket: %q, nriSocket: %q, kubeletDir: %q, stateDir: %q}`,
 	// No controller is here to make this.
 	c.admin.create("api/v1/namespaces/default/serviceaccounts", "metadata: {name: default}")
 	c.helm("lint", "--strict", chart)
-	rendered := c.helm("template", "berth", chart, "--namespace=default", "--show-only=templates/daemonset.yaml", "--set=config.reservedSystemCPUs=0") + "\n"
-	if path := source + "/test/lab/chart/daemonset.yaml"; rendered != string(must(os.ReadFile(path))) {
-		c.t.Errorf("the lab runs an older DaemonSet; put this in %s:\n%s", path, rendered)
-	}
 	c.helm("install", "berth", chart, "--create-namespace", "--values", c.values)
 }
 
 // submitDaemonPod does the controller's job, so that the API server judges the pod too.
-func (c *cluster) submitDaemonPod(name string) (pod corev1.Pod) {
+func (c *cluster) submitDaemonPod(name string) corev1.Pod {
+	pod := c.daemonPod(name)
+	check(c.t, c.admin.call(http.MethodPost, daemonPods, toJSON(pod), &pod))
+	return pod
+}
+
+func (c *cluster) daemonPod(name string) (pod corev1.Pod) {
 	var set appsv1.DaemonSet
 	check(c.t, c.admin.call(http.MethodGet, daemonSet, "", &set))
 	pod.ObjectMeta, pod.Spec = set.Spec.Template.ObjectMeta, set.Spec.Template.Spec
 	pod.Name, pod.Spec.NodeName = name, node
-	check(c.t, c.admin.call(http.MethodPost, "api/v1/namespaces/"+namespace+"/pods", toJSON(pod), &pod))
 	return pod
 }
 
@@ -288,11 +292,16 @@ func (c *cluster) checkPrivileges() {
 		{http.MethodDelete, topologies + "/" + node},
 		{http.MethodPost, topologies, toJSON(other)},
 		{http.MethodPatch, pods + "/elsewhere/status", "status: {message: hello}"},
+		{http.MethodPatch, pods + "/exclusive/status", "metadata: {labels: {a: b}}"},
+		{http.MethodPatch, pods + "/exclusive/status", "metadata: {annotations: {a: b}}"},
+		{http.MethodPatch, pods + "/exclusive/status", "metadata: {finalizers: [example.com/a]}"},
 	} {
 		if err := c.account.call(call[0], call[1], call[2], nil); !apierrors.IsForbidden(err) {
-			c.t.Errorf("%s %s is not forbidden: %v", call[0], call[1], err)
+			c.t.Errorf("%q is not forbidden: %v", call, err)
 		}
 	}
+	c.admin.create(pods, "{metadata: {name: marked, labels: {a: b}, annotations: {a: b}}, spec: {nodeName: "+node+", containers: [{name: app, image: none}]}}")
+	check(c.t, c.account.call(http.MethodPatch, pods+"/marked/status", "status: {message: hello}", nil))
 }
 
 // checkReset uninstalls as the docs say, as far as the runtime is concerned.
@@ -320,7 +329,7 @@ schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: t
 	}
 	for i, values := range []string{
 		"runtime=crio",
-		"config.reservedSystemCPUs=0,observe=true,host.systemd=false,image.pullSecrets={a},podLabels.a=b",
+		"config.reservedSystemCPUs=0,observe=true,host.systemd=false,image.pullSecrets={a},podLabels.a=b,containerdMetrics=http://127.0.0.1:1338/v1/metrics",
 		"config.reservedSystemCPUs=0,steerInterrupts=true,publishTopology=false,metrics.tlsSecret=a,metrics.tokenSecret=b,extraArgs={--move-memory}",
 		"config.reservedSystemCPUs=0,metrics.podMonitor.enabled=true,metrics.alerts.enabled=true,metrics.tokenSecret=b,maxUnavailable=3",
 	} {

@@ -37,6 +37,21 @@ type user struct {
 	client     *apiserver.Client
 }
 
+// admissionConfig limits a priority class as GKE does. GKE's are the two critical
+// ones; this leaves the chart's default class to stand for all other clusters.
+const admissionConfig = `apiVersion: apiserver.config.k8s.io/v1
+kind: AdmissionConfiguration
+plugins:
+- name: ResourceQuota
+  configuration:
+    apiVersion: apiserver.config.k8s.io/v1
+    kind: ResourceQuotaConfiguration
+    limitedResources:
+    - {resource: pods, matchScopes: [{scopeName: PriorityClass, operator: In, values: [` + limitedClass + `]}]}
+`
+
+const limitedClass = "system-cluster-critical"
+
 func freeAddress() string {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
@@ -54,6 +69,7 @@ func startControlPlane(t *testing.T) *controlPlane {
 	key := must(x509.MarshalECPrivateKey(must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))))
 	write(t, filepath.Join(c.dir, "accounts.key"), string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: key})))
 	write(t, filepath.Join(c.dir, "tokens.csv"), token+",admin,admin,system:masters\n")
+	write(t, filepath.Join(c.dir, "admission.yaml"), admissionConfig)
 	c.startServer()
 	eventually(t, "the API server has a certificate", func() error {
 		_, err := os.Stat(filepath.Join(c.dir, "certs/apiserver.key"))
@@ -70,6 +86,7 @@ func (c *controlPlane) startServer() {
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port="+port, "--cert-dir=certs",
 		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.0.0.0/24", "--allow-privileged",
 		"--authorization-mode=RBAC", "--token-auth-file=tokens.csv", "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+		"--admission-control-config-file=admission.yaml",
 		"--service-account-issuer=test", "--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key")
 }
 

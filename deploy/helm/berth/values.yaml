@@ -26,6 +26,9 @@ extraArgs: []
 
 # containerd or crio.
 runtime: containerd
+# Where containerd serves metrics on the machine, such as http://127.0.0.1:1338/v1/metrics.
+# With it berth sees every container that is being stopped, and does not connect then (docs/runtimes.md).
+containerdMetrics: ""
 # Paths on the machine. Each is mounted at the same path.
 host:
   # The default is the runtime's usual one.
@@ -38,6 +41,12 @@ host:
   # Set to None on a machine whose / is not a shared mount.
   mountPropagation: HostToContainer
 
+# An address of the API server that needs no kube-proxy, which starts no sooner than berth.
+# The default is the Service "kubernetes".
+apiServer: {}
+#  host: localhost
+#  port: 6443
+
 # Keep a NodeResourceTopology object for the scheduler (docs/scheduler.md).
 publishTopology: true
 
@@ -49,6 +58,8 @@ rbac:
   create: true
   # Let each daemon write only what belongs to its own Kubernetes node. Needs Kubernetes 1.30.
   ownNodeOnly: true
+  # Let the pod use OpenShift's privileged SCC, even if Helm does not see OpenShift.
+  openShift: false
 
 # The pod is on the machine's network, so that it starts before the network plugin.
 # Metrics and probes are served on this port of loopback.
@@ -70,6 +81,8 @@ metrics:
     labels: {}
 
 priorityClassName: system-node-critical
+# Add a ResourceQuota that admits this class, even if Helm does not see GKE.
+priorityClassQuota: false
 # Without a CPU limit the pod is never throttled while a container waits for it.
 resources:
   requests: {cpu: 50m, memory: 64Mi}
@@ -82,5 +95,5 @@ maxUnavailable: 10%
 podLabels: {}
 podAnnotations:
   # Lets berth's own pod start where the runtime requires berth. The key is the
-  # runtime's tolerate_missing_plugins_annotation.
+  # runtime's tolerate_missing_plugins_annotation. Static pods need it too (docs/install.md).
   tolerate-missing-nri-plugins: "true"

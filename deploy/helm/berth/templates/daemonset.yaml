@@ -56,6 +56,9 @@ spec:
             - {{ printf "--state-dir=%s" .Values.host.stateDir | quote }}
             - --in-cluster
             - "--listen={{ if $exposed }}[$(HOST_IP)]{{ else }}127.0.0.1{{ end }}:{{ int .Values.port }}"
+            {{- with .Values.containerdMetrics }}
+            - {{ printf "--containerd-metrics=%s" . | quote }}
+            {{- end }}
             {{- if .Values.config }}
             - --config=/etc/berth/config.yaml
             {{- end }}
@@ -80,6 +83,10 @@ spec:
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+            {{- with .Values.apiServer }}
+            - {name: KUBERNETES_SERVICE_HOST, value: {{ quote .host }}}
+            - {name: KUBERNETES_SERVICE_PORT, value: {{ int .port | quote }}}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: {{ int .Values.port }}}
           {{- range $probe, $path := dict "livenessProbe" "/healthz" "readinessProbe" "/readyz" }}

@@ -22,6 +22,14 @@ spec:
         in request.userInfo.extra["authentication.kubernetes.io/node-name"]
       message: berth may write only what belongs to its own Kubernetes node
       reason: Forbidden
+    # A write to the status can carry these along, and labels decide who selects a pod.
+    - expression: >-
+        request.resource.resource != "pods" ||
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?annotations == oldObject.metadata.?annotations &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers
+      message: berth may not change a pod's labels, annotations or finalizers
+      reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -18,6 +18,10 @@ metadata:
 rules:
   # To place a pod whole: the runtime shows one container at a time.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  {{- if or .Values.rbac.openShift (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+  # No lesser SCC allows the machine's folders and network, root and a seccomp profile.
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+  {{- end }}
   {{- if include "berth.enforcing" . }}
   # To say why a pod was refused.
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}

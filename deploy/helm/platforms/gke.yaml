@@ -1,0 +1,2 @@
+# GKE Standard. Not run. Its paths are the usual ones.
+priorityClassQuota: true

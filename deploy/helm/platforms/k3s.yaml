@@ -1,0 +1,2 @@
+# k3s. Not run.
+host: {criSocket: /run/k3s/containerd/containerd.sock}

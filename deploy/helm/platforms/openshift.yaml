@@ -1,0 +1,3 @@
+# OpenShift. Not run.
+runtime: crio
+rbac: {openShift: true}

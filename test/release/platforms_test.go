@@ -1,0 +1,77 @@
+//go:build release && linux
+
+package release
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+const platforms = "deploy/helm/platforms"
+
+// checkPlatforms has the API server judge what the chart makes for each. None of them is here.
+func (c *cluster) checkPlatforms() {
+	for _, file := range must(os.ReadDir(filepath.Join(source, platforms))) {
+		platform := strings.TrimSuffix(file.Name(), ".yaml")
+		c.helm("upgrade", "berth", chart, "--reset-values", "--values", filepath.Join(platforms, file.Name()), "--set=priorityClassName="+limitedClass)
+		if platform == "gke" {
+			c.checkQuotaAdmits()
+		} else {
+			c.checkRefusedWithoutQuota()
+		}
+		c.awaitSCC(platform == "openshift")
+	}
+
+	// Helm sees these two for itself.
+	for flag, want := range map[string]string{"--kube-version=v1.34.1-gke.1000": "kind: ResourceQuota", "--api-versions=security.openshift.io/v1": "securitycontextconstraints"} {
+		if !strings.Contains(c.helm("template", chart, flag), want) || strings.Contains(c.helm("template", chart), want) {
+			c.t.Errorf("want %q with %s, and only then", want, flag)
+		}
+	}
+}
+
+func (c *cluster) checkQuotaAdmits() {
+	// No controller is here to count the pods.
+	check(c.t, c.admin.call(http.MethodPatch, "api/v1/namespaces/"+namespace+"/resourcequotas/berth/status", "status: {hard: {pods: 1G}, used: {pods: 0}}", nil))
+	eventually(c.t, "the quota admits the pod", func() error { return c.admin.call(http.MethodPost, daemonPods, toJSON(c.daemonPod("critical")), nil) })
+}
+
+// checkRefusedWithoutQuota also shows that the pod is valid, as quotas are the last to judge it.
+func (c *cluster) checkRefusedWithoutQuota() {
+	pod := c.daemonPod("")
+	pod.GenerateName = "critical-"
+	eventually(c.t, "no quota admits the pod", func() error {
+		err := c.admin.call(http.MethodPost, daemonPods, toJSON(pod), nil)
+		if err == nil || !strings.Contains(err.Error(), "insufficient quota to match these scopes") {
+			return errors.Join(errors.New("it is not refused for that"), err)
+		}
+		return nil
+	})
+}
+
+// awaitSCC asks what OpenShift's admission would ask.
+func (c *cluster) awaitSCC(want bool) {
+	review := fmt.Sprintf(`spec: {user: "system:serviceaccount:%s:berth",
+  resourceAttributes: {namespace: %[1]s, verb: use, group: security.openshift.io, resource: securitycontextconstraints, name: privileged}}`, namespace)
+	eventually(c.t, fmt.Sprint("the use of the SCC is allowed: ", want), func() error {
+		var reply struct{ Status struct{ Allowed bool } }
+		if err := c.admin.call(http.MethodPost, "apis/authorization.k8s.io/v1/subjectaccessreviews", review, &reply); err != nil || reply.Status.Allowed == want {
+			return err
+		}
+		return errors.New("it is the opposite")
+	})
+}
+
+// checkReleasedValues renders as `helm upgrade --reuse-values` does, which brings in no new default.
+func (c *cluster) checkReleasedValues() {
+	old := filepath.Join(c.t.TempDir(), "berth")
+	check(c.t, os.CopyFS(old, os.DirFS(filepath.Join(source, chart))))
+	write(c.t, filepath.Join(old, "values.yaml"), string(must(os.ReadFile("testdata/released-values.yaml"))))
+	if was, is := c.helm("template", old, "--values", c.values), c.helm("template", chart, "--values", c.values); was != is {
+		c.t.Errorf("the released defaults give:\n%s\nand today's:\n%s", was, is)
+	}
+}
