@@ -26,13 +26,14 @@ import (
 
 // parts are what the daemon's goroutines share. Each is safe for concurrent use.
 type parts struct {
-	log      *slog.Logger
-	metrics  *metrics.Metrics
-	engine   *engine.Engine
-	enforcer *enforce.Enforcer
-	jobs     *job.Runner
-	runtime  *cri.Client
-	kubelet  kubelet
+	log           *slog.Logger
+	metrics       *metrics.Metrics
+	engine        *engine.Engine
+	enforcer      *enforce.Enforcer
+	jobs          *job.Runner
+	runtime       *cri.Client
+	kubelet       kubelet
+	ledgerTimeout time.Duration
 	// manifests is nil where there is no API server.
 	manifests *apiserver.Pods
 	// work wakes the loop, recheck has it make a full check, and news wakes the reporter.
@@ -69,6 +70,8 @@ type allocator struct {
 	mu        sync.Mutex
 	mode      mode
 	connected bool
+	// inspected is set from when CRI has had to stand in for NRI until the next connection ends.
+	inspected bool
 	roster    *roster.Roster
 	limits    decide.Limits
 	// read has, for each pod, the version of its manifest that the roster was given.

@@ -19,7 +19,6 @@ const (
 	manifestTimeout = 250 * time.Millisecond
 	runtimeTimeout  = 250 * time.Millisecond
 	kubeletTimeout  = time.Second
-	ledgerTimeout   = 3 * time.Second
 )
 
 // shareOf returns one part in so many of the time that the runtime still allows.
@@ -32,8 +31,8 @@ func shareOf(ctx context.Context, parts, otherwise time.Duration) time.Duration 
 
 // ledgerDeadline leaves an event time to answer without the ledger, whose lock a
 // stopped process may hold for good.
-func ledgerDeadline(event context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(event, min(shareOf(event, 2, ledgerTimeout), ledgerTimeout))
+func (p *parts) ledgerDeadline(event context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(event, min(shareOf(event, 2, p.ledgerTimeout), p.ledgerTimeout))
 }
 
 // creation is one container on its way from the event to the reply.
@@ -62,7 +61,7 @@ func (a *allocator) Create(event context.Context, sandbox *nri.Pod, seen *nri.Co
 	}
 	a.inquire(event, sandbox)
 	a.learnOfEnds(event, sandbox)
-	ctx, cancel := ledgerDeadline(event)
+	ctx, cancel := a.ledgerDeadline(event)
 	defer cancel()
 	err := a.admit(ctx, event, c)
 	if c.container == nil {
@@ -70,7 +69,7 @@ func (a *allocator) Create(event context.Context, sandbox *nri.Pod, seen *nri.Co
 	}
 	if len(c.deviceRequests) > 0 {
 		c.prepared, err = a.prepareDevices(plugins, c)
-		ctx, cancel = ledgerDeadline(event)
+		ctx, cancel = a.ledgerDeadline(event)
 		defer cancel()
 	}
 	return a.reply(ctx, c, err)

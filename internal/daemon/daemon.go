@@ -62,6 +62,9 @@ type Options struct {
 	Steer func(exclusive idset.Set) (stuck []string, err error)
 	// Interval is the time between full checks. The default is DefaultInterval.
 	Interval time.Duration
+	// PollInterval is how soon a change of the config, the CPUs or the ledger is noticed, and
+	// LedgerTimeout the longest wait for the ledger. The defaults are one second and three.
+	PollInterval, LedgerTimeout time.Duration
 	// Reload makes the daemon read its config now.
 	Reload <-chan os.Signal
 	Log    *slog.Logger
@@ -101,6 +104,7 @@ type Standing struct {
 func Run(ctx context.Context, options Options) error {
 	options.Log = slog.New(newOnceHandler(cmp.Or(options.Log, slog.Default()).Handler()))
 	options.Interval = cmp.Or(options.Interval, DefaultInterval)
+	options.PollInterval = min(cmp.Or(options.PollInterval, time.Second), options.Interval)
 	if len(options.Configs) == 0 && !options.Observe {
 		options.Log.Warn("there is no config to name the reserved CPUs and memory, so berth only observes; write one and restart")
 		options.Observe = true
@@ -137,7 +141,9 @@ func Run(ctx context.Context, options Options) error {
 	a.machine = config.Machine
 	a.limits = r.config.AllowedAnnotations()
 	r.followKubelet(ctx)
-	link := nri.NewLink(options.NRISocket, a, (&doorway{parts: p, metricsURL: options.ContainerdMetrics}).await, p.log)
+	door := &doorway{parts: p, metricsURL: options.ContainerdMetrics, held: newSignal()}
+	door.meanwhile = func(ctx context.Context) { a.inspect(ctx, options.PollInterval) }
+	link := nri.NewLink(options.NRISocket, a, door.await, p.log)
 	return serve(ctx, &loop{parts: p, options: &options, allocator: a, reloader: r, link: link, jobsDue: newSignal()})
 }
 
@@ -172,6 +178,7 @@ func (o *Options) openEngine(config engine.Config) (_ *engine.Engine, closeAll f
 
 // assemble makes the parts that cannot fail.
 func (p *parts) assemble(o *Options, a *allocator) {
+	p.ledgerTimeout = cmp.Or(o.LedgerTimeout, 3*time.Second)
 	p.metrics = metrics.New(a.reading)
 	p.enforcer = enforce.New(enforce.Options{
 		Cgroups: o.Host, Runtime: p.runtime, Engine: p.engine, Metrics: p.metrics, Log: p.log,

@@ -12,7 +12,16 @@ import (
 // Synchronize implements nri.Handler. It books what runs before any new container
 // can take its CPUs, and leaves the updates to the loop.
 func (a *allocator) Synchronize(runtime string, pods []*nri.Pod, containers []*nri.Container) {
-	a.recall(context.Background(), pods, containers)
+	a.takeStock(pods, containers, func() {
+		a.connected = true
+		a.metrics.Connections.Inc()
+		a.log.Info("connected", "runtime", runtime, "sandboxes", len(pods), "containers", len(containers), "enforcing", a.mode == enforcing)
+	})
+}
+
+// takeStock replaces the roster with a whole listing. note is called under the lock.
+func (a *allocator) takeStock(pods []*nri.Pod, containers []*nri.Container, note func()) {
+	a.correctListing(context.Background(), pods, containers)
 	survey := a.surveyDevices(context.Background(), kubeletTimeout/2, true)
 	ctx, cancel := context.WithTimeout(context.Background(), kubeletTimeout)
 	defer cancel()
@@ -20,7 +29,7 @@ func (a *allocator) Synchronize(runtime string, pods []*nri.Pod, containers []*n
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.roster = a.roster.Synchronized(pods, containers, time.Now())
-	a.connected = true
+	note()
 	a.enforcer.Reset()
 	clear(a.read)
 	for _, c := range a.roster.Containers {
@@ -28,8 +37,6 @@ func (a *allocator) Synchronize(runtime string, pods []*nri.Pod, containers []*n
 	}
 	a.learnDevicesLocked(survey)
 	a.reconcileLocked(ctx)
-	a.metrics.Connections.Inc()
-	a.log.Info("connected", "runtime", runtime, "sandboxes", len(pods), "containers", len(containers), "enforcing", a.mode == enforcing)
 	a.recheck.raise()
 }
 
@@ -38,11 +45,12 @@ func (a *allocator) Disconnected() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.connected = false
+	a.inspected = false
 }
 
 // Resize implements nri.Handler.
 func (a *allocator) Resize(event context.Context, id containermap.ID, to nri.Resources) ([]nri.Update, error) {
-	ctx, cancel := ledgerDeadline(event)
+	ctx, cancel := a.ledgerDeadline(event)
 	defer cancel()
 	a.mu.Lock()
 	defer a.mu.Unlock()

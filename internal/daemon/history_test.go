@@ -28,6 +28,9 @@ func TestHistories(t *testing.T) {
 			if h.Systemd = seed%3 == 0; seed%2 == 0 {
 				h.withAPI()
 			}
+			if seed%3 == 1 {
+				h.onCRIO()
+			}
 			h.start()
 			for range 30 {
 				h.step()

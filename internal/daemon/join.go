@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,12 +15,12 @@ import (
 const (
 	// listTimeout is how long joining waits for the API server's pods.
 	listTimeout = 5 * time.Second
+	// bootTime is how young all containers are on a machine that has just booted.
+	bootTime = 2 * time.Minute
 	// killAllowance is how long a container may outlast its grace period.
 	killAllowance = 10 * time.Second
 	// A round of probes that takes longer than these has met a stop, or a busy runtime.
 	quickRound, slowRound = 100 * time.Millisecond, 2 * time.Second
-
-	waitingToJoin = "a container is being stopped, and connecting now would hold up all others until it has ended, so berth waits"
 )
 
 // doorway finds a moment at which to join the runtime. A plugin that joins while a
@@ -29,12 +30,32 @@ type doorway struct {
 	*parts
 	// metricsURL is containerd's, or empty.
 	metricsURL string
+	// meanwhile runs, until its context ends, once a stop has to be waited for.
+	meanwhile func(context.Context)
+	// held is raised when that is so.
+	held signal
 	// noticed is when each pod was first seen to be ending.
 	noticed map[placement.PodUID]time.Time
 }
 
 // await returns at such a moment. Any error but ctx's is a runtime that will never do.
 func (d *doorway) await(ctx context.Context) (cri.Identity, error) {
+	var aside sync.WaitGroup
+	defer aside.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// An earlier wait may have left it raised.
+	select {
+	case <-d.held:
+	default:
+	}
+	aside.Go(func() {
+		select {
+		case <-d.held:
+			d.meanwhile(ctx)
+		case <-ctx.Done():
+		}
+	})
 	for pause := (backoff.Pause{Longest: time.Second}); ctx.Err() == nil; pause.Wait(ctx) {
 		open, err := d.look(ctx)
 		switch {
@@ -62,12 +83,7 @@ func (d *doorway) look(ctx context.Context) (open bool, err error) {
 	if err != nil || len(running) == 0 {
 		return err == nil, err
 	}
-	// Running pods are adopted better whole, but new ones start unpinned meanwhile.
-	listing, cancel := context.WithTimeout(ctx, listTimeout)
-	defer cancel()
-	if d.manifests.AwaitList(listing); d.manifests != nil && !d.manifests.Listed() {
-		d.log.Warn("the API server has not listed its pods, so berth connects without knowing them")
-	}
+	d.awaitManifests(ctx, running)
 	switch {
 	case runtime.IsCRIO():
 		err = d.awaitUnlocked(ctx)
@@ -77,7 +93,7 @@ func (d *doorway) look(ctx context.Context) (open bool, err error) {
 	case d.metricsURL != "":
 		stops, err := cri.StopsUnderWay(ctx, d.metricsURL)
 		if stops > 0 {
-			d.log.Warn(waitingToJoin)
+			d.hold()
 		}
 		if err == nil {
 			return stops <= 0, nil
@@ -85,6 +101,28 @@ func (d *doorway) look(ctx context.Context) (open bool, err error) {
 		d.warn("cannot read containerd's metrics, so only the API server tells which containers are being stopped", err)
 	}
 	return !d.anyEnding(running), nil
+}
+
+// awaitManifests gives the API server time to tell which pods are ending, and what they
+// are whole. New ones start unpinned meanwhile, and after a boot that is all of them.
+func (d *doorway) awaitManifests(ctx context.Context, running []cri.Running) {
+	if d.manifests == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	booted := !slices.ContainsFunc(running, func(c cri.Running) bool { return time.Since(c.Created) > bootTime })
+	if !booted || d.manifests.AwaitRoute(ctx) {
+		d.manifests.AwaitList(ctx)
+	}
+	if !d.manifests.Listed() {
+		d.log.Warn("the API server has not listed its pods, so berth connects without knowing them")
+	}
+}
+
+func (d *doorway) hold(attributes ...any) {
+	d.log.Warn("a container is being stopped, and connecting now would hold up all others until it has ended, so berth waits", attributes...)
+	d.held.raise()
 }
 
 // awaitUnlocked probes CRI-O's containers until all of them answer promptly in one round.
@@ -95,7 +133,7 @@ func (d *doorway) awaitUnlocked(ctx context.Context) error {
 			return err
 		}
 		var probes sync.WaitGroup
-		late := time.AfterFunc(prompt, func() { d.log.Warn(waitingToJoin) })
+		late := time.AfterFunc(prompt, func() { d.hold() })
 		for _, c := range running {
 			probes.Go(func() { d.runtime.AwaitUnlocked(ctx, c.ID) })
 		}
@@ -121,7 +159,7 @@ func (d *doorway) anyEnding(running []cri.Running) (found bool) {
 		}
 		noticed[c.Pod] = since
 		if time.Since(since)-killAllowance < grace {
-			d.log.Warn(waitingToJoin, "pod", c.PodName, "gracePeriod", grace)
+			d.hold("pod", c.PodName, "gracePeriod", grace)
 			found = true
 		}
 	}

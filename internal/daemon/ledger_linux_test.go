@@ -24,6 +24,12 @@ func (r *rig) holdLedger() (letGo func()) {
 	return func() { file.Close() }
 }
 
+// impatient shortens the waits for a ledger that is held, and for the retries after.
+func (r *rig) impatient() *rig {
+	r.options.LedgerTimeout, r.options.PollInterval = 400*time.Millisecond, often
+	return r
+}
+
 // undone reports whether a stored undo record gives a cgroup's file a value.
 func (r *rig) undone(cgroup, file, value string) bool {
 	e := must(engine.Open(engine.Options{Config: engine.ConfigOf(r.empty()), StateDir: r.options.StateDir, ReadOnly: true}))
@@ -36,7 +42,7 @@ func (r *rig) undone(cgroup, file, value string) bool {
 }
 
 func TestACreationOutlastsAHeldLedger(t *testing.T) {
-	r := newRig(t).checking().start()
+	r := newRig(t).impatient().checking().start()
 	r.app("db", "cpu=2,memory=1Gi")
 	letGo := r.holdLedger()
 	late := r.app("late", "cpu=2,memory=1Gi")
@@ -53,7 +59,7 @@ func TestACreationOutlastsAHeldLedger(t *testing.T) {
 }
 
 func TestAResizeBesideAHeldLedger(t *testing.T) {
-	r := newRig(t).withAPI().start()
+	r := newRig(t).impatient().withAPI().start()
 	app := r.app("db", "cpu=2,memory=1Gi", "berth/topology-policy=single-numa-node")
 	letGo := r.holdLedger()
 	if err := app.Resize("cpu=10,memory=1Gi"); err == nil {
@@ -70,7 +76,7 @@ func TestAResizeBesideAHeldLedger(t *testing.T) {
 }
 
 func TestAScrapeOutlastsAHeldLedger(t *testing.T) {
-	r := newRig(t).start()
+	r := newRig(t).impatient().start()
 	r.app("db", "cpu=2,memory=1Gi")
 	r.holdLedger()
 	// A writer that is stopped half way leaves the file longer.
@@ -83,7 +89,7 @@ func TestAScrapeOutlastsAHeldLedger(t *testing.T) {
 }
 
 func TestAQuotaIsRecordedBeforeItIsLifted(t *testing.T) {
-	r := newRig(t).checking().start()
+	r := newRig(t).impatient().checking().start()
 	db := r.Sandbox(pod("db", "app:cpu=2,memory=1Gi"))
 	app := must(db.Create("app", runtimetest.Creation{}))
 	if quota := r.Host.Read(db.Cgroup).Quota; quota != -1 || !r.undone(db.Cgroup, "cpu.cfs_quota_us", "200000") {
@@ -116,7 +122,7 @@ func TestAQuotaStaysRecordedUntilItIsBack(t *testing.T) {
 }
 
 func TestAnUndoRecordThatFailsIsStoredLater(t *testing.T) {
-	r := newRig(t).start()
+	r := newRig(t).impatient().start()
 	web := r.Run(pod("web", "app:", "log:"))
 	r.awaitTrue("the first is recorded", func() bool { return r.undone(web.Container("log").Cgroup(), "cpuset.cpus", "0-15") })
 	web.Container("log").Exit(1)
@@ -147,8 +153,9 @@ func TestTheKubeletReturnsDuringACreation(t *testing.T) {
 
 // Without full checks, only a retry of its own makes up for a wait that has timed out.
 func TestWorkThatTimesOutIsDoneAgain(t *testing.T) {
+	t.Parallel()
 	t.Run("grant", func(t *testing.T) {
-		r := newRig(t).start()
+		r := newRig(t).impatient().start()
 		r.await(r.app("db", "cpu=2,memory=1Gi"), "cpus=2-3")
 		letGo := r.holdLedger()
 		late := r.app("late", "cpu=2,memory=1Gi")
@@ -156,7 +163,7 @@ func TestWorkThatTimesOutIsDoneAgain(t *testing.T) {
 		r.await(late, "cpus=4-5")
 	})
 	t.Run("release", func(t *testing.T) {
-		r := newRig(t).start()
+		r := newRig(t).impatient().start()
 		web, db := r.app("web", "cpu=500m"), r.Run(pod("db", "app:cpu=2,memory=1Gi"))
 		r.await(web, "cpus=0-1,4-15")
 		letGo := r.holdLedger()
@@ -166,7 +173,7 @@ func TestWorkThatTimesOutIsDoneAgain(t *testing.T) {
 		r.await(web, "cpus=0-15")
 	})
 	t.Run("quota", func(t *testing.T) {
-		r := newRig(t).start()
+		r := newRig(t).impatient().start()
 		db := r.Sandbox(pod("db", "app:cpu=2,memory=1Gi"))
 		app := must(db.Create("app", runtimetest.Creation{}))
 		letGo := r.holdLedger()
@@ -178,7 +185,7 @@ func TestWorkThatTimesOutIsDoneAgain(t *testing.T) {
 		r.awaitTrue("it is lifted", func() bool { return r.Host.Read(db.Cgroup).Quota == -1 })
 	})
 	t.Run("standing by", func(t *testing.T) {
-		r := newRig(t).withKubelet().checking().start()
+		r := newRig(t).impatient().withKubelet().checking().start()
 		db := r.app("db", "cpu=2,memory=1Gi")
 		r.awaitChecks()
 		letGo := r.holdLedger()

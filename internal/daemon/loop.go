@@ -10,9 +10,6 @@ import (
 	"github.com/berth/berth/internal/k8s/nri"
 )
 
-// pollInterval is how soon a change of the config, the CPUs or the ledger is noticed.
-const pollInterval = time.Second
-
 // loop does all that need not happen within an event. Its state is its goroutine's own.
 type loop struct {
 	*parts
@@ -31,7 +28,7 @@ type loop struct {
 }
 
 func (l *loop) run(ctx context.Context) error {
-	poll := time.NewTicker(min(pollInterval, l.options.Interval))
+	poll := time.NewTicker(l.options.PollInterval)
 	defer poll.Stop()
 	defer l.enforcer.Wait()
 	for idle := false; ; {
@@ -69,7 +66,7 @@ func (l *loop) checkIsDue() bool { return time.Now().After(l.nextCheck) }
 func (l *loop) check(ctx context.Context) {
 	pause := l.options.Interval
 	defer func() { l.nextCheck = time.Now().Add(pause) }()
-	if !l.allocator.standing().Connected {
+	if !l.allocator.sees() {
 		return
 	}
 	l.jobsDue.raise()

@@ -89,7 +89,7 @@ func (a *allocator) takeOverLocked(ctx context.Context) {
 	for _, p := range a.roster.Pods {
 		p.Stale = true
 	}
-	if a.connected {
+	if a.seesLocked() {
 		a.reconcileLocked(ctx)
 	}
 	a.recheck.raise()

@@ -147,7 +147,9 @@ func TestInterruptsFollowTheGrants(t *testing.T) {
 }
 
 func TestAnotherProcessSharesTheBooks(t *testing.T) {
-	r := newRig(t).start()
+	r := newRig(t)
+	r.options.PollInterval = often
+	r.start()
 	web, db := r.app("web", ""), r.Run(pod("db", "app:cpu=2,memory=1Gi"))
 	other := r.manager()
 	if cpus := must(other.Assignment(kube.Identity(db.Pod).UID, "app")).CPUs; cpus.String() != "2-3" {

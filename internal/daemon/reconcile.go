@@ -33,7 +33,7 @@ type round struct {
 func (a *allocator) revise(ctx context.Context) round {
 	ctx, unlock := a.lock(ctx)
 	defer unlock()
-	if !a.connected || a.mode == standingBy {
+	if !a.seesLocked() || a.mode == standingBy {
 		return round{idle: true}
 	}
 	a.recoverLocked(ctx)

@@ -107,16 +107,27 @@ func TestConnectingWaitsForAStop(t *testing.T) {
 		"CRI-O":                      {(*rig).onCRIO, liveness},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := c.prepare(newRig(t))
+			r := c.prepare(newRig(t)).checking()
 			slow := pod("slow", "app:")
 			slow.Spec.TerminationGracePeriodSeconds = new(int64(3600))
-			end := c.stop(r, r.Run(slow))
+			s := r.Run(slow)
+			old := r.start().app("old", "cpu=2,memory=1Gi")
+			r.await(s.Container("app"), "cpus=0-1,4-15")
+			r.stop()
+			end := c.stop(r, s)
 			r.launch()
 			r.awaitLog(waitingToJoin)
-			var db *runtimetest.Container
-			r.promptly(func() { db = r.app("db", "cpu=2,memory=1Gi") })
+			var db, web *runtimetest.Container
+			r.promptly(func() { db, web = r.app("db", "cpu=2,memory=1Gi"), r.app("web", "") })
+			r.await(db, "cpus=4-5 mems=0-1 quota=-1")
+			r.await(web, "cpus=0-1,6-15")
+			r.await(s.Container("app"), "cpus=0-1,6-15")
+			if status, _ := r.get("/readyz"); status == http.StatusOK {
+				t.Error("the daemon is ready before it has connected")
+			}
 			r.AwaitPlugin(end)
-			r.await(db, "cpus=2-3 mems=0-1 quota=-1")
+			r.want(r.app("next", "cpu=2,memory=1Gi"), "cpus=6-7 mems=0")
+			r.want(old, "cpus=2-3 mems=0 quota=-1")
 		})
 	}
 }

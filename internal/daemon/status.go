@@ -53,7 +53,7 @@ func (a *allocator) refusedRequest(s *placement.State, uid placement.PodUID) *pl
 
 // reading gives the metrics their gauges. The counters must not wait long for it.
 func (a *allocator) reading() (metrics.Reading, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), ledgerTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), a.ledgerTimeout)
 	defer cancel()
 	s, err := a.engine.Snapshot(ctx)
 	if err != nil {

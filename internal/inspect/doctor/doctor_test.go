@@ -213,6 +213,7 @@ func TestChecks(t *testing.T) {
 			requireBerth(f)
 			f.check(os.Symlink("/usr/lib/systemd/system/berth.service", f.path("/etc/systemd/system/multi-user.target.wants/berth.service")))
 		}, nil},
+		"berth as a pod":  {func(f *fake) { f.start(50, "/berth", "serve", "--in-cluster") }, []string{"note nri:...after a boot"}},
 		"another runtime": {func(f *fake) { f.name = "docker" }, []string{"note runtime: docker"}},
 		"NRI off in containerd": {func(f *fake) { f.version = "v1.7.27"; f.remove(nriSocket) },
 			[]string{"finding nri: there is no socket /var/run/nri/nri.sock | In /etc/containerd/config.toml...disable = false"}},

@@ -76,6 +76,17 @@ func (e *exam) filesIn(dir string) (files []string) {
 	return files
 }
 
+// noteBootRace is for a berth that runs as a pod.
+func (e *exam) noteBootRace() {
+	inPod := slices.ContainsFunc(e.processes, func(p process) bool {
+		return p.program() == "berth" && slices.Contains(p.args, "--in-cluster") && !slices.Contains(p.args, "--move-memory")
+	})
+	if inPod && !requiresBerth.MatchString(e.runtimeConfig()) {
+		e.say(Note, "berth runs as a pod, so after a boot others can start before it, and their memory is then not bound",
+			"Run berth as a unit, give it --move-memory, or name it in the runtime's required_plugins.")
+	}
+}
+
 // checkRequiredPlugins finds the static pods that would wait for berth's pod, which the
 // kubelet learns of only from the API server.
 func (e *exam) checkRequiredPlugins() {

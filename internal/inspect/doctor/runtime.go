@@ -91,10 +91,11 @@ func (e *exam) checkNRI() {
 	if !e.serving() {
 		return
 	}
-	defer e.checkRequiredPlugins()
 	err := e.probe(e.NRISocket)
 	if err == nil {
 		e.say(OK, "the runtime takes plugins at "+e.NRISocket, "")
+		e.checkRequiredPlugins()
+		e.noteBootRace()
 		return
 	}
 	const (

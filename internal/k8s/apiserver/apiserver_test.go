@@ -74,6 +74,9 @@ func TestWatchResumesAndRelists(t *testing.T) {
 	go func() { <-played; cancel() }()
 	pods.Run(ctx, slog.New(slog.NewTextHandler(&log, nil)))
 
+	if !pods.AwaitRoute(t.Context()) {
+		t.Error("it has not noticed that the server accepts connections")
+	}
 	if pods.Get("stale") != nil || pods.Get("gone") != nil || pods.Get("static") != nil || pods.Mirror("", "", "static") == nil {
 		t.Errorf("it knows %v, %v and %v, want only the static pod", pods.Get("stale"), pods.Get("gone"), pods.All())
 	}
@@ -228,10 +231,14 @@ func TestAWatchThatOutlastsItsTimeIsGivenUp(t *testing.T) {
 
 func TestNoLongWaitForAServerWithoutARoute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		began := time.Now()
-		follow(t, &flaky{failure: errSilence})
-		if waited := time.Since(began); waited > time.Second {
-			t.Errorf("it waited %s for a list", waited)
+		client, err := apiserver.New(&rest.Config{Host: "http://127.0.0.1:1", Transport: &flaky{failure: errSilence}}, "n1")
+		if err != nil {
+			t.Fatal(err)
+		}
+		pods, began := client.Pods(func() {}), time.Now()
+		go pods.Run(t.Context(), slog.New(slog.DiscardHandler))
+		if routed := pods.AwaitRoute(t.Context()); routed || time.Since(began) > time.Second {
+			t.Errorf("after %s there is a route: %v", time.Since(began), routed)
 		}
 	})
 }

@@ -110,15 +110,16 @@ func (p *Pods) Await(ctx context.Context, uid placement.PodUID) {
 	p.await(ctx, func() bool { return p.Get(uid) != nil })
 }
 
-// AwaitList is Await for a list. It soon gives up on a server to which there is no route,
-// as after a boot there is none to a Service until kube-proxy runs.
-func (p *Pods) AwaitList(ctx context.Context) {
-	dialing, cancel := context.WithTimeout(ctx, dialPatience)
+// AwaitList is Await for a list.
+func (p *Pods) AwaitList(ctx context.Context) { p.await(ctx, p.Listed) }
+
+// AwaitRoute reports, within a moment, whether the server accepts connections. After a
+// boot there is no route to a Service until kube-proxy runs, and nothing says so.
+func (p *Pods) AwaitRoute(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, dialPatience)
 	defer cancel()
-	p.await(dialing, p.Listed)
-	if p != nil && p.reached.Load() {
-		p.await(ctx, p.Listed)
-	}
+	p.AwaitList(ctx)
+	return p.reached.Load()
 }
 
 func (p *Pods) await(ctx context.Context, arrived func() bool) {

@@ -34,6 +34,7 @@ type Running struct {
 	// PodName includes the namespace.
 	PodName string
 	FromAPI bool
+	Created time.Time
 	// Grace is the grace period in its pod's spec, or 0 if no kubelet made it.
 	Grace time.Duration
 }
@@ -62,7 +63,7 @@ func (c *Client) Running(ctx context.Context) (all []Running, err error) {
 		all = append(all, Running{
 			ID: containermap.ID(container.Id), Pod: placement.PodUID(labels[kubelettypes.KubernetesPodUIDLabel]),
 			PodName: labels[kubelettypes.KubernetesPodNamespaceLabel] + "/" + labels[kubelettypes.KubernetesPodNameLabel],
-			FromAPI: fromAPI[container.PodSandboxId], Grace: time.Duration(seconds) * time.Second,
+			Created: time.Unix(0, container.CreatedAt), FromAPI: fromAPI[container.PodSandboxId], Grace: time.Duration(seconds) * time.Second,
 		})
 	}
 	return all, nil

@@ -20,16 +20,7 @@ type plugin struct {
 }
 
 func (p *plugin) Synchronize(ctx context.Context, sandboxes []*api.PodSandbox, all []*api.Container) ([]*api.ContainerUpdate, error) {
-	pods := make([]*Pod, len(sandboxes))
-	for i, sandbox := range sandboxes {
-		pods[i] = readPod(sandbox, p.runtime)
-	}
-	var containers []*Container
-	for _, c := range all {
-		if c.GetState() != api.ContainerState_CONTAINER_STOPPED {
-			containers = append(containers, readContainer(c))
-		}
-	}
+	pods, containers := Read(p.runtime, sandboxes, all)
 	p.handler.Synchronize(p.runtime.String(), pods, containers)
 	p.synchronized.Store(ctx.Err() == nil)
 	return nil, nil

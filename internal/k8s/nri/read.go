@@ -17,6 +17,19 @@ import (
 	"github.com/berth/berth/placement"
 )
 
+// Read translates a runtime's listing, less the containers that have exited.
+func Read(runtime cri.Identity, sandboxes []*api.PodSandbox, all []*api.Container) (pods []*Pod, containers []*Container) {
+	for _, sandbox := range sandboxes {
+		pods = append(pods, readPod(sandbox, runtime))
+	}
+	for _, c := range all {
+		if c.GetState() != api.ContainerState_CONTAINER_STOPPED {
+			containers = append(containers, readContainer(c))
+		}
+	}
+	return pods, containers
+}
+
 func readPod(p *api.PodSandbox, runtime cri.Identity) *Pod {
 	pod := &Pod{
 		Sandbox: p.GetId(), UID: placement.PodUID(cmp.Or(p.GetUid(), p.GetId())),

@@ -3,12 +3,16 @@ package runtimetest
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 
 	"github.com/containerd/nri/pkg/api"
+	oci "github.com/opencontainers/runtime-spec/specs-go"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -56,14 +60,58 @@ func (s *criServer) ListPodSandbox(_ context.Context, request *runtimeapi.ListPo
 		if sandbox.stopped {
 			state = runtimeapi.PodSandboxState_SANDBOX_NOTREADY
 		}
+		handler := m.RuntimeHandler
+		if s.r.product.Name == CRIO.Name {
+			handler = ""
+		}
 		if wanted := request.GetFilter().GetState(); wanted == nil || wanted.State == state {
 			reply.Items = append(reply.Items, &runtimeapi.PodSandbox{
-				Id: id, State: state, Labels: m.Labels, Annotations: m.Annotations,
+				Id: id, State: state, Labels: m.Labels, Annotations: m.Annotations, RuntimeHandler: handler,
 				Metadata: &runtimeapi.PodSandboxMetadata{Name: m.Name, Namespace: m.Namespace, Uid: m.Uid},
 			})
 		}
 	}
 	return reply, nil
+}
+
+func verbose(details map[string]any) (map[string]string, error) {
+	text, err := json.Marshal(details)
+	return map[string]string{"info": string(text)}, err
+}
+
+func (s *criServer) PodSandboxStatus(_ context.Context, request *runtimeapi.PodSandboxStatusRequest) (*runtimeapi.PodSandboxStatusResponse, error) {
+	s.r.mu.Lock()
+	defer s.r.mu.Unlock()
+	sandbox := s.r.sandboxes[request.PodSandboxId]
+	if sandbox == nil {
+		return nil, status.Error(codes.NotFound, "no such sandbox")
+	}
+	m, totals := sandbox.message, sandbox.message.Linux.PodResources
+	details := map[string]any{"config": &runtimeapi.PodSandboxConfig{Linux: &runtimeapi.LinuxPodSandboxConfig{
+		CgroupParent: m.Linux.CgroupParent,
+		Resources:    &runtimeapi.LinuxContainerResources{CpuShares: int64(totals.Cpu.Shares.Value), MemoryLimitInBytes: totals.GetMemory().GetLimit().GetValue()},
+	}}}
+	if s.r.product.Name == CRIO.Name {
+		details = map[string]any{"runtimeSpec": oci.Spec{Annotations: map[string]string{
+			"io.kubernetes.cri-o.CgroupParent": m.Linux.CgroupParent, "io.kubernetes.cri-o.RuntimeHandler": m.RuntimeHandler,
+		}}}
+	}
+	info, err := verbose(details)
+	return &runtimeapi.PodSandboxStatusResponse{Info: info}, err
+}
+
+func (s *criServer) ContainerStatus(_ context.Context, request *runtimeapi.ContainerStatusRequest) (*runtimeapi.ContainerStatusResponse, error) {
+	s.r.mu.Lock()
+	defer s.r.mu.Unlock()
+	c := s.r.containers[request.ContainerId]
+	if c == nil {
+		return nil, status.Error(codes.NotFound, "no such container")
+	}
+	linux := c.message.Linux
+	info, err := verbose(map[string]any{"runtimeSpec": oci.Spec{
+		Annotations: c.message.Annotations, Linux: &oci.Linux{CgroupsPath: linux.CgroupsPath, Resources: linux.Resources.ToOCI()},
+	}})
+	return &runtimeapi.ContainerStatusResponse{Info: info}, err
 }
 
 var criStates = map[api.ContainerState]runtimeapi.ContainerState{

@@ -103,7 +103,11 @@ func New(tb testing.TB, machine string) *Runtime {
 		tb.Skip("berth serves only on Linux")
 	}
 	configureNRI()
-	dir, err := os.MkdirTemp("", "berth") //nolint:usetesting // The test's name makes the path too long for a socket.
+	// In memory the ledger's syncs, and the renames that stand for the kernel, do not wait for a busy disk.
+	dir, err := os.MkdirTemp("/dev/shm", "berth") //nolint:usetesting // The test's name also makes the path too long for a socket.
+	if err != nil {
+		dir, err = os.MkdirTemp("", "berth") //nolint:usetesting // As above.
+	}
 	r := &Runtime{
 		Dir: dir, NRISocket: filepath.Join(dir, "nri.sock"), CRISocket: filepath.Join(dir, "cri.sock"),
 		tb: tb, product: Containerd, sandboxes: map[string]*Sandbox{}, containers: map[string]*Container{},

@@ -7,9 +7,9 @@ import (
 	"github.com/berth/berth/placement"
 )
 
-// recall corrects the listing of a runtime that may have restarted, and so gone back to
+// correctListing mends that of a runtime that may have restarted, and so gone back to
 // what its containers had before they were resized.
-func (p *parts) recall(ctx context.Context, pods []*nri.Pod, containers []*nri.Container) {
+func (p *parts) correctListing(ctx context.Context, pods []*nri.Pod, containers []*nri.Container) {
 	if !p.runtime.Identity().ForgetsUpdates() {
 		return
 	}
