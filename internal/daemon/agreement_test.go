@@ -109,7 +109,7 @@ func (a *agreement) refuse(manifest *corev1.Pod, request *placement.Request, ref
 		return
 	}
 	s := a.Sandbox(manifest)
-	defer s.Remove()
+	defer a.remove(s)
 	_, err := s.Create(request.Containers[0].Name, runtimetest.Creation{})
 	if decide.Strict(state.Policy(), request) {
 		if err == nil || !strings.Contains(err.Error(), refusal.Error()) {
@@ -120,10 +120,16 @@ func (a *agreement) refuse(manifest *corev1.Pod, request *placement.Request, ref
 	}
 }
 
+// remove returns once the daemon has heard that the pod is deleted.
+func (a *agreement) remove(s *runtimetest.Sandbox) {
+	s.Remove()
+	a.awaitTrue("its grant is freed", func() bool { return must(a.served.Snapshot()).Grant(placement.PodUID(s.Pod.UID)) == nil })
+}
+
 func (a *agreement) leave(i int) {
 	s := a.running[i]
 	a.running = slices.Delete(a.running, i, i+1)
-	s.Remove()
+	a.remove(s)
 	request := kube.Identity(s.Pod)
 	a.check(a.library.Release(request.UID))
 	must(a.session.Step(replay.Event{Action: replay.Remove, Request: request}))

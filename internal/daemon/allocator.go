@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
@@ -64,6 +63,8 @@ func (s signal) raise() {
 type allocator struct {
 	*parts
 	moveMemory bool
+	// kubeletless is set where berth owns the devices, and so no pod gets a second sandbox.
+	kubeletless bool
 
 	// mu guards the rest. It is taken before the enforcer's lock and the ledger's, and
 	// is never held over a call to the runtime, the kubelet, a plugin or the API server.
@@ -83,6 +84,8 @@ type allocator struct {
 	version engine.Version
 	// behind is set from a wait for the ledger that timed out until the next reconciliation.
 	behind bool
+	// recalled is set once the roster has the pods of the books.
+	recalled bool
 	// forsaken has the grants that standing by has yet to release.
 	forsaken []*placement.Grant
 	// listFault is why the last listing over CRI failed.
@@ -116,9 +119,12 @@ func (a *allocator) termsLocked() roster.Terms {
 // readManifestLocked takes up what the API server has on a pod, if that is new.
 func (a *allocator) readManifestLocked(p *roster.Pod) {
 	source := a.manifestOf(p.Pod)
+	p.Hear(lifeOf(source, a.manifests.Listed()))
 	if source == nil || source == a.read[p.UID] {
 		return
 	}
+	p.Priority = *cmp.Or(source.Spec.Priority, new(int32))
+	p.Created = source.Metadata.CreationTimestamp.Time
 	a.read[p.UID] = source
 	a.news.raise()
 	r, err := kube.Request(source.Manifest())
@@ -136,6 +142,16 @@ func (a *allocator) fillLocked(ctx context.Context, p *roster.Pod, starting *ros
 	if starting != nil {
 		id = starting.ID
 	}
+	err := a.orderLocked(ctx, p, id, starting, mayRefuse)
+	if refusal := decide.RefusalIn(err); mayRefuse && refusal != nil {
+		a.metrics.Refusals.WithLabelValues(string(refusal.Reason)).Inc()
+		a.log.Warn(a.mode.would("refuse"), "pod", p.String(), "reason", refusal.Reason, "message", refusal.Message)
+	}
+	return err
+}
+
+// orderLocked is fillLocked for what nobody has asked for just now, and so counts no refusal.
+func (a *allocator) orderLocked(ctx context.Context, p *roster.Pod, id containermap.ID, starting *roster.Container, mayRefuse bool) error {
 	a.readManifestLocked(p)
 	terms := a.termsLocked()
 	before, after, err := a.engine.Fill(ctx, id, func(s *placement.State) decide.Order {
@@ -147,10 +163,6 @@ func (a *allocator) fillLocked(ctx context.Context, p *roster.Pod, starting *ros
 	p.Stale = err != nil && refusal == nil
 	if mayRefuse {
 		p.Refusal = refusal
-	}
-	if mayRefuse && refusal != nil {
-		a.metrics.Refusals.WithLabelValues(string(refusal.Reason)).Inc()
-		a.log.Warn(a.mode.would("refuse"), "pod", p.String(), "reason", refusal.Reason, "message", refusal.Message)
 	}
 	if before == nil && after != nil {
 		a.metrics.Admissions.Inc()
@@ -166,34 +178,6 @@ func (a *allocator) announceShortfallLocked(p *roster.Pod, before, after *placem
 		a.metrics.Shortfalls.WithLabelValues(string(shortfall.Reason)).Inc()
 		a.log.Warn(a.mode.would("settle for less"), "pod", p.String(), "reason", shortfall.Reason, "message", shortfall.Message)
 	}
-}
-
-// fillStaleLocked takes the pods in the order of their names, so that chance does not
-// decide which gets the room that has come free. It reports whether there were any.
-func (a *allocator) fillStaleLocked(ctx context.Context) bool {
-	var stale []*roster.Pod
-	for _, p := range a.roster.Pods {
-		a.readManifestLocked(p)
-		if p.Stale && p.Grant != nil {
-			stale = append(stale, p)
-		}
-	}
-	slices.SortFunc(stale, func(p, q *roster.Pod) int { return cmp.Compare(p.String(), q.String()) })
-	for _, p := range stale {
-		a.warn("cannot revise a grant", a.fillLocked(ctx, p, nil, false))
-	}
-	return len(stale) > 0
-}
-
-// releaseLocked frees what an ended pod held.
-func (a *allocator) releaseLocked(ctx context.Context, p *roster.Pod) {
-	a.retryLocked("cannot free what a pod held", a.engine.Forget(ctx, p.UID))
-	if p.Grant != nil && !p.Grant.CPUs().IsZero() {
-		a.log.Info(a.mode.would("release"), "pod", p.String(), "cpus", p.Grant.CPUs())
-	}
-	p.Grant = nil
-	delete(a.read, p.UID)
-	a.enforcer.ForgetPod(p.UID)
 }
 
 // desireLocked tells the enforcer where each container should run, whoever may have
@@ -230,7 +214,8 @@ func (a *allocator) followLocked(b *engine.Books) {
 		// A grant that has gone stays known, so that it is booked again.
 		p.Grant = cmp.Or(g, p.Grant)
 		// Any change may have made room.
-		p.Stale = p.Stale || changed && g != nil && decide.Owed(s.Policy(), g)
+		owed := g != nil && decide.Owed(s.Policy(), g) || p.Waiting() != nil
+		p.Stale = p.Stale || changed && owed
 	}
 	for i := range a.targets {
 		t := &a.targets[i]

@@ -80,12 +80,16 @@ func (a *allocator) inquire(event context.Context, sandbox *nri.Pod) {
 	a.mu.Lock()
 	p := a.roster.AddPod(sandbox, time.Now())
 	// A pod that is not pinned gains nothing by the wait.
-	worthWaiting := p.IsNew() && p.MayBePinned() && sandbox.FromAPI()
+	worthWaiting := p.IsNew() && p.MayBePinned() && p.FromAPI()
+	needsRoom := p.Grant == nil && p.MayBePinned() && a.mode != standingBy
 	a.mu.Unlock()
 	if worthWaiting {
 		ctx, cancel := context.WithTimeout(event, manifestTimeout)
 		defer cancel()
 		a.manifests.Await(ctx, sandbox.UID)
+	}
+	if needsRoom {
+		a.askKubeletOfEnds(event)
 	}
 
 	a.mu.Lock()
@@ -154,13 +158,14 @@ func (a *allocator) admit(ctx, event context.Context, creation *creation) error 
 		a.log.Warn("the kubelet or another NRI plugin has pinned a container, so berth leaves it alone; only one of them may set cpusets",
 			"pod", c.Pod.String(), "container", c.Name, "cpus", c.CPUs, "memoryNodes", c.MemoryNodes)
 	}
+	a.makeRoomLocked(ctx, c.Pod, c)
 	err := a.fillLocked(ctx, c.Pod, c, true)
 	mustFail := a.mustRefuseLocked(c.Pod, err) || err != nil && len(c.DeviceRequests) > 0
 	switch {
 	case mustFail && a.mode == observing:
 		return nil
 	case mustFail:
-		a.roster.Drop(c.ID)
+		a.roster.Refuse(c)
 		return fmt.Errorf("berth: %w", err)
 	}
 	a.retryLocked("cannot store a grant, so a container starts in the shared pool", err)

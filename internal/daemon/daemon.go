@@ -111,6 +111,7 @@ func Run(ctx context.Context, options Options) error {
 	}
 	p := &parts{log: options.Log, work: newSignal(), recheck: newSignal(), news: newSignal()}
 	a := &allocator{parts: p, moveMemory: options.MoveMemory, roster: roster.New(), read: map[placement.PodUID]*apiserver.Pod{}}
+	a.kubeletless = !devices.Opener(options.DeviceSource).IsZero()
 	if options.Observe {
 		a.mode = observing
 	}
@@ -130,7 +131,7 @@ func Run(ctx context.Context, options Options) error {
 	}
 	defer p.runtime.Close()
 	// Where berth is the device manager, the socket is one that a kubelet has left.
-	if options.KubeletDir != "" && devices.Opener(options.DeviceSource).IsZero() {
+	if options.KubeletDir != "" && !a.kubeletless {
 		p.kubelet.socket = filepath.Join(options.KubeletDir, podresources.KubeletSocket)
 		if p.kubelet.Client, err = podresources.NewClient(p.kubelet.socket); err != nil {
 			return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/internal/k8s/nri"
+	"github.com/berth/berth/placement"
 )
 
 // Synchronize implements nri.Handler. It books what runs before any new container
@@ -29,12 +30,15 @@ func (a *allocator) takeStock(pods []*nri.Pod, containers []*nri.Container, note
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.roster = a.roster.Synchronized(pods, containers, time.Now())
+	a.recalled = false
 	note()
 	a.enforcer.Reset()
 	clear(a.read)
 	for _, c := range a.roster.Containers {
 		a.recallDevicesLocked(c)
 	}
+	a.recallLocked(ctx)
+	a.roster.HearKubelet(survey.chosen, time.Now())
 	a.learnDevicesLocked(survey)
 	a.reconcileLocked(ctx)
 	a.recheck.raise()
@@ -120,8 +124,16 @@ func (a *allocator) stopLocked(ctx context.Context, id containermap.ID, succeede
 func (a *allocator) SandboxStopped(sandbox string) {
 	ctx, unlock := a.lock(context.Background())
 	defer unlock()
-	if p := a.roster.DropSandbox(sandbox); p != nil {
-		a.releaseLocked(ctx, p)
-	}
+	a.roster.StopSandbox(sandbox, time.Now())
+	a.releaseEndedLocked(ctx, nil)
+	a.work.raise()
+}
+
+// SandboxRemoved implements nri.Handler.
+func (a *allocator) SandboxRemoved(pod placement.PodUID, sandbox string) {
+	ctx, unlock := a.lock(context.Background())
+	defer unlock()
+	a.roster.RemoveSandbox(pod, sandbox, time.Now())
+	a.releaseEndedLocked(ctx, nil)
 	a.work.raise()
 }

@@ -27,11 +27,15 @@ func TestHistories(t *testing.T) {
 			h := &history{rig: newRig(t).checking(), random: rand.New(rand.NewPCG(uint64(seed), 7)), pinned: map[*runtimetest.Container]runtimetest.Settings{}}
 			if h.Systemd = seed%3 == 0; seed%2 == 0 {
 				h.withAPI()
+			} else {
+				h.withKubelet()
 			}
 			if seed%3 == 1 {
 				h.onCRIO()
 			}
 			h.start()
+			// As on any Kubernetes node, one pod stays throughout.
+			h.app("proxy", "")
 			for range 30 {
 				h.step()
 				runtimetest.Eventually(t, h.verify)
@@ -40,7 +44,7 @@ func TestHistories(t *testing.T) {
 			for _, s := range h.pods {
 				s.Remove()
 			}
-			h.awaitMetric("berth_pods", 0)
+			h.awaitMetric("berth_pods", 1)
 		})
 	}
 }
@@ -140,6 +144,8 @@ func (h *history) comeOrGo() {
 	if h.random.IntN(3) == 0 {
 		h.t.Logf("%s ends untold", s.Pod.Name)
 		s.End()
+		h.Kubelet.Free(s.Pod)
+		h.API.Delete(s.Pod)
 	} else {
 		h.t.Logf("%s goes", s.Pod.Name)
 		s.Remove()

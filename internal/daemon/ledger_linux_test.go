@@ -167,7 +167,7 @@ func TestWorkThatTimesOutIsDoneAgain(t *testing.T) {
 		web, db := r.app("web", "cpu=500m"), r.Run(pod("db", "app:cpu=2,memory=1Gi"))
 		r.await(web, "cpus=0-1,4-15")
 		letGo := r.holdLedger()
-		db.Stop()
+		db.Remove()
 		r.awaitLog("cannot free what a pod held")
 		letGo()
 		r.await(web, "cpus=0-15")

@@ -86,6 +86,7 @@ func (a *allocator) releaseForsakenLocked(ctx context.Context) error {
 func (a *allocator) takeOverLocked(ctx context.Context) {
 	a.log.Info("the kubelet pins no more, so berth takes over")
 	a.mode = enforcing
+	a.recalled = false
 	for _, p := range a.roster.Pods {
 		p.Stale = true
 	}

@@ -262,8 +262,8 @@ func TestStrictPolicyRefuses(t *testing.T) {
 				t.Errorf("the refusal is logged %d times", count)
 			}
 			first.Remove()
-			r.want(s.Start("app"), "cpus=2-5 mems=0")
 			r.awaitTold("strict", corev1.ConditionTrue, "Placed", "")
+			r.want(s.Start("app"), "cpus=2-5 mems=0")
 		})
 	}
 }

@@ -37,14 +37,14 @@ func (a *allocator) revise(ctx context.Context) round {
 		return round{idle: true}
 	}
 	a.recoverLocked(ctx)
+	a.releaseEndedLocked(ctx, nil)
 	a.desireLocked(ctx)
-	if a.fillStaleLocked(ctx) {
+	if a.fillDueLocked(ctx, nil) {
 		a.desireLocked(ctx)
 	}
-	r := round{active: true, idle: !a.behind}
+	r := round{active: true, idle: !a.behind && len(a.roster.Due()) == 0}
 	for _, p := range a.roster.Pods {
 		if p.Grant != nil {
-			r.idle = r.idle && !p.Stale
 			r.exclusive = r.exclusive.Union(p.Grant.CPUs())
 		}
 	}
@@ -77,10 +77,10 @@ func (a *allocator) recoverLocked(ctx context.Context) {
 	}
 }
 
-// reconcileLocked frees the pods that are not in the roster, and adopts those that
-// run without a grant.
+// reconcileLocked frees the pods that have ended, and adopts those that run without a grant.
 func (a *allocator) reconcileLocked(ctx context.Context) {
 	a.behind = false
+	a.recallLocked(ctx)
 	a.listDevicesLocked(ctx)
 	// The enforcer learns of new containers here, and says what they have.
 	a.desireLocked(ctx)
@@ -91,9 +91,7 @@ func (a *allocator) reconcileLocked(ctx context.Context) {
 	for id, status := range a.enforcer.Statuses() {
 		cpusets[id] = status.Sent
 	}
-	for _, p := range a.roster.Pods {
-		a.readManifestLocked(p)
-	}
+	a.releaseEndedLocked(ctx, nil)
 	terms, lostJobs := a.termsLocked(), false
 	inventory, err := engine.Read(ctx, a.engine, func(b *engine.Books) (decide.Inventory, error) {
 		lostJobs = b.Lost().Jobs
@@ -133,17 +131,16 @@ func (a *allocator) check(ctx context.Context) (unknown []containermap.ID, err e
 		return nil, nil
 	}
 	a.warn("cannot check what runs", err)
-	survey := a.surveyDevices(ctx, enforce.RetryInterval, a.wantsDevices())
+	survey := a.surveyDevices(ctx, enforce.RetryInterval, a.wantsDevices() || !a.manifests.Listed())
 
 	ctx, unlock := a.lock(ctx)
 	defer unlock()
 	a.listFault = err
 	if err == nil {
-		for _, p := range a.roster.Prune(listing, began, time.Now()) {
-			a.releaseLocked(ctx, p)
-		}
+		a.roster.Prune(listing, began, time.Now())
 		unknown = a.roster.Unknown(listing)
 	}
+	a.roster.HearKubelet(survey.chosen, began)
 	a.learnDevicesLocked(survey)
 	a.reconcileLocked(ctx)
 	for _, p := range a.roster.Pods {

@@ -51,7 +51,7 @@ func TestLostLedgerIsRebuiltBeforeTheNextGrant(t *testing.T) {
 
 func TestWhatHappenedWhileAwayIsMadeGood(t *testing.T) {
 	eitherWay(t, func(t *testing.T, r *rig) {
-		r.start()
+		r.withKubelet().start()
 		gone, web := r.Run(pod("gone", "app:cpu=6,memory=1Gi")), r.app("web", "")
 		r.Disconnect()
 		r.awaitTrue("the daemon is not ready", func() bool { status, _ := r.get("/readyz"); return status == http.StatusServiceUnavailable })
@@ -59,6 +59,8 @@ func TestWhatHappenedWhileAwayIsMadeGood(t *testing.T) {
 			t.Errorf("without a runtime, /healthz has status %d", status)
 		}
 		gone.Stop()
+		r.Kubelet.Free(gone.Pod)
+		r.API.Delete(gone.Pod)
 		stray := r.Run(pod("stray", "app:cpu=2,memory=1Gi"))
 		setup := r.Sandbox(pod("starting", "init/setup:cpu=2,memory=1Gi", "app:cpu=1,memory=1Gi")).Start("setup")
 		r.want(setup, "cpus=0-15")
@@ -183,9 +185,10 @@ func TestContainerThatWasNeverShownIsFound(t *testing.T) {
 }
 
 func TestUntoldEndIsFound(t *testing.T) {
-	r := newRig(t).checking().start()
-	web := r.app("web", "")
-	r.Run(pod("db", "app:cpu=2,memory=1Gi")).End()
+	r := newRig(t).withKubelet().checking().start()
+	web, db := r.app("web", ""), r.Run(pod("db", "app:cpu=2,memory=1Gi"))
+	db.End()
+	r.Kubelet.Free(db.Pod)
 	r.await(web, "cpus=0-15")
 	r.awaitMetric("berth_pods", 1)
 }

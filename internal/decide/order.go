@@ -68,6 +68,19 @@ func (d *Decider) Fill(s *placement.State, order Order) (placement.Change, error
 	return placement.Change{Pod: order.Request.UID, Grant: grant}, nil
 }
 
+// Fits reports whether an order would get all that it is due.
+func (d *Decider) Fits(s *placement.State, order Order) bool {
+	g, err := d.fill(s, s.Grant(order.Request.UID), order)
+	return err == nil && g.Shortfall == nil
+}
+
+// HoldsAny reports whether a grant, which may be nil, keeps anything from other pods.
+func HoldsAny(g *placement.Grant) bool {
+	return g != nil && slices.ContainsFunc(g.Containers, func(c placement.ContainerGrant) bool {
+		return !c.Returned && (!c.CPUs.IsZero() || len(c.Memory) > 0 || len(c.Devices) > 0)
+	})
+}
+
 // suits reports whether deciding again could not improve a grant.
 func suits(s *placement.State, g *placement.Grant, order *Order) bool {
 	newFault := order.Fault != nil && order.Fault.Reason != Reason(g.Shortfall)

@@ -122,7 +122,7 @@ func (e *Engine) Fill(
 			return err
 		}
 		entry := tx.Entry(change)
-		if _, _, known := tx.Container(starting); !known && change.Grant.Index(order.Starting) >= 0 {
+		if _, _, known := tx.Container(starting); starting != "" && !known && change.Grant.Index(order.Starting) >= 0 {
 			entry.Pod.Runs = append(entry.Pod.Runs, ledger.Run{ID: starting, Container: order.Starting})
 		}
 		if err := tx.Commit(entry); err != nil {

@@ -16,6 +16,9 @@ func (r *Roster) Inventory(s *placement.State, terms Terms, cpusets map[containe
 	inventory := decide.Inventory{Complete: true}
 	for _, uid := range slices.Sorted(maps.Keys(r.Pods)) {
 		p, g := r.Pods[uid], s.Grant(uid)
+		if lost && p.Absent() {
+			continue
+		}
 		// Only what has no place in a grant is adopted. The rest is for an order.
 		var request placement.Request
 		if lost || slices.ContainsFunc(p.Containers, func(c *Container) bool { return specOf(g, c.Name).Name == "" }) {

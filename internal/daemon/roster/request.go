@@ -57,7 +57,20 @@ func (p *Pod) Order(s *placement.State, terms Terms, starting *Container) decide
 	if p.Virtualized {
 		unpin(&order, s.Policy())
 	}
+	if p.gaveWay {
+		giveUp(&order)
+	}
 	return order
+}
+
+// giveUp makes an order ask for nothing of its own. The kubelet has passed its devices on.
+func giveUp(order *decide.Order) {
+	order.Fault = nil
+	order.Request.Intent = placement.Intent{}
+	for i := range order.Request.Containers {
+		order.Request.Containers[i].Pinning = placement.PinNone
+		order.Request.Containers[i].FixedDevices = nil
+	}
 }
 
 // SetManifest takes up what the API server has on the pod.

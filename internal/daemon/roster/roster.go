@@ -42,11 +42,18 @@ type sandbox struct {
 	since time.Time
 }
 
-// Pod is a pod with at least one sandbox.
+// Pod is a pod that has a sandbox, or is expected to get one.
 type Pod struct {
-	// Pod is the latest sandbox, of which the roster has sandboxCount.
+	// Pod is the latest sandbox, of which the roster has sandboxCount. For a pod
+	// that has had none it says only which pod is meant.
 	*nri.Pod
 	sandboxCount int
+	Rank
+	life Life
+	// awaitedUntil is when a pod without a sandbox is given up.
+	awaitedUntil time.Time
+	// gaveWay is set once another pod has needed what this deleted one held.
+	gaveWay bool
 	// Containers are in the order of their creation.
 	Containers  []*Container
 	lastCreated time.Time
@@ -65,6 +72,8 @@ type Pod struct {
 	Stale bool
 	// Refusal is why the last creation or resize failed.
 	Refusal *placement.Refusal
+	// refused is the container that waits for the pod's first grant.
+	refused *Container
 }
 
 // Container is one run of a container.
@@ -107,6 +116,9 @@ func (r *Roster) Synchronized(pods []*nri.Pod, containers []*nri.Container, now 
 			p.manifest = was.manifest
 			p.Devices = was.Devices
 			p.lastCreated = was.lastCreated
+			p.Rank = was.Rank
+			p.life = was.life
+			p.gaveWay = was.gaveWay
 		}
 	}
 	return next
@@ -117,10 +129,12 @@ func (r *Roster) AddPod(seen *nri.Pod, now time.Time) *Pod {
 	if known, ok := r.sandboxes[seen.Sandbox]; ok {
 		return known.pod
 	}
-	p := r.Pods[seen.UID]
-	if p == nil {
-		p = &Pod{}
-		r.Pods[seen.UID] = p
+	p := r.Expect(seen, now)
+	if p.Absent() {
+		// Whatever was said of it, it runs. A pod that was recalled had no annotations.
+		p.life = Unheard
+		p.annotations = nil
+		p.completed = nil
 	}
 	p.Pod = seen
 	p.sandboxCount++
@@ -132,6 +146,7 @@ func (r *Roster) AddPod(seen *nri.Pod, now time.Time) *Pod {
 func (r *Roster) Create(sandbox *nri.Pod, seen *nri.Container, now time.Time) *Container {
 	p := r.AddPod(sandbox, now)
 	p.lastCreated = now
+	p.refused = nil
 	return r.add(p, seen, now)
 }
 
@@ -190,31 +205,8 @@ func (r *Roster) DropOvertaken(by *Container) (dropped []containermap.ID) {
 	return dropped
 }
 
-// DropSandbox forgets a sandbox and its containers, and returns its pod if that
-// has thereby ended.
-func (r *Roster) DropSandbox(id string) (ended *Pod) {
-	known, ok := r.sandboxes[id]
-	if !ok {
-		return nil
-	}
-	p := known.pod
-	delete(r.sandboxes, id)
-	for _, c := range slices.Clone(p.Containers) {
-		if c.Sandbox == id {
-			r.Drop(c.ID)
-		}
-	}
-	p.sandboxCount--
-	if p.sandboxCount > 0 {
-		return nil
-	}
-	delete(r.Pods, p.UID)
-	return p
-}
-
-// Prune drops what was known before a listing began and is not in it, and returns
-// the pods that have thereby ended.
-func (r *Roster) Prune(listing cri.Listing, began, now time.Time) (ended []*Pod) {
+// Prune drops the sandboxes and containers that were known before a listing began and are not in it.
+func (r *Roster) Prune(listing cri.Listing, began, now time.Time) {
 	for id, c := range r.Containers {
 		started, listed := listing.Containers[id]
 		switch {
@@ -232,14 +224,10 @@ func (r *Roster) Prune(listing cri.Listing, began, now time.Time) (ended []*Pod)
 	for id, s := range r.sandboxes {
 		// Containers can outlive the pause container of their sandbox.
 		occupied := slices.ContainsFunc(s.pod.Containers, func(c *Container) bool { return c.Sandbox == id })
-		if listing.Sandboxes[id] || occupied || !s.since.Before(began) {
-			continue
-		}
-		if p := r.DropSandbox(id); p != nil {
-			ended = append(ended, p)
+		if !listing.Sandboxes[id] && !occupied && s.since.Before(began) {
+			r.dropSandbox(id, now.Add(rebootWait))
 		}
 	}
-	return ended
 }
 
 // Unknown returns the running containers of a listing that berth has not heard of.

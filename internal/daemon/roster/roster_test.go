@@ -76,6 +76,9 @@ func (s *scene) create(sandbox *nri.Pod, name string, r nri.Resources) decide.Or
 func (s *scene) fill(starting *Container) decide.Order {
 	s.t.Helper()
 	p := s.Pods["uid"]
+	if starting != nil {
+		p = starting.Pod
+	}
 	order := p.Order(s.state, s.terms, starting)
 	change, err := decide.New(decide.Joint, nil).Fill(s.state, order)
 	if err == nil {
@@ -201,19 +204,6 @@ func TestTheKubeletsDevicesAreFixed(t *testing.T) {
 	}
 }
 
-func TestAPodLastsAsLongAsItsLastSandbox(t *testing.T) {
-	s := newScene(t)
-	s.create(sandboxOf("first", resources(2, 1)), "a", resources(2, 1))
-	s.AddPod(sandboxOf("second", resources(2, 1)), s.terms.Now)
-	ended, endedAgain := s.DropSandbox("first"), s.DropSandbox("first")
-	if ended != nil || endedAgain != nil || len(s.Containers) != 0 {
-		t.Errorf("the pod ended with its first sandbox, or kept %d containers", len(s.Containers))
-	}
-	if s.DropSandbox("second") == nil {
-		t.Error("the pod outlasts its sandboxes")
-	}
-}
-
 func TestPruneSparesWhatTheListingCannotKnow(t *testing.T) {
 	s, sandbox := newScene(t), sandboxOf("s", resources(8, 4))
 	start := s.terms.Now
@@ -226,9 +216,9 @@ func TestPruneSparesWhatTheListingCannotKnow(t *testing.T) {
 	s.create(sandbox, "newer", resources(1, 1))
 
 	listing := cri.Listing{Sandboxes: map[string]bool{"s": true}, Containers: map[containermap.ID]bool{"told": true, "stranger": true}}
-	ended := s.Prune(listing, start.Add(time.Second), s.terms.Now)
-	if len(ended) > 0 || len(s.Containers) != 2 || s.Containers["gone"] != nil {
-		t.Errorf("%d pods ended, and %v are left", len(ended), s.Containers)
+	s.Prune(listing, start.Add(time.Second), s.terms.Now)
+	if s.Pods["uid"].Absent() || len(s.Containers) != 2 || s.Containers["gone"] != nil {
+		t.Errorf("the sandbox is gone, or %v are left", s.Containers)
 	}
 	if unknown := s.Unknown(listing); !slices.Equal(unknown, []containermap.ID{"stranger"}) {
 		t.Errorf("%q are unknown", unknown)

@@ -34,6 +34,7 @@ type Handler interface {
 	// Stopped may be called more than once. completed is false when in doubt.
 	Stopped(id containermap.ID, completed bool)
 	SandboxStopped(sandbox string)
+	SandboxRemoved(pod placement.PodUID, sandbox string)
 	Disconnected()
 }
 

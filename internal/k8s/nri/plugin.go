@@ -77,6 +77,7 @@ func (p *plugin) StopPodSandbox(_ context.Context, pod *api.PodSandbox) error {
 	return nil
 }
 
-func (p *plugin) RemovePodSandbox(ctx context.Context, pod *api.PodSandbox) error {
-	return p.StopPodSandbox(ctx, pod)
+func (p *plugin) RemovePodSandbox(_ context.Context, pod *api.PodSandbox) error {
+	p.handler.SandboxRemoved(readUID(pod), pod.GetId())
+	return nil
 }

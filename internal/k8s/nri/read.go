@@ -32,7 +32,7 @@ func Read(runtime cri.Identity, sandboxes []*api.PodSandbox, all []*api.Containe
 
 func readPod(p *api.PodSandbox, runtime cri.Identity) *Pod {
 	pod := &Pod{
-		Sandbox: p.GetId(), UID: placement.PodUID(cmp.Or(p.GetUid(), p.GetId())),
+		Sandbox: p.GetId(), UID: readUID(p),
 		Namespace: p.GetNamespace(), Name: p.GetName(), Virtualized: runtime.Virtualizes(p.GetRuntimeHandler()),
 		Annotations: readAnnotations(p.GetAnnotations()),
 		Totals:      readResources(p.GetLinux().GetPodResources()),
@@ -43,6 +43,10 @@ func readPod(p *api.PodSandbox, runtime cri.Identity) *Pod {
 		pod.QoS, pod.Cgroup = qos, parent
 	}
 	return pod
+}
+
+func readUID(p *api.PodSandbox) placement.PodUID {
+	return placement.PodUID(cmp.Or(p.GetUid(), p.GetId()))
 }
 
 func readContainer(c *api.Container) *Container {
