@@ -46,7 +46,7 @@ func parseResults(output string) results {
 }
 
 // most returns the largest figure among the cases that match. With none it is
-// not a number, which meets no target.
+// not a number, so that a renamed benchmark shows.
 func (r results) most(cases string, u unit) float64 {
 	most := math.NaN()
 	for name, figures := range r {

@@ -16,13 +16,6 @@ func printHead(titles ...string) {
 
 func printRow(cells ...string) { fmt.Printf("| %s |\n", strings.Join(cells, " | ")) }
 
-func verdict(met bool) string {
-	if met {
-		return "met:"
-	}
-	return "**missed**:"
-}
-
 // rounded keeps two digits, as runs differ by more than the third.
 func rounded(value float64) string {
 	if value < 9.95 {

@@ -28,7 +28,7 @@ type table struct {
 	print func(settings) error
 }
 
-var tables = []table{{"admission", printAdmission}, {"disk", printDisk}, {"pcie", printPCIe}, {"targets", printTargets}}
+var tables = []table{{"admission", printAdmission}, {"disk", printDisk}, {"pcie", printPCIe}, {"alone", printAlone}}
 
 func main() {
 	if err := run(); err != nil {
