@@ -41,7 +41,7 @@ bench:
 	go -C test/conformance run ./bench $(TABLES)
 
 quality:
-	go run ./test/quality
+	go run ./test/quality $(ARGS)
 
 # The daemon with 250 pods; see docs/serve.md. Its folder is in memory, which leaves out the disk's sync.
 .PHONY: bench-serve

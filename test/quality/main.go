@@ -1,5 +1,6 @@
-// Command quality replays the same seeded churn through both placements, and
-// prints how well each did as a Markdown table. See docs/performance.md.
+// Command quality runs the same seeded workloads on simulated clusters, under the
+// kubelet and under `berth serve`, and prints how they fared as a Markdown table. It
+// fails where berth, choosing the devices, does worse. See docs/performance.md.
 package main
 
 import (
@@ -8,24 +9,26 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/joint"
-	"github.com/berth/berth/placement/kubelet"
 )
 
-// run says which histories to replay.
+// run is the size of each simulation.
 type run struct {
-	firstSeed     uint64
-	seeds, length int
+	seed           uint64
+	machines, pods int
+	// only picks the rows whose names contain it.
+	only string
 }
 
 func main() {
 	var r run
 	// The joint placement was tuned on seeds below 100.
-	flag.Uint64Var(&r.firstSeed, "seed", 1000, "the first seed")
-	flag.IntVar(&r.seeds, "seeds", 10, "how many histories to replay for each row")
-	flag.IntVar(&r.length, "pods", 2000, "how many pods arrive in each history")
+	flag.Uint64Var(&r.seed, "seed", 1000, "the seed of the workloads")
+	flag.IntVar(&r.machines, "machines", 30, "how many machines a cluster has")
+	flag.IntVar(&r.pods, "pods", 6000, "how many workloads arrive in each cluster")
+	flag.StringVar(&r.only, "only", "", "run only the rows with this in their name, as in \"restricted, pod scope, telco\"")
 	flag.Parse()
 	if err := r.print(os.Stdout); err != nil {
 		fmt.Fprintln(os.Stderr, "quality:", err)
@@ -33,64 +36,88 @@ func main() {
 	}
 }
 
-// scenarios lists policy none once, as the kubelet ignores the scope under it.
-func scenarios() (all []scenario) {
-	for _, policy := range placement.TopologyPolicies() {
+// rows leaves out policy none, under which the kubelet picks devices at random.
+func rows() (all []scenario) {
+	for _, policy := range []placement.TopologyPolicy{placement.TopologySingleNode, placement.TopologyRestricted, placement.TopologyBestEffort} {
 		for _, scope := range []placement.Scope{placement.ContainerScope, placement.PodScope} {
 			for i := range mixes {
-				for _, nodes := range []int{2, 4, 8} {
-					if policy != placement.TopologyNone || scope == placement.ContainerScope {
-						all = append(all, scenario{&mixes[i], nodes, policy, scope})
-					}
-				}
+				all = append(all, scenario{mix: &mixes[i], policy: policy, scope: scope})
 			}
 		}
 	}
 	return all
 }
 
-func (r run) replay(s scenario, placer placement.Placer) (t tally, err error) {
+// outcome has a tally for each setup.
+type outcome [setups]tally
+
+func (r run) simulate(s scenario) (o outcome, err error) {
 	empty, err := s.emptyState()
-	for seed := 0; seed < r.seeds && err == nil; seed++ {
-		err = t.replay(empty.Clone(), placer, s.history(empty, r.firstSeed+uint64(seed), r.length))
+	if err != nil {
+		return o, err
 	}
-	return t, err
+	history, err := s.history(empty, r)
+	if err != nil {
+		return o, err
+	}
+	for how := range setups {
+		c, err := newCluster(empty, how, r.machines)
+		if err != nil {
+			return o, err
+		}
+		for _, next := range history {
+			if err := c.step(next); err != nil {
+				return o, err
+			}
+		}
+		o[how] = c.tally
+	}
+	return o, nil
 }
 
-func (r run) print(w io.Writer) error {
-	fmt.Fprintln(w, "| Policy | Scope | Mix | Nodes | Load | Refused | Of those, fitted | Fewer refusals | CPUs in use | Mean width | Split over L3 | Split cores |")
-	fmt.Fprintln(w, "|---|---|---|---|---|---|---|---|---|---|---|---|")
-	for _, s := range scenarios() {
-		k, errKubelet := r.replay(s, kubelet.New())
-		j, errJoint := r.replay(s, joint.New())
-		if err := errors.Join(errKubelet, errJoint); err != nil {
-			return err
+// print adds up a row's clusters, and judges each by itself.
+func (r run) print(w io.Writer) (worse error) {
+	fmt.Fprintln(w, "| Policy | Scope | Mix | Refused | Split | Not running | Split over L3 |")
+	fmt.Fprintln(w, "|---|---|---|---|---|---|---|")
+	for _, s := range rows() {
+		if !strings.Contains(s.String(), r.only) {
+			continue
 		}
-		both := func(format string, value func(t *tally) float64) string {
-			return fmt.Sprintf(format+" / "+format, value(&k), value(&j))
+		var row outcome
+		for _, s.nodes = range []int{2, 4} {
+			o, err := r.simulate(s)
+			if err != nil {
+				return fmt.Errorf("%s: %w", s, err)
+			}
+			worse = errors.Join(worse, o.judge(s))
+			for how := range setups {
+				row[how].add(o[how])
+			}
 		}
-		fmt.Fprintf(w, "| %s | %s | %s | %d | %.0f%% | %d / %d | %d / %d | %s | %s | %s | %s | %s |\n",
-			s.policy, s.scope, s.mix.name, s.nodes, 100*j.load/float64(j.offered),
-			k.refused, j.refused, k.wronglyRefused, j.wronglyRefused, fewer(k.refused, j.refused),
-			both("%.0f%%", func(t *tally) float64 { return 100 * t.cpusInUse / float64(t.offered) }),
-			both("%.2f", func(t *tally) float64 { return float64(t.width) / float64(t.containers) }),
-			both("%.0f%%", func(t *tally) float64 { return 100 * float64(t.splitCaches) / float64(t.containers) }),
-			both("%.0f%%", func(t *tally) float64 { return 100 * float64(t.splitCores) / float64(t.containers) }))
+		fmt.Fprintf(w, "| %s | %s | %s | %s | %s | %s | %s |\n", s.policy, s.scope, s.mix.name,
+			row.percents(func(t tally) (int, int) { return t.refused, t.arrivals }),
+			row.percents(func(t tally) (int, int) { return t.split, t.arrivals }),
+			row.percents(func(t tally) (int, int) { return t.down, t.wanted }),
+			row.percents(func(t tally) (int, int) { return t.splitCaches, t.arrivals }))
+	}
+	return worse
+}
+
+func (o *outcome) judge(s scenario) error {
+	if kubelet, berth := o[static], o[choosing]; berth.refused > kubelet.refused || berth.split > kubelet.split {
+		return fmt.Errorf("%s: berth has %s, and the kubelet %s", s, &berth, &kubelet)
 	}
 	return nil
 }
 
-// fewer judges a row against the target of a quarter fewer refusals.
-func fewer(kubelet, joint int) string {
-	switch {
-	case kubelet == 0 && joint == 0:
-		return "none on either side"
-	case kubelet == 0:
-		return "**missed**"
+func (o *outcome) percents(share func(tally) (part, whole int)) string {
+	var cells []string
+	for _, t := range o {
+		if part, whole := share(t); part == 0 {
+			cells = append(cells, "0")
+		} else {
+			cells = append(cells, fmt.Sprintf("%.1f", 100*float64(part)/float64(whole)))
+		}
 	}
-	saved := fmt.Sprintf("%d%%", 100*(kubelet-joint)/kubelet)
-	if 4*joint > 3*kubelet {
-		return saved + ", **missed**"
-	}
-	return saved
+	return strings.Join(cells, " / ")
 }

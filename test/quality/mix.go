@@ -29,6 +29,7 @@ type mix struct {
 var mixes = []mix{
 	{name: "database", main: database, init: 30, sidecar: 40, second: 10},
 	{name: "telco", nics: 4, hugeGi: 32, main: telco, init: 20, sidecar: 20, second: 30},
+	{name: "SR-IOV", nics: 8, hugeGi: 32, main: sriov, init: 20, sidecar: 20},
 	{name: "training", gpus: 4, nics: 2, main: training, init: 40, sidecar: 15},
 }
 
@@ -59,6 +60,13 @@ func telco(d dice, wide bool) placement.Amounts {
 	if wide {
 		requests[placement.CPU] = 36000
 	}
+	return requests
+}
+
+// sriov has a NIC for every pod, and more NICs on a node than it has CPUs for.
+func sriov(d dice, _ bool) placement.Amounts {
+	requests := compute(d.oneOf(2, 4, 4, 6, 8, 12), d.oneOf(4, 8, 16))
+	requests[huge], requests[nic] = gi*d.oneOf(1, 2, 4), 1
 	return requests
 }
 

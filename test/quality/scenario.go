@@ -7,14 +7,14 @@ import (
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/placement"
+	"github.com/berth/berth/placement/joint"
 	"github.com/berth/berth/topology"
 )
 
-// loadCap is the percentage of each resource that the pods on offer may add up
-// to. It puts the mean load of the scarcest resource near 80%.
-const loadCap = 90
+// load is the share of the cluster's scarcest resource that the wanted pods add up to.
+const load = 0.8
 
-// scenario is one row of the table.
+// scenario is a cluster of equal machines, and what is run on it.
 type scenario struct {
 	mix    *mix
 	nodes  int
@@ -22,12 +22,23 @@ type scenario struct {
 	scope  placement.Scope
 }
 
-// arrival is a pod, and the pods that leave just before it comes.
-type arrival struct {
-	leaving []placement.PodUID
-	pod     placement.Request
-	// load is the share of the scarcest resource that is on offer with the pod.
-	load float64
+func (s scenario) String() string {
+	return fmt.Sprintf("%s, %s scope, %s, %d nodes", s.policy, s.scope, s.mix.name, s.nodes)
+}
+
+// workload is a controller that wants one pod.
+type workload struct {
+	pod placement.Request
+	// totals are what the scheduler sees, by position in State.Resources.
+	totals []int64
+	// leastWidth is the pod's on an idle machine.
+	leastWidth int
+}
+
+// step is a workload that is created, and those that are deleted just before.
+type step struct {
+	leaving  []*workload
+	arriving *workload
 }
 
 // emptyState reserves one core and 2 GiB, as a small Kubernetes node would.
@@ -51,28 +62,48 @@ func (s scenario) emptyState() (*placement.State, error) {
 	return placement.NewState(machine, policy, devices)
 }
 
-// history returns arrivals that depend on no placement's answers: before each,
-// pods on offer leave at random until all of them fit under the cap in total.
-func (s scenario) history(empty *placement.State, seed uint64, length int) []arrival {
-	d := dice{rand.New(rand.NewPCG(seed, uint64(s.nodes)))}
-	var history []arrival
-	var present []*placement.Request
-	offered := placement.Amounts{}
-	book := func(r *placement.Request, sign int64) (load float64) {
-		for _, resource := range empty.Resources() {
-			offered[resource] += sign * r.Effective(resource)
-			load = max(load, float64(offered[resource])/float64(max(empty.Allocatable(resource), 1)))
+// history returns steps that depend on no machine's answers: before each arrival,
+// workloads leave at random until all of them are within the load.
+func (s scenario) history(empty *placement.State, r run) ([]step, error) {
+	d := dice{rand.New(rand.NewPCG(r.seed, uint64(s.nodes)))}
+	var history []step
+	var present []*workload
+	wanted := make([]int64, len(empty.Resources()))
+	book := func(w *workload, sign int64) (overloaded bool) {
+		for i, resource := range empty.Resources() {
+			wanted[i] += sign * w.totals[i]
+			overloaded = overloaded || float64(wanted[i]) > load*float64(int64(r.machines)*empty.Allocatable(resource))
 		}
-		return load
+		return overloaded
 	}
-	for number := range length {
-		next := arrival{pod: s.mix.pod(d, number, s.policy != placement.TopologySingleNode)}
-		for next.load = book(&next.pod, 1); next.load > loadCap/100.0 && len(present) > 0; {
+	for number := range r.pods {
+		w, err := newWorkload(empty, s.mix.pod(d, number, s.policy != placement.TopologySingleNode))
+		if err != nil {
+			return nil, err
+		}
+		next := step{arriving: w}
+		for overloaded := book(w, 1); overloaded && len(present) > 0; {
 			i := d.IntN(len(present))
-			next.leaving, next.load = append(next.leaving, present[i].UID), book(present[i], -1)
+			next.leaving = append(next.leaving, present[i])
+			overloaded = book(present[i], -1)
 			present = slices.Delete(present, i, i+1)
 		}
-		history, present = append(history, next), append(present, &next.pod)
+		history = append(history, next)
+		present = append(present, w)
 	}
-	return history
+	return history, nil
+}
+
+var witness = joint.New()
+
+func newWorkload(empty *placement.State, pod placement.Request) (*workload, error) {
+	alone, err := witness.Place(empty, pod)
+	if err != nil {
+		return nil, fmt.Errorf("pod %s fits no machine: %w", pod.Name, err)
+	}
+	w := &workload{pod: pod, leastWidth: width(empty, alone.Grant)}
+	for _, resource := range empty.Resources() {
+		w.totals = append(w.totals, pod.Effective(resource))
+	}
+	return w, nil
 }
