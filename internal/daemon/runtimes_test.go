@@ -84,6 +84,16 @@ func TestPinningDuringAStopHoldsUpNobody(t *testing.T) {
 	}
 }
 
+// A reload of systemd puts back the CPUs that CRI-O was last told.
+func TestAContainerThatIsBeingStoppedIsKeptOffPinnedCPUs(t *testing.T) {
+	r := newRig(t).onCRIO().withAPI().checking().start()
+	slow := r.Run(pod("slow", "app:"))
+	slow.Terminate("app")
+	r.promptly(func() { r.app("db", "cpu=2,memory=1Gi") })
+	slow.Container("app").Tamper(runtimetest.Settings{CPUs: "0-15"})
+	r.await(slow.Container("app"), "cpus=0-1,4-15")
+}
+
 func TestOthersHaveLeftBeforeAPinnedContainerStartsOnCRIO(t *testing.T) {
 	r := newRig(t).onCRIO().start()
 	web := r.app("web", "")
@@ -246,9 +256,10 @@ func TestNoPodStandsForAnother(t *testing.T) {
 	r := newRig(t).withAPI().checking()
 	fromAPI, static := r.Run(pod("db", "app:cpu=2,memory=1Gi")), r.Run(pod("etcd", "app:cpu=2,memory=1Gi", "kubernetes.io/config.source=file"))
 	r.start().await(fromAPI.Container("app"), "cpus=2-3")
-	r.API.Put(mirrorOf(fromAPI.Pod, pod("first", "app:")))
-	r.API.Put(mirrorOf(static.Pod, pod("second", "app:")))
-	elsewhere := mirrorOf(static.Pod, pod("etcd", "app:"))
+	const other = "other:cpu=100m,memory=1Gi"
+	r.API.Put(mirrorOf(fromAPI.Pod, pod("first", other)))
+	r.API.Put(mirrorOf(static.Pod, pod("second", other)))
+	elsewhere := mirrorOf(static.Pod, pod("etcd", other))
 	elsewhere.Namespace = "other"
 	r.API.Put(elsewhere)
 	r.start().awaitChecks()

@@ -119,7 +119,7 @@ type container struct {
 	// unsure has the settings on which the runtime's record and the cgroup may differ by
 	// berth's doing. They are sent again once the container runs.
 	unsure nri.Settings
-	// moved is the CPUs that berth has written to the cgroup since the last update.
+	// moved is the CPUs of the cgroup, if berth has written those since the last update.
 	moved idset.Set
 	// sending is the update that is on its way over CRI.
 	sending *nri.Settings

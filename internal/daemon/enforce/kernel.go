@@ -108,6 +108,9 @@ func (e *Enforcer) record(ctx context.Context, p probe, found nri.Settings) (uni
 	}
 	c.unverified = false
 	c.seen = c.seen.With(found)
+	if !c.moved.IsZero() && !found.CPUs.IsZero() {
+		c.moved = found.CPUs
+	}
 	if slice := e.verifyQuotaLocked(ctx, c.pod); slice.name != "" {
 		units = append(units, slice)
 	}

@@ -59,8 +59,8 @@ func (c *Client) Identify(ctx context.Context) (Identity, error) {
 		return Identity{}, fmt.Errorf("the runtime at %s speaks CRI %q: %w", c.socket, reply.RuntimeApiVersion, ErrVersion)
 	}
 	state, err := c.runtime.Status(ctx, &runtimeapi.StatusRequest{Verbose: true})
-	if err != nil && status.Code(err) != codes.Unimplemented {
-		return Identity{}, fmt.Errorf("the status of the runtime at %s: %w", c.socket, err)
+	if ctx.Err() != nil || status.Code(err) == codes.Unavailable {
+		return Identity{}, fmt.Errorf("the status of the runtime at %s: %w", c.socket, cmp.Or(err, ctx.Err()))
 	}
 	id := Identity{Name: reply.RuntimeName, Version: reply.RuntimeVersion}
 	_ = json.Unmarshal([]byte(state.GetInfo()["config"]), &id.config) // CRI gives it no form, and a runtime need not show it.
