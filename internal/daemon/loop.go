@@ -72,10 +72,15 @@ func (l *loop) check(ctx context.Context) {
 	l.jobsDue.raise()
 	// Interrupts come and go with their devices.
 	l.steered = nil
+	connected := l.allocator.standing().Connected
 	ids, err := l.allocator.check(ctx)
 	if err != nil {
 		pause = min(pause, enforce.RetryInterval)
 		return
+	}
+	// The connection that is yet to come will show them all.
+	if !connected {
+		ids = nil
 	}
 	unknown := map[containermap.ID]int{}
 	for _, id := range ids {
