@@ -25,13 +25,14 @@ func (s Sources) Devices(machine *topology.Machine, listed []placement.Device) [
 	}
 	for _, supply := range s {
 		for _, d := range supply.Devices {
-			all = append(all, locate(machine, d, notes[deviceKey{d.Resource, d.ID}]))
+			all = append(all, Locate(machine, d, notes[deviceKey{d.Resource, d.ID}]))
 		}
 	}
 	return all
 }
 
-func locate(machine *topology.Machine, d, note placement.Device) placement.Device {
+// Locate fills in a device's place from a note on it, which may be empty, and from its id.
+func Locate(machine *topology.Machine, d, note placement.Device) placement.Device {
 	d.Unhealthy = d.Unhealthy || note.Unhealthy
 	if d.PCI = cmp.Or(note.PCI, d.PCI); d.PCI == "" {
 		d.PCI = addressIn(machine, d.ID)

@@ -57,19 +57,23 @@ func (o Offer) left(when time.Time) *Offer {
 
 // Prefer asks which size devices the plugin would take out of available, given
 // that it must take include. The answer is advice, and may name anything.
-func (o *Offer) Prefer(ctx context.Context, available, include []placement.DeviceID, size int) ([]placement.DeviceID, error) {
-	request := &api.PreferredAllocationRequest{ContainerRequests: []*api.ContainerPreferredAllocationRequest{{
-		AvailableDeviceIDs: phrase.Strings[string](available), MustIncludeDeviceIDs: phrase.Strings[string](include), AllocationSize: int32(size),
-	}}}
-	var ids []placement.DeviceID
-	err := o.call(ctx, "GetPreferredAllocation", o.Timeout, func(ctx context.Context, client api.DevicePluginClient) error {
-		reply, err := client.GetPreferredAllocation(ctx, request)
-		if answers := reply.GetContainerResponses(); len(answers) > 0 {
-			ids = phrase.Strings[placement.DeviceID](answers[0].GetDeviceIDs())
-		}
+func (o *Offer) Prefer(ctx context.Context, available, include []placement.DeviceID, size int) (ids []placement.DeviceID, err error) {
+	err = o.call(ctx, "GetPreferredAllocation", o.Timeout, func(ctx context.Context, client api.DevicePluginClient) (err error) {
+		ids, err = Prefer(ctx, client, available, include, size)
 		return err
 	})
 	return ids, err
+}
+
+// Prefer is Offer.Prefer for a plugin that another hosts.
+func Prefer(ctx context.Context, client api.DevicePluginClient, available, include []placement.DeviceID, size int) ([]placement.DeviceID, error) {
+	reply, err := client.GetPreferredAllocation(ctx, &api.PreferredAllocationRequest{ContainerRequests: []*api.ContainerPreferredAllocationRequest{{
+		AvailableDeviceIDs: phrase.Strings[string](available), MustIncludeDeviceIDs: phrase.Strings[string](include), AllocationSize: int32(size),
+	}}})
+	if answers := reply.GetContainerResponses(); len(answers) > 0 {
+		return phrase.Strings[placement.DeviceID](answers[0].GetDeviceIDs()), err
+	}
+	return nil, err
 }
 
 // Allocate has the plugin prepare devices for one container.

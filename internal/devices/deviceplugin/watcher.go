@@ -40,7 +40,7 @@ func (w *watcher) scan() {
 	if h.options.WatchDir == "" {
 		return
 	}
-	found, err := findSockets(h.options.WatchDir, h.options.Dir)
+	found, err := FindSockets(h.options.WatchDir, h.options.Dir)
 	if err != nil && err.Error() != w.trouble {
 		w.trouble = err.Error()
 		h.options.Logger.Warn("cannot look for device plugins", "error", err)
@@ -60,8 +60,8 @@ func (w *watcher) scan() {
 	}
 }
 
-// findSockets searches a tree, but for hidden files and the folder skip.
-func findSockets(root, skip string) (map[string]fs.FileInfo, error) {
+// FindSockets searches a tree, but for hidden files and the folder skip.
+func FindSockets(root, skip string) (map[string]fs.FileInfo, error) {
 	found := map[string]fs.FileInfo{}
 	var fault error
 	// The slash makes the walk follow a root that is a link.

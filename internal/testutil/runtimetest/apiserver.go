@@ -76,6 +76,14 @@ func (a *APIServer) Put(pod *corev1.Pod) {
 	a.announce(watch.Modified, pod)
 }
 
+// SetPhase is what a kubelet reports of a pod that has been put.
+func (a *APIServer) SetPhase(pod *corev1.Pod, phase corev1.PodPhase) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.pods[pod.Name].Status.Phase = phase
+	a.announce(watch.Modified, a.pods[pod.Name])
+}
+
 // Delete removes a pod.
 func (a *APIServer) Delete(pod *corev1.Pod) {
 	if a == nil {
