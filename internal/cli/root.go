@@ -60,6 +60,7 @@ func NewRootCommand() *cobra.Command {
 		// One command a line, in alphabetical order.
 		newAuditCommand(),
 		newDoctorCommand(),
+		newGuardCommand(),
 		newImportCommand(),
 		newMendCommand(),
 		newPlanCommand(),

@@ -28,7 +28,7 @@ var usualCRISockets = map[string]string{"containerd": "/run/containerd/container
 // without --runtime, so that no command line takes over a machine by accident.
 type runtimeFlags struct {
 	*criFlags
-	nriSocket, kubeletDir, kubeletConfig string
+	nriSocket, kubeletDir, pluginDir, kubeletConfig string
 }
 
 // criFlags is the part of them that is enough to update containers.
@@ -56,6 +56,7 @@ func addRuntimeFlags(cmd *cobra.Command) *runtimeFlags {
 	f, flags := &runtimeFlags{criFlags: addCRIFlags(cmd, "use its usual sockets, and the kubelet's usual folder")}, cmd.Flags()
 	flags.StringVar(&f.nriSocket, "nri-socket", "", "`path` of the runtime's NRI socket (with --runtime: "+usualNRISocket+")")
 	flags.StringVar(&f.kubeletDir, "kubelet-dir", "", "the kubelet's root `folder`, or \"\" for no kubelet (with --runtime: "+usualKubeletDir+")")
+	flags.StringVar(&f.pluginDir, "kubelet-plugin-dir", "", pluginDirUsage)
 	flags.StringVar(&f.kubeletConfig, "kubelet-config", "", "the kubelet's config `file`, to compare with berth's (default: config.yaml in its folder)")
 	return f
 }
@@ -71,6 +72,8 @@ func (f *runtimeFlags) resolve(cmd *cobra.Command, o *daemon.Options) (err error
 			o.KubeletDir = usualKubeletDir
 		}
 	}
+	o.KubeletPluginDir = pluginDirOf(o.KubeletDir, f.pluginDir)
+	o.Guard = guardOf(cmd, o)
 	if o.NRISocket == "" || o.CRISocket == "" {
 		return errors.New("name the runtime: --runtime containerd, --runtime crio, or both --nri-socket and --cri-socket")
 	}

@@ -63,6 +63,7 @@ func (s signal) raise() {
 type allocator struct {
 	*parts
 	moveMemory bool
+	chooser    *chooser
 	// kubeletless is set where berth owns the devices, and so no pod gets a second sandbox.
 	kubeletless bool
 

@@ -108,11 +108,7 @@ func (a *allocator) inquire(event context.Context, sandbox *nri.Pod) {
 	}
 	ctx, unlock := a.lock(event)
 	defer unlock()
-	p.Devices = chosen
-	if len(p.AllDevices()) > 0 {
-		a.listDevicesLocked(ctx)
-		a.freeFormerHoldersLocked(ctx, p)
-	}
+	a.takeDevicesLocked(ctx, p, chosen)
 }
 
 // learnOfEnds asks the runtime whether a pod's earlier containers still run. An end

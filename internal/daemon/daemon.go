@@ -47,6 +47,10 @@ type Options struct {
 	// KubeletDir, KubeletConfig and API may each be left out.
 	KubeletDir, KubeletConfig string
 	API                       *apiserver.Client
+	// KubeletPluginDir has the sockets of the kubelet's device plugins. Without it the kubelet chooses all devices.
+	KubeletPluginDir string
+	// Guard, if set, runs until ctx ends a process that hands those back should the daemon be killed.
+	Guard func(ctx context.Context) error
 	// ContainerdMetrics, if set, is the URL of the metrics that show when containers are being stopped.
 	ContainerdMetrics string
 	// HTTP, if set, is served until the daemon ends.
@@ -141,6 +145,8 @@ func Run(ctx context.Context, options Options) error {
 	p.assemble(&options, a)
 	a.machine = config.Machine
 	a.limits = r.config.AllowedAnnotations()
+	a.assembleChooser(&options)
+	a.chooseDevices(r.config.ChooseDevices())
 	r.followKubelet(ctx)
 	door := &doorway{parts: p, metricsURL: options.ContainerdMetrics, held: newSignal()}
 	door.meanwhile = func(ctx context.Context) { a.inspect(ctx, options.PollInterval) }
@@ -200,6 +206,7 @@ func serve(parent context.Context, l *loop) error {
 	group.Go(func() error { return l.run(ctx) })
 	group.Go(func() error { return l.link.Run(ctx) })
 	group.Go(func() error { return a.followJobs(ctx, l.jobsDue) })
+	group.Go(func() error { return a.chooser.fronts.run(ctx) })
 	if o.HTTP != nil {
 		l.log.Info("serving metrics and probes", "address", o.HTTP.Address())
 		group.Go(func() error { return o.HTTP.Serve(ctx, l.metrics, a.alive, a.ready) })

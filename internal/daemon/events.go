@@ -15,6 +15,7 @@ import (
 func (a *allocator) Synchronize(runtime string, pods []*nri.Pod, containers []*nri.Container) {
 	a.takeStock(pods, containers, func() {
 		a.connected = true
+		a.chooser.fronts.due.raise()
 		a.metrics.Connections.Inc()
 		a.log.Info("connected", "runtime", runtime, "sandboxes", len(pods), "containers", len(containers), "enforcing", a.mode == enforcing)
 	})

@@ -10,8 +10,10 @@ import (
 	"github.com/berth/berth/internal/daemon/roster"
 	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/host/kubeletdir"
 	"github.com/berth/berth/internal/k8s/podresources"
 	"github.com/berth/berth/placement"
+	"github.com/berth/berth/topology"
 )
 
 // kubelet is the one that owns the machine's devices. The zero value is none.
@@ -26,7 +28,36 @@ func (k kubelet) present() bool {
 }
 
 // deviceList is what the kubelet has to give, and what the engine was told of that.
-type deviceList struct{ offered, listed []placement.Device }
+type deviceList struct {
+	offered, listed []placement.Device
+	// choose is the config's chooseDevices, and notes is what --devices says of their places.
+	choose map[placement.Resource]string
+	notes  []placement.Device
+	// allocated has the devices that have passed a front, until their pod is created.
+	allocated map[deviceName]bool
+}
+
+type deviceName struct {
+	resource placement.Resource
+	id       placement.DeviceID
+}
+
+func (l *deviceList) offers(d placement.Device) bool {
+	_, found := slices.BinarySearchFunc(l.offered, d, podresources.CompareDevices)
+	return found
+}
+
+// locate gives a device that berth chooses its PCI address, which no kubelet knows.
+func (l *deviceList) locate(machine *topology.Machine, d placement.Device) placement.Device {
+	if _, chosen := l.choose[d.Resource]; !chosen {
+		return d
+	}
+	var note placement.Device
+	if at, found := slices.BinarySearchFunc(l.notes, d, podresources.CompareDevices); found {
+		note = placement.Device{PCI: l.notes[at].PCI, Nodes: l.notes[at].Nodes}
+	}
+	return devices.Locate(machine, d, note)
+}
 
 // deviceSurvey is what the kubelet said. A nil field is something that it did not.
 type deviceSurvey struct {
@@ -68,8 +99,13 @@ func (a *allocator) learnDevicesLocked(survey deviceSurvey) {
 	if survey.offered != nil {
 		a.devices.offered = *survey.offered
 	}
+	if a.mode != standingBy {
+		for _, cost := range kubeletdir.Unchosen(a.devices.offered, a.devices.choose) {
+			a.log.Warn(cost, "remedy", kubeletdir.ChooseRemedy)
+		}
+	}
 	for _, p := range a.roster.Pods {
-		if chosen := survey.chosen[p.String()]; chosen != nil && p.Devices == nil {
+		if chosen := survey.chosen[p.String()]; chosen != nil && p.Devices == nil && len(p.Containers) > 0 {
 			p.Devices = chosen
 			p.Stale = true
 		}
@@ -89,6 +125,7 @@ func (a *allocator) listDevicesLocked(ctx context.Context) {
 	}
 	for i := range all {
 		all[i].Nodes = all[i].Nodes.Intersect(nodes)
+		all[i] = a.devices.locate(a.machine, all[i])
 	}
 	if devices.Equal(all, a.devices.listed) {
 		return
@@ -123,4 +160,53 @@ func (a *allocator) freeFormerHoldersLocked(ctx context.Context, p *roster.Pod) 
 			a.releaseLocked(ctx, former)
 		}
 	}
+}
+
+// takeDevicesLocked takes up what the kubelet says of a pod whose container is being created.
+func (a *allocator) takeDevicesLocked(ctx context.Context, p *roster.Pod, chosen podresources.Chosen) {
+	p.Devices = chosen
+	if len(p.AllDevices()) == 0 {
+		return
+	}
+	a.listDevicesLocked(ctx)
+	a.freeFormerHoldersLocked(ctx, p)
+	if p.HasOtherDevices() {
+		a.releaseLocked(ctx, p)
+	}
+	if p.Grant == nil {
+		a.countUnseenLocked(p)
+	}
+	for _, d := range p.AllDevices() {
+		delete(a.devices.allocated, deviceName{d.Resource, d.ID})
+	}
+}
+
+// noteAllocation records the devices that the kubelet has allocated through a front.
+func (a *allocator) noteAllocation(resource placement.Resource, ids []placement.DeviceID) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, id := range ids {
+		a.devices.allocated[deviceName{resource, id}] = true
+	}
+}
+
+// countUnseenLocked counts the containers that got devices which berth is to choose without a call to a front.
+func (a *allocator) countUnseenLocked(p *roster.Pod) {
+	for _, devices := range p.Devices {
+		for resource, ids := range roster.ByResource(devices) {
+			if _, named := a.devices.choose[resource]; named && a.mode == enforcing && !a.devices.allocated[deviceName{resource, ids[0]}] {
+				a.metrics.KubeletChoices.WithLabelValues(string(resource)).Inc()
+				a.log.Warn("the kubelet has chosen a pod's devices without asking berth", "pod", p.String(), "resource", resource)
+				a.chooser.fronts.passedBy(resource, p.Created)
+			}
+		}
+	}
+}
+
+// chooseDevices takes up that field of the config.
+func (a *allocator) chooseDevices(resources map[placement.Resource]string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.devices.choose = resources
+	a.chooser.fronts.due.raise()
 }

@@ -52,6 +52,7 @@ func (a *allocator) standByLocked(cause string) {
 	a.log.Warn("the kubelet pins containers itself, so berth stands by until cpuManagerPolicy is none and memoryManagerPolicy is None",
 		"cause", cause)
 	a.mode = standingBy
+	a.chooser.fronts.due.raise()
 	a.enforcer.Suspend()
 	for _, p := range a.roster.Pods {
 		if p.Grant != nil {
@@ -86,6 +87,7 @@ func (a *allocator) releaseForsakenLocked(ctx context.Context) error {
 func (a *allocator) takeOverLocked(ctx context.Context) {
 	a.log.Info("the kubelet pins no more, so berth takes over")
 	a.mode = enforcing
+	a.chooser.fronts.due.raise()
 	a.recalled = false
 	for _, p := range a.roster.Pods {
 		p.Stale = true

@@ -178,6 +178,7 @@ func (r *reloader) apply(ctx context.Context, config *kube.Config, machine *topo
 	if err := r.allocator.reconfigure(ctx, machine, policy, config.AllowedAnnotations()); err != nil {
 		return err
 	}
+	r.allocator.chooseDevices(config.ChooseDevices())
 	r.config = config
 	r.machine = machine
 	return nil
@@ -202,7 +203,7 @@ func (r *reloader) compareKubelet() {
 		r.warn("cannot compare the kubelet's config with berth's", err)
 		return
 	}
-	for _, difference := range kubeletdir.Differences(r.engine.Idle(), theirs) {
+	for _, difference := range kubeletdir.Differences(r.engine.Idle(), theirs, len(r.config.ChooseDevices()) > 0) {
 		r.log.Warn(difference, "kubeletConfig", path)
 	}
 }

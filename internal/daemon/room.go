@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/berth/berth/internal/daemon/roster"
 	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/k8s/apiserver"
@@ -16,8 +14,7 @@ import (
 // lifeOf says how a pod stands by the API server's copy, which may be nil.
 func lifeOf(source *apiserver.Pod, listed bool) roster.Life {
 	switch {
-	case source != nil && (source.Metadata.DeletionTimestamp != nil ||
-		source.Status.Phase == corev1.PodSucceeded || source.Status.Phase == corev1.PodFailed):
+	case source != nil && (source.Metadata.DeletionTimestamp != nil || source.Finished()):
 		return roster.Ending
 	case !listed:
 		return roster.Unheard
@@ -77,14 +74,18 @@ func (a *allocator) makeRoomLocked(ctx context.Context, p *roster.Pod, starting 
 	a.roster.Supersede(p)
 	a.releaseEndedLocked(ctx, p)
 	if a.roster.Lingering() && !a.fitsLocked(ctx, p, starting) {
-		for _, deleted := range a.roster.GiveWay() {
-			a.log.Info(a.mode.would("unpin a deleted pod"), "pod", deleted.String(), "for", p.String())
-			a.warn("cannot revise a grant", a.fillLocked(ctx, deleted, nil, false))
-		}
+		a.giveWayLocked(ctx, p)
 	}
 	if p.MayBePinned() {
 		a.desireLocked(ctx)
 		a.fillDueLocked(ctx, p)
+	}
+}
+
+func (a *allocator) giveWayLocked(ctx context.Context, to *roster.Pod) {
+	for _, deleted := range a.roster.GiveWay() {
+		a.log.Info(a.mode.would("unpin a deleted pod"), "pod", deleted.String(), "for", to.String())
+		a.warn("cannot revise a grant", a.fillLocked(ctx, deleted, nil, false))
 	}
 }
 

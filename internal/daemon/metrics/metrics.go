@@ -21,7 +21,10 @@ type Metrics struct {
 	Admissions, Adoptions, DriftRepaired, FailedUpdates, Connections prometheus.Counter
 	// Refusals and Shortfalls go by reason, and Reloads by result.
 	Refusals, Shortfalls, Reloads *prometheus.CounterVec
-	CreateSeconds                 prometheus.Histogram
+	// KubeletChoices and Choosing go by resource.
+	KubeletChoices *prometheus.CounterVec
+	Choosing       *prometheus.GaugeVec
+	CreateSeconds  prometheus.Histogram
 }
 
 // Reading is the daemon at one moment.
@@ -45,15 +48,19 @@ func New(read func() (Reading, error)) *Metrics {
 		return factory.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})
 	}
 	return &Metrics{
-		Registry:      registry,
-		Admissions:    counter("berth_admissions_total", "Pods that were given a grant as their first container was created."),
-		Adoptions:     counter("berth_adoptions_total", "Pods that were given a grant when they were already running."),
-		DriftRepaired: counter("berth_drift_repaired_total", "Cpusets and quotas that were found changed, and put back."),
-		FailedUpdates: counter("berth_failed_updates_total", "Updates of containers that the runtime failed."),
-		Connections:   counter("berth_runtime_connections_total", "Connections made to the runtime's NRI."),
-		Refusals:      counters("berth_refusals_total", "Creations and resizes that were refused, each retry included.", "reason"),
-		Shortfalls:    counters("berth_shortfalls_total", "Pods that got less than they are due.", "reason"),
-		Reloads:       counters("berth_config_reloads_total", "Changes of the config, by whether they were applied or rejected.", "result"),
+		Registry:       registry,
+		Admissions:     counter("berth_admissions_total", "Pods that were given a grant as their first container was created."),
+		Adoptions:      counter("berth_adoptions_total", "Pods that were given a grant when they were already running."),
+		DriftRepaired:  counter("berth_drift_repaired_total", "Cpusets and quotas that were found changed, and put back."),
+		FailedUpdates:  counter("berth_failed_updates_total", "Updates of containers that the runtime failed."),
+		Connections:    counter("berth_runtime_connections_total", "Connections made to the runtime's NRI."),
+		Refusals:       counters("berth_refusals_total", "Creations and resizes that were refused, each retry included.", "reason"),
+		Shortfalls:     counters("berth_shortfalls_total", "Pods that got less than they are due.", "reason"),
+		Reloads:        counters("berth_config_reloads_total", "Changes of the config, by whether they were applied or rejected.", "result"),
+		KubeletChoices: counters("berth_kubelet_choices_total", "Containers whose devices the kubelet chose, though the config has berth choose them.", "resource"),
+		Choosing: factory.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "berth_choosing_devices", Help: "1 while berth stands before the plugin of a resource whose devices it is to choose.",
+		}, []string{"resource"}),
 		CreateSeconds: factory.NewHistogram(prometheus.HistogramOpts{
 			Name: "berth_create_duration_seconds", Help: "How long berth held up the creation of a container.",
 			Buckets: prometheus.ExponentialBuckets(0.00025, 2, 14),

@@ -35,6 +35,7 @@ func (e *exam) checkConfig() {
 		return
 	}
 	e.ours = state
+	e.choose = config.ChooseDevices()
 	policy := state.Policy()
 	e.say(OK, fmt.Sprintf("%s: %s, in %s scope", paths[0], policy.Topology, policy.Scope), "")
 	for _, warning := range warnings {

@@ -49,6 +49,8 @@ type exam struct {
 	// machine is nil if it cannot be read, and ours without a valid config of berth's.
 	machine *topology.Machine
 	ours    *placement.State
+	// choose is that config's chooseDevices.
+	choose map[placement.Resource]string
 	// runtime is zero unless it has answered.
 	runtime cri.Identity
 
@@ -66,7 +68,7 @@ func run(ctx context.Context, options Options, writable func(string) error) *Rep
 	e.findRuntime()
 	checks := map[Name]func(){
 		Machine: func() { e.checkMachine(); e.noteMIGNames() }, Cgroups: e.checkCgroups, Permissions: e.checkPermissions, Config: e.checkConfig,
-		Runtime: func() { e.checkRuntime(ctx) }, NRI: e.checkNRI, Kubelet: e.checkKubelet, Rivals: e.checkRivals,
+		Runtime: func() { e.checkRuntime(ctx) }, NRI: e.checkNRI, Kubelet: func() { e.checkKubelet(ctx) }, Rivals: e.checkRivals,
 	}
 	for _, e.name = range Names() {
 		// Later checks build on what an ignored one has learnt.

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -43,7 +44,7 @@ func (e *exam) findKubelet() {
 	k.configs = slices.DeleteFunc([]string{config, k.process.flag("config-dir")}, func(name string) bool { return name == "" })
 }
 
-func (e *exam) checkKubelet() {
+func (e *exam) checkKubelet(ctx context.Context) {
 	k := &e.kubelet
 	if !k.present {
 		if e.serving() {
@@ -67,12 +68,14 @@ func (e *exam) checkKubelet() {
 		e.say(OK, "the kubelet in "+k.dir+" pins neither CPUs nor memory", "")
 	}
 	if theirs != nil && e.ours != nil {
-		for _, difference := range kubeletdir.Differences(e.ours, theirs) {
-			e.say(Note, difference, "Change "+k.configs[0]+" or berth's config: the scheduler goes by the kubelet's reservations, and the kubelet chooses the devices.")
+		for _, difference := range kubeletdir.Differences(e.ours, theirs, len(e.choose) > 0) {
+			e.say(Note, difference, "Change "+k.configs[0]+" or berth's config: the scheduler goes by the kubelet's reservations, and devices by its topology policy.")
 		}
 	}
 	if socket := path.Join(k.dir, podresources.KubeletSocket); !e.mayExist(socket) {
 		e.say(Note, "there is no socket "+socket+", so berth cannot learn which devices pods have", "Start the kubelet, or name its folder with --kubelet-dir.")
+	} else {
+		e.checkDevices(ctx, socket)
 	}
 }
 

@@ -3,6 +3,7 @@ package apiserver
 import (
 	"cmp"
 	"math"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 )
 
@@ -33,8 +35,10 @@ func trim(whole *corev1.Pod) *Pod {
 		},
 		Status: corev1.PodStatus{Phase: whole.Status.Phase, QOSClass: whole.Status.QOSClass},
 	}
-	if static, ok := whole.Annotations[corev1.MirrorPodAnnotationKey]; ok {
-		metav1.SetMetaDataAnnotation(&p.Metadata, corev1.MirrorPodAnnotationKey, static)
+	for key, value := range whole.Annotations {
+		if key == corev1.MirrorPodAnnotationKey || kube.IsAnnotation(key) {
+			metav1.SetMetaDataAnnotation(&p.Metadata, key, value)
+		}
 	}
 	for _, c := range whole.Status.Conditions {
 		if c.Type == Condition {
@@ -68,6 +72,21 @@ func (p *Pod) Grace() time.Duration {
 	}
 	seconds := ptr.Deref(p.Metadata.DeletionGracePeriodSeconds, 0)
 	return time.Duration(min(max(seconds, 1), math.MaxInt32)) * time.Second
+}
+
+func (p *Pod) String() string { return p.Metadata.Namespace + "/" + p.Metadata.Name }
+
+// Finished reports whether the pod has succeeded or failed, as one that a kubelet has rejected has.
+func (p *Pod) Finished() bool {
+	return p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
+}
+
+// Wants reports whether any container has a limit for a resource.
+func (p *Pod) Wants(resource placement.Resource) bool {
+	return slices.ContainsFunc(slices.Concat(p.Spec.InitContainers, p.Spec.Containers), func(c corev1.Container) bool {
+		_, wants := c.Resources.Limits[corev1.ResourceName(resource)]
+		return wants
+	})
 }
 
 // UID returns the UID under which the runtime knows the pod. For a mirror it is that of the static pod.

@@ -107,11 +107,11 @@ func (p *Pods) Listed() bool {
 
 // Await returns once the pod has been seen, the API server is away, or ctx ends.
 func (p *Pods) Await(ctx context.Context, uid placement.PodUID) {
-	p.await(ctx, func() bool { return p.Get(uid) != nil })
+	p.AwaitThat(ctx, func() bool { return p.Get(uid) != nil })
 }
 
 // AwaitList is Await for a list.
-func (p *Pods) AwaitList(ctx context.Context) { p.await(ctx, p.Listed) }
+func (p *Pods) AwaitList(ctx context.Context) { p.AwaitThat(ctx, p.Listed) }
 
 // AwaitRoute reports, within a moment, whether the server accepts connections. After a
 // boot there is no route to a Service until kube-proxy runs, and nothing says so.
@@ -122,7 +122,8 @@ func (p *Pods) AwaitRoute(ctx context.Context) bool {
 	return p.reached.Load()
 }
 
-func (p *Pods) await(ctx context.Context, arrived func() bool) {
+// AwaitThat is Await for any condition, which is tried again at each change.
+func (p *Pods) AwaitThat(ctx context.Context, arrived func() bool) {
 	for p != nil && ctx.Err() == nil {
 		contact, news := p.look()
 		if contact == away || arrived() {

@@ -4,12 +4,17 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/backoff"
 	"github.com/berth/berth/internal/host/unixsock"
 	"github.com/berth/berth/placement"
 )
@@ -39,9 +44,23 @@ func (c *Client) Close() error { return c.conn.Close() }
 // sidecars, with devices or without, and no init container.
 type Chosen map[string][]placement.Device
 
+// All returns those of every container.
+func (c Chosen) All() []placement.Device { return slices.Concat(slices.Collect(maps.Values(c))...) }
+
+// patiently makes a call again while the kubelet turns it away, as it does above 100 a second.
+func patiently[Request, Reply any](
+	ctx context.Context, call func(context.Context, Request, ...grpc.CallOption) (Reply, error), request Request,
+) (Reply, error) {
+	for pause := new(backoff.Pause); ; pause.Wait(ctx) {
+		if reply, err := call(ctx, request); status.Code(err) != codes.ResourceExhausted || !strings.Contains(err.Error(), "rate limit") {
+			return reply, err
+		}
+	}
+}
+
 // Chosen returns the devices of one pod.
 func (c *Client) Chosen(ctx context.Context, namespace, name string) (Chosen, error) {
-	reply, err := c.kubelet.Get(ctx, &podresourcesapi.GetPodResourcesRequest{PodNamespace: namespace, PodName: name})
+	reply, err := patiently(ctx, c.kubelet.Get, &podresourcesapi.GetPodResourcesRequest{PodNamespace: namespace, PodName: name})
 	if err == nil {
 		return chosenOf(reply.PodResources), nil
 	}
@@ -55,7 +74,7 @@ func (c *Client) Chosen(ctx context.Context, namespace, name string) (Chosen, er
 
 // AllChosen returns the devices of every pod, by "namespace/name".
 func (c *Client) AllChosen(ctx context.Context) (map[string]Chosen, error) {
-	reply, err := c.kubelet.List(ctx, &podresourcesapi.ListPodResourcesRequest{})
+	reply, err := patiently(ctx, c.kubelet.List, &podresourcesapi.ListPodResourcesRequest{})
 	if err != nil {
 		return nil, fmt.Errorf("ask the kubelet for its pods' devices: %w", err)
 	}
@@ -68,7 +87,7 @@ func (c *Client) AllChosen(ctx context.Context) (map[string]Chosen, error) {
 
 // Devices returns the healthy devices, held or not.
 func (c *Client) Devices(ctx context.Context) ([]placement.Device, error) {
-	reply, err := c.kubelet.GetAllocatableResources(ctx, &podresourcesapi.AllocatableResourcesRequest{})
+	reply, err := patiently(ctx, c.kubelet.GetAllocatableResources, &podresourcesapi.AllocatableResourcesRequest{})
 	if err != nil {
 		return nil, fmt.Errorf("ask the kubelet for its devices: %w", err)
 	}
