@@ -14,6 +14,7 @@ config: {}
 #  reservedSystemCPUs: "0,1"
 #  reservedMemory:
 #    - {numaNode: 0, limits: {memory: 2Gi}}
+#  chooseDevices: [nvidia.com/gpu]
 
 # Change nothing, and log what berth would do.
 observe: false
@@ -35,6 +36,8 @@ host:
   criSocket: ""
   nriSocket: /var/run/nri/nri.sock
   kubeletDir: /var/lib/kubelet
+  # Mounted for config.chooseDevices. The kubelet's --root-dir does not move it.
+  devicePluginDir: /var/lib/kubelet/device-plugins
   stateDir: /var/lib/berth
   # Set to false unless the kubelet's cgroupDriver is systemd.
   systemd: true

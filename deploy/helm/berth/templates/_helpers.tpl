@@ -38,6 +38,11 @@ imagePullPolicy: {{ $image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
+{{/* Not empty if berth stands before device plugins. */}}
+{{- define "berth.choosing" -}}
+{{- if and (include "berth.enforcing" .) .Values.config.chooseDevices }}true{{ end }}
+{{- end }}
+
 {{/* Root owns the sockets and the cgroups, so being root is enough, with no capability. */}}
 {{- define "berth.securityContext" -}}
 securityContext:
@@ -66,6 +71,9 @@ cri: {path: {{ quote $cri }}, type: Directory, follow: true}
 nri: {path: {{ dir $host.nriSocket | quote }}, type: DirectoryOrCreate}
 {{- end }}
 kubelet: {path: {{ quote $host.kubeletDir }}, type: Directory, follow: true}
+{{- if include "berth.choosing" . }}
+device-plugins: {path: {{ quote $host.devicePluginDir }}, type: Directory, write: true}
+{{- end }}
 cgroups: {path: /sys/fs/cgroup, type: Directory, write: {{ not (not $writes) }}}
 {{- if $writes }}
 state: {path: {{ quote $host.stateDir }}, type: DirectoryOrCreate, write: true}

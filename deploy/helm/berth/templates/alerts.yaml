@@ -8,6 +8,9 @@
 }}
 {{- if include "berth.enforcing" . }}
 {{- $alerts = append $alerts (list "BerthStandingBy" "1h" "warning" (printf "berth_enforcing%s == 0" $own) "The kubelet pins containers itself.") }}
+{{- if include "berth.choosing" . }}
+{{- $alerts = append $alerts (list "BerthNotChoosing" "15m" "warning" (printf "increase(berth_kubelet_choices_total%s[30m]) > 0" $own) "The kubelet chooses devices that berth is to choose.") }}
+{{- end }}
 {{- if .Values.publishTopology }}
 {{- $alerts = append $alerts (list "BerthTopologyStale" "10m" "warning" (printf "berth_topology_current%s == 0 and berth_enforcing == 1" $own) "The scheduler is not told what is free.") }}
 {{- end }}

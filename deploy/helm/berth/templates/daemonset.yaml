@@ -54,6 +54,9 @@ spec:
             - {{ printf "--nri-socket=%s" .Values.host.nriSocket | quote }}
             - {{ printf "--kubelet-dir=%s" .Values.host.kubeletDir | quote }}
             - {{ printf "--state-dir=%s" .Values.host.stateDir | quote }}
+            {{- if include "berth.choosing" . }}
+            - {{ printf "--kubelet-plugin-dir=%s" .Values.host.devicePluginDir | quote }}
+            {{- end }}
             - --in-cluster
             - "--listen={{ if $exposed }}[$(HOST_IP)]{{ else }}127.0.0.1{{ end }}:{{ int .Values.port }}"
             {{- with .Values.containerdMetrics }}
@@ -105,6 +108,18 @@ spec:
           resources: {{ toJson .Values.resources }}
           {{- include "berth.securityContext" . | nindent 10 }}
           {{- include "berth.mounts" . | nindent 10 }}
+        {{- if include "berth.choosing" . }}
+        # It outlives the other container, to hand the devices back should that be killed.
+        - name: guard
+          {{- include "berth.image" . | nindent 10 }}
+          args:
+            - guard
+            - {{ printf "--kubelet-dir=%s" .Values.host.kubeletDir | quote }}
+            - {{ printf "--kubelet-plugin-dir=%s" .Values.host.devicePluginDir | quote }}
+          resources: {{ toJson .Values.resources }}
+          {{- include "berth.securityContext" . | nindent 10 }}
+          {{- include "berth.mounts" . | nindent 10 }}
+        {{- end }}
       volumes:
         {{- range $name, $folder := include "berth.hostFolders" . | fromYaml }}
         - {name: {{ $name }}, hostPath: {path: {{ quote $folder.path }}, type: {{ $folder.type }}}}
