@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"testing"
+	"path"
 	"time"
 
 	"google.golang.org/grpc"
@@ -45,15 +47,39 @@ func (c *Cluster) OfferDevices(resource string, nodes map[string]int) {
 		}
 	})
 	c.t.Cleanup(func() { stop(); running.Wait() })
+	c.AwaitDevices(resource, len(nodes))
+}
 
+// AwaitDevices waits until the Kubernetes node has so many of a resource.
+func (c *Cluster) AwaitDevices(resource string, count int) {
+	c.t.Helper()
 	lab.Eventually(c.t, resource, func() error {
 		node, err := c.node()
-		if offered := node.Status.Allocatable[corev1.ResourceName(resource)]; err == nil && offered.Value() != int64(len(nodes)) {
+		if offered := node.Status.Allocatable[corev1.ResourceName(resource)]; err == nil && offered.Value() != int64(count) {
 			return fmt.Errorf("%d are allocatable", offered.Value())
 		}
 		return err
 	})
 }
+
+// RestartPlugin removes a plugin's socket, at which it stops and starts within a second.
+func (c *Cluster) RestartPlugin(resource string) {
+	c.t.Helper()
+	c.check(os.Remove(pluginapi.DevicePluginPath + endpointOf(resource)))
+}
+
+// DevicesOf returns the ids that plugins have put in a process's environment, by resource and then id.
+func DevicesOf(t *testing.T, pid int) (ids []string) {
+	t.Helper()
+	for _, variable := range slices.Sorted(strings.SplitSeq(lab.Read(t, fmt.Sprintf("/proc/%d/environ", pid)), "\x00")) {
+		if name, value, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "DEVICES_") {
+			ids = append(ids, slices.Sorted(strings.SplitSeq(value, ","))...)
+		}
+	}
+	return ids
+}
+
+func endpointOf(resource string) string { return strings.ReplaceAll(resource, "/", "-") + ".sock" }
 
 type devicePlugin struct {
 	pluginapi.UnimplementedDevicePluginServer
@@ -63,7 +89,7 @@ type devicePlugin struct {
 
 // serve registers and serves until a restarting kubelet deletes the socket.
 func (p *devicePlugin) serve(ctx context.Context) error {
-	endpoint := strings.ReplaceAll(p.resource, "/", "-") + ".sock"
+	endpoint := endpointOf(p.resource)
 	listener, err := net.Listen("unix", pluginapi.DevicePluginPath+endpoint)
 	if err != nil {
 		return err
@@ -107,8 +133,9 @@ func (p *devicePlugin) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStream
 func (p *devicePlugin) Allocate(_ context.Context, request *pluginapi.AllocateRequest) (*pluginapi.AllocateResponse, error) {
 	var response pluginapi.AllocateResponse
 	for _, container := range request.ContainerRequests {
+		ids := strings.Join(container.DevicesIds, ",")
 		response.ContainerResponses = append(response.ContainerResponses, &pluginapi.ContainerAllocateResponse{
-			Envs: map[string]string{"DEVICES": strings.Join(container.DevicesIds, ",")},
+			Envs: map[string]string{"DEVICES": ids, "DEVICES_" + path.Base(p.resource): ids},
 		})
 	}
 	return &response, nil

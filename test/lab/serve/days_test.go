@@ -28,12 +28,15 @@ func eachManager(t *testing.T, policy, moreConfig string, run func(*testing.T, *
 		static := strings.Replace(cluster.StaticPolicies, "single-numa-node", policy, 1)
 		run(t, &day{t: t, c: cluster.Up(t, cluster.Config{Kubelet: static})})
 	})
-	t.Run("berth", func(t *testing.T) {
-		d := &day{t: t, c: cluster.Up(t, cluster.Config{Kubelet: "topologyManagerPolicy: none\nreservedSystemCPUs: \"0\"\n"})}
-		d.berth = newDaemon(t, berthConfig+"topologyManagerPolicy: "+policy+"\n"+moreConfig)
-		d.berth.start(withAPI...)
-		run(t, d)
-	})
+	t.Run("berth", func(t *testing.T) { run(t, underBerth(t, policy, moreConfig)) })
+}
+
+func underBerth(t *testing.T, policy, moreConfig string) *day {
+	cluster.SkipUnlessFull(t)
+	d := &day{t: t, c: cluster.Up(t, cluster.Config{Kubelet: "topologyManagerPolicy: none\nreservedSystemCPUs: \"0\"\n"})}
+	d.berth = newDaemon(t, berthConfig+"topologyManagerPolicy: "+policy+"\n"+moreConfig)
+	d.berth.start(withAPI...)
+	return d
 }
 
 // process waits until a pod's container "app" runs.
