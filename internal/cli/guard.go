@@ -38,17 +38,16 @@ itself, but not as a container's first process, which takes all others with it.`
 	log, flags := addLogFlags(cmd), cmd.Flags()
 	kubeletDir := flags.String("kubelet-dir", usualKubeletDir, "the kubelet's root `folder`")
 	pluginDir := flags.String("kubelet-plugin-dir", "", pluginDirUsage)
-	untilEOF := flags.Bool("until-eof", false, "end when standard input does")
+	untilEOF := flags.Bool("until-eof", false, "end when standard input does, and not at SIGTERM")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		// The reader of the log may die with the daemon.
 		signal.Ignore(syscall.SIGPIPE)
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
 		if *untilEOF {
+			signal.Ignore(os.Interrupt, syscall.SIGTERM)
 			go func() {
-				defer cancel()
+				defer stop()
 				_, _ = io.Copy(io.Discard, cmd.InOrStdin()) // A failure is an end too.
 			}()
 		}

@@ -54,18 +54,32 @@ type admission struct {
 	leaving []placement.PodUID
 }
 
-// has reports whether the pod has been given all these devices. ad may be nil.
-func (ad *admission) has(resource placement.Resource, ids []placement.DeviceID) bool {
+// own returns the devices that the pod has been given. ad may be nil.
+func (ad *admission) own(resource placement.Resource) deviceSet {
 	var all []placement.DeviceID
 	if ad != nil {
 		for _, devices := range ad.given {
 			all = append(all, devices[resource]...)
 		}
 	}
-	return !slices.ContainsFunc(ids, func(id placement.DeviceID) bool { return !slices.Contains(all, id) })
+	return setOf(all)
 }
 
-var errNarrowed = errors.New("it offers only some of the free devices; set its topologyManagerPolicy to none")
+type deviceSet map[placement.DeviceID]bool
+
+func setOf(ids []placement.DeviceID) deviceSet {
+	set := make(deviceSet, len(ids))
+	for _, id := range ids {
+		set[id] = true
+	}
+	return set
+}
+
+func (s deviceSet) has(id placement.DeviceID) bool { return s[id] }
+
+func (s deviceSet) hasAll(ids []placement.DeviceID) bool {
+	return !slices.ContainsFunc(ids, func(id placement.DeviceID) bool { return !s[id] })
+}
 
 // Choose implements front.Chooser.
 func (c *chooser) Choose(ctx context.Context, q front.Question) ([]placement.DeviceID, error) {
@@ -93,9 +107,9 @@ func (c *chooser) Choose(ctx context.Context, q front.Question) ([]placement.Dev
 
 // begin finds out whom a question is about, and how the kubelet's books stand.
 func (c *chooser) begin(ctx context.Context, q front.Question) (*admission, error) {
-	// It has set devices aside by itself, which a listing of its pods could make it forget.
-	if !c.current.has(q.Resource, q.Include) {
-		return nil, errNarrowed
+	// A listing of its pods could make the kubelet forget such devices, and give them out twice.
+	if !c.current.own(q.Resource).hasAll(q.Include) {
+		return nil, errors.New("it has set some aside already, by its topology policy or for an init container")
 	}
 	maps.DeleteFunc(c.rejected, func(uid placement.PodUID, _ bool) bool { return c.manifests.Get(uid) == nil })
 	seen, err := c.takeCensus(ctx)
@@ -162,7 +176,7 @@ func (ad *admission) advance(resource placement.Resource, ids []placement.Device
 	}
 	if !ad.asked || ad.resource != resource {
 		next := nextToGet(&ad.request, ad.given, resource)
-		if next == nil || !ad.has(resource, ids) {
+		if next == nil || !ad.own(resource).hasAll(ids) {
 			return false
 		}
 		ad.container = next.Name
@@ -179,20 +193,20 @@ func (a *allocator) compareBooks(ctx context.Context, ad *admission, q front.Que
 	a.devices.offered = offered
 	a.listDevicesLocked(ctx)
 	ad.held = a.heldLocked(seen, ad.suspect)
-	held, available := setOf(ad.held[q.Resource]), setOf(q.Available)
+	held, available, own := setOf(ad.held[q.Resource]), setOf(q.Available), ad.own(q.Resource)
 	ad.held[q.Resource] = nil
 	for _, d := range offered {
 		switch {
-		case d.Resource != q.Resource || available[d.ID] || ad.has(d.Resource, []placement.DeviceID{d.ID}):
+		case d.Resource != q.Resource || available[d.ID] || own[d.ID]:
 		case held[d.ID]:
 			ad.held[q.Resource] = append(ad.held[q.Resource], d.ID)
 		default:
-			return errNarrowed
+			return errors.New("it offers only some of the free devices; set its topologyManagerPolicy to none")
 		}
 	}
 	for uid, p := range a.roster.Pods {
 		switch {
-		case uid == ad.request.UID || p.Grant == nil || !seen.hasLetGo(p, q):
+		case uid == ad.request.UID || p.Grant == nil || !seen.hasLetGo(p, q.Resource, available):
 		case p.IsOnlyAdmitted():
 			// The kubelet rejected it after all, and the API server is yet to say so.
 			a.releaseLocked(ctx, p)
@@ -201,14 +215,6 @@ func (a *allocator) compareBooks(ctx context.Context, ad *admission, q front.Que
 		}
 	}
 	return nil
-}
-
-func setOf(ids []placement.DeviceID) map[placement.DeviceID]bool {
-	set := make(map[placement.DeviceID]bool, len(ids))
-	for _, id := range ids {
-		set[id] = true
-	}
-	return set
 }
 
 // choose makes the pod's grant agree with what it has been given. The error is a
@@ -273,7 +279,7 @@ func (a *allocator) takenLocked(s *placement.State, ad *admission) decide.Device
 	}
 	// The checkpoint can be out of date, and the pod's own allocation cannot.
 	for resource := range taken {
-		taken[resource] = slices.DeleteFunc(taken[resource], func(id placement.DeviceID) bool { return ad.has(resource, []placement.DeviceID{id}) })
+		taken[resource] = slices.DeleteFunc(taken[resource], ad.own(resource).has)
 	}
 	return taken
 }

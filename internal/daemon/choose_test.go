@@ -216,6 +216,39 @@ func TestAPodWithoutRoomIsRejectedAtAdmission(t *testing.T) {
 	})
 }
 
+func TestAnUnpinnedPodsDevicesLieTogether(t *testing.T) {
+	r := newChooserRig(t, 34).begin()
+	for _, name := range []string{"first", "second"} {
+		p := pod(name, "app:a.io/nic=3,a.io/gpu=2")
+		r.admit(p)
+		r.want(r.Run(p).Container("app"), "cpus=0-15")
+		if ids := slices.Concat(r.kubelet.Given(p, "app", nics), r.kubelet.Given(p, "app", gpus)); slices.Min(ids)[0] != slices.Max(ids)[0] {
+			t.Errorf("%s has %s", name, ids)
+		}
+	}
+	r.wantRejected(pod("third", "app:a.io/nic=2"))
+}
+
+func TestAResourceThatBerthDoesNotChooseIsFollowed(t *testing.T) {
+	r := newChooserRig(t, 34)
+	r.configure("topologyManagerPolicy: single-numa-node\nchooseDevices: [a.io/nic]\n")
+	r.plugins[gpus].Devices = r.plugins[gpus].Devices[2:]
+	r.startPlugins()
+	delete(r.plugins, gpus)
+	r.restart()
+	// The GPU is given before berth is asked, and after it.
+	r.remove(r.launch(wants("before", "sidecar/s:cpu=5,gpu=1", "app:cpu=5,nic=1")))
+	r.remove(r.launch(wants("after", "a:cpu=5,nic=1", "b:cpu=1,gpu=1")))
+}
+
+func TestAPodIsCreatedOnItsGrantWhileTheKubeletIsSilent(t *testing.T) {
+	r := newChooserRig(t, 34).begin()
+	p := wants("p", "init/i:cpu=1,nic=1", "app:cpu=7,nic=1")
+	r.admit(p)
+	r.kubelet.Stop()
+	r.run(p)
+}
+
 func TestALoosePolicyRejectsNoPod(t *testing.T) {
 	r := newChooserRig(t, 34)
 	r.configure("chooseDevices: [a.io/nic, a.io/gpu]\n")
@@ -284,11 +317,15 @@ func TestAKubeletThatAlignsDevicesKeepsTheChoice(t *testing.T) {
 
 func TestAForcedReplacementIsNotRejected(t *testing.T) {
 	eachKubelet(t, func(r *chooserRig) {
-		r.begin().launch(wants("other", "app:cpu=6,nic=1"))
+		r.begin().launch(wants("other", "app:cpu=6,gpu=1"))
 		old := r.launch(wants("db", "app:cpu=8,nic=4"))
 		r.API.Delete(old.Pod)
+		// The kubelet hears of both only after another pod, which asks for as much.
+		replacement := wants("db", "app:cpu=8,nic=4")
+		r.API.Put(replacement)
+		r.wantRejected(wants("between", "app:cpu=8,nic=4"))
 		r.kubelet.Forget(old.Pod)
-		next := r.launch(wants("db", "app:cpu=8,nic=4"))
+		next := r.launch(replacement)
 		r.awaitTrue("the old pod has left its CPUs", func() bool { return !cpusOf(old.Container("app")).Overlaps(cpusOf(next.Container("app"))) })
 		r.awaitMetric(kubeletChoice, 0)
 	})
@@ -434,7 +471,9 @@ func TestHistoriesOfDevicePods(t *testing.T) {
 
 // randomDevicePod returns one whose init container, if it has one, needs no more than the next container.
 func randomDevicePod(random *rand.Rand) (words []string, lasting []need) {
-	word := func(name string, n need) string { return fmt.Sprintf("%s:cpu=%d,nic=%d,gpu=%d", name, n[0], n[1], n[2]) }
+	word := func(name string, n need) string {
+		return fmt.Sprintf("%s:cpu=%d,nic=%d,gpu=%d", name, n[0], n[1], n[2])
+	}
 	for i, name := range []string{"sidecar/s", "a", "b"}[random.IntN(3):] {
 		n := need{1 + random.IntN(4), random.IntN(3), random.IntN(2)}
 		if i == 0 {

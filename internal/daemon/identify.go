@@ -100,7 +100,12 @@ func (c *chooser) lineUp(q front.Question, seen census) (suspects []suspect, str
 		}
 		// One that cannot be read is placed when its containers come, beside what they got.
 		request, err := kube.Request(source.Manifest())
-		if next := nextToGet(&request, seen.given[uid], q.Resource); err == nil && next != nil && next.Requests[q.Resource] == int64(q.Size) {
+		next := nextToGet(&request, seen.given[uid], q.Resource)
+		if err != nil || next == nil || next.Requests[q.Resource] != int64(q.Size) {
+			continue
+		}
+		// Or the kubelet still has the pod whose name this one has taken.
+		if len(roster.ByResource(seen.listed[source.String()][next.Name])[q.Resource]) == 0 {
 			suspects = append(suspects, suspect{source, request, next.Name})
 		}
 	}
@@ -156,14 +161,15 @@ func (a *allocator) heldLocked(seen census, but *suspect) decide.Devices {
 }
 
 // hasLetGo reports whether the kubelet counts a pod with a grant no more.
-func (seen census) hasLetGo(p *roster.Pod, q front.Question) bool {
+func (seen census) hasLetGo(p *roster.Pod, resource placement.Resource, available deviceSet) bool {
 	listed, isListed := seen.listed[p.String()]
 	for i, c := range p.Grant.Containers {
 		spec := &p.Grant.Request.Containers[i]
-		if !c.Returned && slices.ContainsFunc(c.Devices[q.Resource], func(id placement.DeviceID) bool { return slices.Contains(q.Available, id) }) ||
+		if !c.Returned && slices.ContainsFunc(c.Devices[resource], available.has) ||
 			spec.Role != placement.Init && len(c.Devices) > 0 && len(listed[spec.Name]) == 0 {
 			return true
 		}
 	}
-	return !isListed
+	// A sandbox that no kubelet has made is in no list.
+	return !isListed && (p.Absent() || p.Annotations[cri.SourceAnnotation] != "")
 }

@@ -329,6 +329,7 @@ schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: t
 	}
 	for i, values := range []string{
 		"runtime=crio",
+		"config.reservedSystemCPUs=0,config.chooseDevices={example.com/nic}",
 		"config.reservedSystemCPUs=0,observe=true,host.systemd=false,image.pullSecrets={a},podLabels.a=b,containerdMetrics=http://127.0.0.1:1338/v1/metrics",
 		"config.reservedSystemCPUs=0,steerInterrupts=true,publishTopology=false,metrics.tlsSecret=a,metrics.tokenSecret=b,extraArgs={--move-memory}",
 		"config.reservedSystemCPUs=0,metrics.podMonitor.enabled=true,metrics.alerts.enabled=true,metrics.tokenSecret=b,maxUnavailable=3",
@@ -336,7 +337,9 @@ schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: t
 		c.helm("upgrade", "berth", chart, "--reset-values", "--set", values)
 		pod := c.submitDaemonPod(fmt.Sprint("berth-", i))
 		// The flags are parsed, and nothing is done.
-		c.shell.run(c.berth, append(pod.Spec.Containers[0].Args, "--help")...)
+		for _, container := range pod.Spec.Containers {
+			c.shell.run(c.berth, append(container.Args, "--help")...)
+		}
 	}
 	for word := range strings.FieldsFuncSeq(c.helm("get", "manifest", "berth"), func(r rune) bool { return strings.ContainsRune(` "({`, r) }) {
 		if strings.HasPrefix(word, "berth_") && !strings.Contains(served, "# TYPE "+word+" ") {

@@ -22,6 +22,8 @@ import (
 const (
 	// tick is how soon a plugin's registration is noticed.
 	tick = 250 * time.Millisecond
+	// slowTick is for the looks that go on while all is well.
+	slowTick = time.Second
 	// lookEvery is the time between looks for a plugin while the folder shows no change.
 	lookEvery = 30 * time.Second
 )
@@ -107,7 +109,7 @@ func (f *Front) stand(ctx context.Context, p *plugin) (err error) {
 	defer f.Standing(false)
 	defer f.current.Store(nil)
 
-	ticker := time.NewTicker(4 * tick)
+	ticker := time.NewTicker(slowTick)
 	defer ticker.Stop()
 	for {
 		select {

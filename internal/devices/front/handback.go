@@ -80,6 +80,8 @@ func (k Kubelet) notes() (notes []note) {
 // handBack registers the plugin of a front whose lists have ended. A plugin or a kubelet
 // that has gone too needs nothing: plugins register anew after either's restart.
 func (k Kubelet) handBack(ctx context.Context, n note) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*callTimeout)
+	defer cancel()
 	bothRun := func() bool { return unixsock.Probe(n.Plugin) == nil && unixsock.Probe(k.socket()) == nil }
 	// Or the kubelet might take the end of the front's list for the end of the plugin.
 	for pause := time.Millisecond; pause < settleTime && bothRun() && !k.lacks(ctx, n.Resource); pause *= 2 {
@@ -143,7 +145,7 @@ func (k Kubelet) Guard(ctx context.Context, log *slog.Logger) {
 	watching, stop := context.WithCancel(lasting)
 	var all sync.WaitGroup
 	var watched sync.Map
-	for last := false; !last; sleep(ctx, tick) {
+	for last := false; !last; sleep(ctx, slowTick) {
 		last = ctx.Err() != nil
 		for _, n := range k.notes() {
 			if _, known := watched.LoadOrStore(n, true); known {

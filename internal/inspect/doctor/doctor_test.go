@@ -17,6 +17,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/grpc"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/berth/berth/internal/devices/deviceplugin/plugintest"
+	"github.com/berth/berth/internal/testutil/runtimetest"
 )
 
 const (
@@ -83,6 +86,26 @@ func (f *fake) listen(socket string) net.Listener {
 }
 
 func (f *fake) move(from, to string) { f.check(os.Rename(f.path(from), f.path(to))) }
+
+// offerNICs starts a kubelet with one on each of two nodes.
+func (f *fake) offerNICs() {
+	kubelet := runtimetest.StartDeviceKubelet(f, f.path("/var/lib/kubelet"), 34)
+	nics := plugintest.Plugin{Resource: "a.io/nic"}
+	nics.Devices = append(nics.Devices, plugintest.Device("a", 0), plugintest.Device("b", 1))
+	nics.Start(f, kubelet.PluginDir, "nic.sock")
+	runtimetest.Eventually(f, func() error {
+		if kubelet.Endpoint(nics.Resource) == nil {
+			return fs.ErrNotExist
+		}
+		return nil
+	})
+}
+
+func (f *fake) choose(resource string) {
+	config, err := os.ReadFile(f.path(berthConfig))
+	f.check(err)
+	f.write(berthConfig, fmt.Sprintf("%s\nchooseDevices: [%s]\n", config, resource))
+}
 
 func (f *fake) addHugePages() {
 	f.write("/sys/devices/system/node/node0/hugepages/hugepages-2048kB/nr_hugepages", "8\n")
@@ -239,9 +262,17 @@ func TestChecks(t *testing.T) {
 			f.start(700, "kubelet", "--root-dir", "/data/kubelet", "--config=/etc/kubelet.yaml", "--config-dir=/etc/kubelet.d",
 				"--cpu-manager-policy=static", "--container-runtime-endpoint=unix:///data/cri.sock")
 		}, []string{"finding kubelet:...remove its flag --cpu-manager-policy.../data/kubelet/cpu_manager_state", "finding kubelet:...memoryManagerPolicy"}},
-		"a misspelt folder":   {func(f *fake) { f.options.KubeletDir = "/var/lib/kublet" }, []string{"finding kubelet:...kublet does not exist"}},
-		"no kubelet, as said": {func(f *fake) { f.options.NoKubelet, f.options.CRISocket = true, criSocket; f.write(cpuState, "{") }, nil},
-		"no PodResources":     {func(f *fake) { f.remove("/var/lib/kubelet/pod-resources") }, []string{"note kubelet:...which devices"}},
+		"a misspelt folder":                {func(f *fake) { f.options.KubeletDir = "/var/lib/kublet" }, []string{"finding kubelet:...kublet does not exist"}},
+		"no kubelet, as said":              {func(f *fake) { f.options.NoKubelet, f.options.CRISocket = true, criSocket; f.write(cpuState, "{") }, nil},
+		"no PodResources":                  {func(f *fake) { f.remove("/var/lib/kubelet/pod-resources") }, []string{"note kubelet:...which devices"}},
+		"devices that the kubelet chooses": {(*fake).offerNICs, []string{"note kubelet: the kubelet chooses the devices of a.io/nic...never starts...chooseDevices"}},
+		"devices that berth chooses":       {func(f *fake) { f.offerNICs(); f.choose("a.io/nic") }, nil},
+		"a misspelt resource": {func(f *fake) { f.offerNICs(); f.choose("a.io/nics") },
+			[]string{"note kubelet: the kubelet chooses the devices of a.io/nic", "note kubelet: chooseDevices names a.io/nics"}},
+		"a kubelet that narrows berth's choice": {func(f *fake) {
+			f.choose("a.io/nic")
+			f.write(kubeletConfig, kubeletHead+"topologyManagerPolicy: best-effort\n")
+		}, []string{"note kubelet: the kubelet's topologyManagerPolicy is best-effort...set it to none"}},
 
 		"rivals": {func(f *fake) {
 			f.write("/opt/nri/plugins/90-balloons", "")

@@ -43,6 +43,11 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- if and (include "berth.enforcing" .) .Values.config.chooseDevices }}true{{ end }}
 {{- end }}
 
+{{/* An upgrade with --reuse-values brings in no new default. */}}
+{{- define "berth.devicePluginDir" -}}
+{{- .Values.host.devicePluginDir | default "/var/lib/kubelet/device-plugins" }}
+{{- end }}
+
 {{/* Root owns the sockets and the cgroups, so being root is enough, with no capability. */}}
 {{- define "berth.securityContext" -}}
 securityContext:
@@ -72,7 +77,7 @@ nri: {path: {{ dir $host.nriSocket | quote }}, type: DirectoryOrCreate}
 {{- end }}
 kubelet: {path: {{ quote $host.kubeletDir }}, type: Directory, follow: true}
 {{- if include "berth.choosing" . }}
-device-plugins: {path: {{ quote $host.devicePluginDir }}, type: Directory, write: true}
+device-plugins: {path: {{ include "berth.devicePluginDir" . | quote }}, type: Directory, write: true}
 {{- end }}
 cgroups: {path: /sys/fs/cgroup, type: Directory, write: {{ not (not $writes) }}}
 {{- if $writes }}

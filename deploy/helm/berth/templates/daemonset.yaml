@@ -55,7 +55,7 @@ spec:
             - {{ printf "--kubelet-dir=%s" .Values.host.kubeletDir | quote }}
             - {{ printf "--state-dir=%s" .Values.host.stateDir | quote }}
             {{- if include "berth.choosing" . }}
-            - {{ printf "--kubelet-plugin-dir=%s" .Values.host.devicePluginDir | quote }}
+            - {{ printf "--kubelet-plugin-dir=%s" (include "berth.devicePluginDir" .) | quote }}
             {{- end }}
             - --in-cluster
             - "--listen={{ if $exposed }}[$(HOST_IP)]{{ else }}127.0.0.1{{ end }}:{{ int .Values.port }}"
@@ -115,7 +115,7 @@ spec:
           args:
             - guard
             - {{ printf "--kubelet-dir=%s" .Values.host.kubeletDir | quote }}
-            - {{ printf "--kubelet-plugin-dir=%s" .Values.host.devicePluginDir | quote }}
+            - {{ printf "--kubelet-plugin-dir=%s" (include "berth.devicePluginDir" .) | quote }}
           resources: {{ toJson .Values.resources }}
           {{- include "berth.securityContext" . | nindent 10 }}
           {{- include "berth.mounts" . | nindent 10 }}
