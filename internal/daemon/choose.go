@@ -262,11 +262,11 @@ func (a *allocator) chooseLocked(ctx context.Context, p *roster.Pod, ad *admissi
 		return decide.Admission{Order: order, Container: ad.container, Resource: ad.resource, Taken: a.takenLocked(s, ad), Leaving: ad.leaving}
 	})
 	refusal := decide.RefusalIn(err)
-	lacksRoom := refusal != nil && order.Fault == nil && refusal.Reason != placement.UnexpectedAdmissionError
-	if refusal != nil && !(lacksRoom && decide.Strict(a.engine.Idle().Policy(), &order.Request)) {
-		return choice, errors.New(refusal.Error())
+	if refusal == nil || order.Fault == nil && refusal.Reason != placement.UnexpectedAdmissionError && decide.Strict(a.engine.Idle().Policy(), &order.Request) {
+		return choice, err
 	}
-	return choice, err
+	// Any other is left to the creation, which can report it and try again.
+	return choice, errors.New(refusal.Error())
 }
 
 // takenLocked returns the devices of a state that the kubelet will not give to a pod.

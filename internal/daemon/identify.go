@@ -69,10 +69,10 @@ func (c *chooser) identify(ctx context.Context, q front.Question, seen census) (
 		return len(suspects) == 1 && !slices.ContainsFunc(strangers, isNew) && (len(strangers) == 0 || c.manifests.Listed())
 	}
 	c.manifests.AwaitThat(ctx, isClear)
-	clear := isClear()
+	found := isClear()
 	c.strangers = strangers
 	switch {
-	case clear:
+	case found:
 		return &suspects[0], nil
 	case len(strangers) > 0:
 		return nil, fmt.Errorf("the kubelet has pod %s, which the API server has not shown", strangers[0])
