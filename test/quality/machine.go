@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/plan/replay"
@@ -66,28 +65,53 @@ const (
 
 func (m *machine) bind(pod placement.Request) (answer, error) {
 	admission, err := replay.Admit(m.kubelet, kubeletPlacer, pod)
+	question, asks := firstQuestion(pod)
 	switch {
 	case err != nil || admission.Refusal != nil:
 		return rejected, err
 	case m.setup == static:
 		m.started(m.kubelet, admission.Grant)
 		return runs, nil
+	case m.setup == choosing && asks:
+		return m.choose(question)
 	case m.setup == following:
 		pod = decide.Beside(pod, admission.Grant)
 	}
 	waits, err := m.settle(pod)
-	refused := m.berth.Grant(pod.UID) == nil
-	// Only a device plugin's error can fail the admission.
-	if refused && m.setup == choosing && slices.ContainsFunc(pod.AppendResources(nil), placement.Resource.IsDevice) {
-		return rejected, errors.Join(err, m.kubelet.Apply(kubeletPlacer.Release(m.kubelet, pod.UID)))
-	}
 	if waits {
 		m.waiting = append(m.waiting, pod)
 	}
-	if refused {
+	if m.berth.Grant(pod.UID) == nil {
 		return stuck, err
 	}
 	return runs, err
+}
+
+// choose decides a pod when the kubelet asks about its devices, where an error fails the admission.
+func (m *machine) choose(admission decide.Admission) (answer, error) {
+	choice, err := daemon.Choose(m.berth, admission)
+	if decide.RefusalIn(err) != nil {
+		return rejected, m.kubelet.Apply(kubeletPlacer.Release(m.kubelet, admission.Request.UID))
+	} else if err != nil {
+		return rejected, err
+	}
+	waits, err := m.start(choice.Change(m.berth))
+	if waits {
+		m.waiting = append(m.waiting, admission.Request)
+	}
+	return runs, err
+}
+
+// firstQuestion returns what the kubelet first asks about a pod, if that has devices.
+func firstQuestion(pod placement.Request) (_ decide.Admission, asks bool) {
+	for _, c := range pod.Containers {
+		for _, resource := range []placement.Resource{gpu, nic} {
+			if c.Requests[resource] > 0 {
+				return decide.Admission{Order: decide.Order{Request: pod}, Container: c.Name, Resource: resource}, true
+			}
+		}
+	}
+	return decide.Admission{}, false
 }
 
 // settle gives a pod what the daemon would now, and reports whether it is owed more.
@@ -102,6 +126,10 @@ func (m *machine) settle(pod placement.Request) (waits bool, err error) {
 	} else if err != nil {
 		return false, err
 	}
+	return m.start(change)
+}
+
+func (m *machine) start(change placement.Change) (waits bool, err error) {
 	m.started(m.berth, change.Grant)
 	return decide.Owed(m.berth.Policy(), change.Grant), replay.Start(m.berth, daemon, change)
 }
