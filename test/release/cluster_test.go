@@ -87,10 +87,13 @@ func TestCluster(t *testing.T) {
 	t.Log("While the API server is away, pods come and go.")
 	early := c.submit(runtimetest.Pod("during-outage", "app:cpu=10m,memory=48Mi"))
 	c.server.kill()
-	c.running[0].Remove()
+	gone := c.running[0]
+	gone.Remove()
 	c.running = append(c.running[1:], c.runtime.Run(early))
 	c.startServer()
 	c.awaitServer()
+	c.setPhase(early, corev1.PodRunning)
+	c.setPhase(gone.Pod, corev1.PodSucceeded)
 	c.awaitCurrent("current after the API server's restart")
 
 	t.Log("The object and its CRD come back from deletion.")
@@ -201,11 +204,15 @@ func (c *cluster) submit(pod *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
+// setPhase does the kubelet's job.
+func (c *cluster) setPhase(pod *corev1.Pod, phase corev1.PodPhase) {
+	check(c.t, c.admin.call(http.MethodPatch, pods+"/"+pod.Name+"/status", "status: {phase: "+string(phase)+"}", nil))
+}
+
 // run starts a Guaranteed pod.
 func (c *cluster) run(name, container string) *runtimetest.Sandbox {
 	pod := c.submit(runtimetest.Pod(name, container))
-	pod.Status.Phase = corev1.PodRunning
-	check(c.t, c.admin.call(http.MethodPut, pods+"/"+name+"/status", toJSON(pod), nil))
+	c.setPhase(pod, corev1.PodRunning)
 	c.running = append(c.running, c.runtime.Run(pod))
 	return c.running[len(c.running)-1]
 }
