@@ -21,6 +21,8 @@ const (
 	killAllowance = 10 * time.Second
 	// A round of probes that takes longer than these has met a stop, or a busy runtime.
 	quickRound, slowRound = 100 * time.Millisecond, 2 * time.Second
+	// stoppingRound is how long one has taken when berth says that it is a stop.
+	stoppingRound = time.Second
 )
 
 // doorway finds a moment at which to join the runtime. A plugin that joins while a
@@ -133,12 +135,13 @@ func (d *doorway) awaitUnlocked(ctx context.Context) error {
 			return err
 		}
 		var probes sync.WaitGroup
-		late := time.AfterFunc(prompt, func() { d.hold() })
+		began, held := time.Now(), time.AfterFunc(stoppingRound, func() { d.hold() })
 		for _, c := range running {
 			probes.Go(func() { d.runtime.AwaitUnlocked(ctx, c.ID) })
 		}
 		probes.Wait()
-		if late.Stop() {
+		held.Stop()
+		if time.Since(began) < prompt {
 			return nil
 		}
 	}

@@ -185,6 +185,25 @@ func TestCrunLiftsTheQuotaOfAnAdoptedContainer(t *testing.T) {
 	}
 }
 
+func TestCrunDoesNotThrottleAContainerThatIsCreatedPinned(t *testing.T) {
+	for _, product := range []runtimetest.Product{runtimetest.CRIO, runtimetest.Containerd} {
+		t.Run(product.Name, func(t *testing.T) {
+			r := newRig(t).onCRIO()
+			r.Become(product)
+			r.start()
+			db, err := r.Sandbox(pod("db", "app:cpu=2,memory=1Gi")).Create("app", runtimetest.Creation{})
+			r.check(err)
+			db.Launch()
+			r.want(db, "cpus=2-3 mems=0 quota=-1")
+			db.Start()
+			r.Restart()
+			r.check(db.Resize("cpu=4,memory=1Gi"))
+			r.await(db, "cpus=2-5 mems=0 quota=-1")
+			r.wantNoRepairs()
+		})
+	}
+}
+
 func TestAStuckQuotaDoesNotEndTheRepairOfTheCpuset(t *testing.T) {
 	r := newRig(t).checking()
 	db := r.app("db", "cpu=2,memory=1Gi")

@@ -3,6 +3,7 @@ package systemd
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -66,7 +67,12 @@ func LimitScope(ctx context.Context, scope string, limits *cgroup.Limits) error 
 func SetSliceQuota(ctx context.Context, slice string, microsPerSecond cgroup.Limit) error {
 	quota := property("CPUQuotaPerSecUSec", boundOrInfinity(microsPerSecond))
 	return call(ctx, dbus.NewWithContext, func(ctx context.Context, conn *dbus.Conn) error {
-		return conn.SetUnitPropertiesContext(ctx, slice, true, quota)
+		err := conn.SetUnitPropertiesContext(ctx, slice, true, quota)
+		// Its container or pod has just ended.
+		if refusal, ok := errors.AsType[godbus.Error](err); ok && refusal.Name == "org.freedesktop.systemd1.NoSuchUnit" {
+			return nil
+		}
+		return err
 	})
 }
 

@@ -27,11 +27,12 @@ func (p *plugin) Synchronize(ctx context.Context, sandboxes []*api.PodSandbox, a
 }
 
 func (p *plugin) CreateContainer(ctx context.Context, pod *api.PodSandbox, c *api.Container) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
-	adjustment, updates, err := p.handler.Create(ctx, readPod(pod, p.runtime), readContainer(c))
+	container := readContainer(c)
+	adjustment, updates, err := p.handler.Create(ctx, readPod(pod, p.runtime), container)
 	if err != nil {
 		return nil, nil, err
 	}
-	adjust, err := writeAdjustment(&adjustment)
+	adjust, err := writeAdjustment(&adjustment, container)
 	return adjust, writeUpdates(updates), err
 }
 

@@ -3,14 +3,19 @@ package nri
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/containerd/nri/pkg/api"
 )
 
-func writeAdjustment(a *Adjustment) (*api.ContainerAdjustment, error) {
+func writeAdjustment(a *Adjustment, c *Container) (*api.ContainerAdjustment, error) {
 	adjust := &api.ContainerAdjustment{Annotations: a.Annotations}
 	if settings := a.Settings; !settings.IsZero() {
 		adjust.Linux = &api.LinuxContainerAdjustment{Resources: writeSettings(settings)}
+		// Under systemd, crun up to 1.21 makes 1% of a CPU out of -1. At creation, 0 is no quota either.
+		if settings.QuotaMicros == NoQuota && strings.HasSuffix(c.Cgroup, ".scope") {
+			adjust.Linux.Resources.Cpu.Quota = api.Int64(int64(0))
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(a.Env)) {
 		adjust.AddEnv(name, a.Env[name])

@@ -133,7 +133,11 @@ func (c *Container) awaitUnlocked() {
 	defer c.stopping.RUnlock()
 }
 
+// leastQuota is what systemd makes of the overflow in crun 1.21.
+const leastQuota = 1000
+
 // write is the OCI runtime's. crun lifts no quota without a period, and never that of the outer cgroup.
+// With a period, version 1.21 takes -1 for a huge quota.
 func (c *Container) write(to *api.LinuxResources) error {
 	host, inner := c.sandbox.r.Host, settingsOf(to)
 	// berth reads these only on CRI-O.
@@ -149,6 +153,9 @@ func (c *Container) write(to *api.LinuxResources) error {
 	outer.Quota = max(outer.Quota, 0)
 	if to.GetCpu().GetPeriod().GetValue() == 0 {
 		inner.Quota = outer.Quota
+	}
+	if inner.Quota < 0 {
+		outer.Quota = leastQuota
 	}
 	return errors.Join(host.Write(c.cgroup, outer), host.Write(c.inner, inner))
 }

@@ -325,6 +325,10 @@ func (r *Runtime) apply(id string, to *api.LinuxResources) error {
 // merge takes the fields that are set. Only the hugepages are a list, and never change.
 func merge(spec, update *api.LinuxResources) {
 	proto.Merge(spec, &api.LinuxResources{Cpu: update.GetCpu(), Memory: update.GetMemory()})
+	// It may be set to 0, which Merge passes over.
+	if quota := update.GetCpu().GetQuota(); quota != nil {
+		spec.Cpu.Quota = api.Int64(quota.Value)
+	}
 }
 
 func settingsOf(r *api.LinuxResources) Settings {
