@@ -7,9 +7,10 @@ case ${1:-} in
 nfpm) pins=(github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0) ;;
 # The lab takes the same Kubernetes and etcd, so micromamba fetches them once.
 cluster) pins=(kubernetes-server=1.34 etcd kubernetes-helm=4) ;;
+buildah) pins=(buildah=1.43 netavark) ;;
 linters) pins=(actionlint=1.7 shellcheck) ;;
 *)
-	echo "usage: $0 nfpm|cluster|linters" >&2
+	echo "usage: $0 nfpm|cluster|buildah|linters" >&2
 	exit 2
 	;;
 esac

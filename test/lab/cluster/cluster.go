@@ -1,7 +1,7 @@
 //go:build lab
 
 // Package cluster runs a one-node Kubernetes cluster inside a guest: etcd, the
-// API server, containerd with runc, and a kubelet. There is no scheduler and no
+// API server, containerd with runc or CRI-O with crun, and a kubelet. There is no scheduler and no
 // controller manager. Tests that import it run in the Kubernetes guests.
 package cluster
 
@@ -27,10 +27,8 @@ const (
 	KubeletConfig = KubeletDir + "/config.yaml"
 	KubeletDir    = "/var/lib/kubelet"
 
-	configDir        = "/etc/kubernetes"
-	containerdConfig = "/etc/containerd/config.toml"
-	containerdSocket = "/run/containerd/containerd.sock"
-	apiServerURL     = "https://127.0.0.1:6443"
+	configDir    = "/etc/kubernetes"
+	apiServerURL = "https://127.0.0.1:6443"
 	// The kubelet refuses a loopback address as its own; this one is reserved for documentation.
 	nodeAddress = "192.0.2.1"
 )
@@ -40,7 +38,7 @@ type Config struct {
 	// Kubelet is YAML with fields of a KubeletConfiguration. Without it the CPU
 	// and memory managers are off, and 100 MiB are kept back for eviction.
 	Kubelet string
-	// NRI is TOML that goes at the end of containerd's NRI section.
+	// NRI is TOML that goes at the end of the runtime's NRI section.
 	NRI string
 }
 
@@ -68,7 +66,7 @@ func Up(t *testing.T, config Config) *Cluster {
 	c.once("prepared", c.prepare)
 	c.API = c.newClient()
 	c.reconfigure(config)
-	c.Start(Etcd, APIServer, Containerd)
+	c.Start(Etcd, APIServer, Runtime)
 	c.importImages()
 	c.Start(Kubelet)
 	return c
@@ -77,6 +75,9 @@ func Up(t *testing.T, config Config) *Cluster {
 // ContainerdAlone makes the guest a host with containerd and no kubelet, until the next Up.
 func ContainerdAlone(t *testing.T) {
 	t.Helper()
+	if Runtime != Containerd {
+		t.Skip("the guest has no containerd")
+	}
 	c := &Cluster{t: t}
 	c.once("prepared", c.prepare)
 	c.Kill(Kubelet)
@@ -85,19 +86,13 @@ func ContainerdAlone(t *testing.T) {
 	c.importImages()
 }
 
-func (c *Cluster) importImages() {
-	c.once("imported", func() {
-		lab.Must(c.t, "ctr", "--namespace=k8s.io", "images", "import", "--local", guests.KubernetesDir+"/images.tar")
-	})
-}
-
 // Configure restarts the components whose configuration changes. Pods keep
 // running. The kubelet loses its CPU and memory state files, as it does not
 // start with those of another policy.
 func (c *Cluster) Configure(config Config) {
 	c.t.Helper()
 	c.reconfigure(config)
-	c.Start(Containerd, Kubelet)
+	c.Start(Runtime, Kubelet)
 }
 
 func (c *Cluster) reconfigure(config Config) {
@@ -106,8 +101,8 @@ func (c *Cluster) reconfigure(config Config) {
 		c.Stop(Kubelet)
 		c.check(errors.Join(os.RemoveAll(KubeletDir+"/cpu_manager_state"), os.RemoveAll(KubeletDir+"/memory_manager_state")))
 	}
-	if c.replace(containerdConfig, containerdSettings()+config.NRI) {
-		c.Stop(Containerd)
+	if c.replace(guestRuntime.configFile, guestRuntime.settings+config.NRI) {
+		c.Stop(Runtime)
 	}
 }
 
@@ -135,8 +130,10 @@ func (c *Cluster) prepare() {
 	lab.Must(c.t, "ip", "address", "add", nodeAddress+"/32", "dev", "lo")
 	// Pods use the host's network, but the Kubernetes node is not Ready without a CNI configuration.
 	c.replace("/etc/cni/net.d/lab.conflist", `{"cniVersion": "1.0.0", "name": "lab", "plugins": [{"type": "loopback"}]}`)
-	// runc needs a newer libseccomp than Debian's, and starts itself again without LD_LIBRARY_PATH.
-	lab.Must(c.t, "ln", "-sf", guests.KubernetesDir+"/lib/libseccomp.so.2", "/lib/x86_64-linux-gnu/")
+	if Runtime == Containerd {
+		// runc needs a newer libseccomp than Debian's, and starts itself again without LD_LIBRARY_PATH.
+		lab.Must(c.t, "ln", "-sf", guests.KubernetesDir+"/lib/libseccomp.so.2", "/lib/x86_64-linux-gnu/")
+	}
 	// The kernel patches its scheduler whenever the first quota comes or the last one
 	// goes, which a parallel emulator may not survive. This quota stays.
 	lab.Write(c.t, "/sys/fs/cgroup/cgroup.subtree_control", "+cpu")
@@ -165,28 +162,7 @@ enableServer: false
 makeIPTablesUtilChains: false
 localStorageCapacityIsolation: false
 evictionHard: {memory.available: 100Mi}
-`, driver, containerdSocket)
-}
-
-func containerdSettings() string {
-	return fmt.Sprintf(`version = 3
-[timeouts]
-'io.containerd.timeout.task.state' = '1m'
-'io.containerd.timeout.shim.load' = '1m'
-'io.containerd.timeout.shim.cleanup' = '1m'
-'io.containerd.timeout.shim.shutdown' = '1m'
-[plugins.'io.containerd.cri.v1.images']
-pinned_images = {sandbox = 'localhost/pause:lab'}
-[plugins.'io.containerd.cri.v1.runtime']
-# Otherwise NRI plugins see no hugepages.
-disable_hugetlb_controller = false
-[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.runc.options]
-SystemdCgroup = %t
-[plugins.'io.containerd.nri.v1.nri']
-# The defaults, 5s and 2s, are too short under emulation.
-plugin_registration_timeout = '30s'
-plugin_request_timeout = '30s'
-`, lab.Guest.Systemd)
+`, driver, guestRuntime.socket)
 }
 
 // SkipUnlessFull keeps a test that takes minutes to one guest, and out of the short run.

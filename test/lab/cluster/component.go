@@ -27,6 +27,7 @@ const (
 	Etcd       Component = "etcd"
 	APIServer  Component = "kube-apiserver"
 	Containerd Component = "containerd"
+	CRIO       Component = "crio"
 	Kubelet    Component = "kubelet"
 )
 
@@ -44,7 +45,8 @@ var arguments = map[Component]string{
 		--authorization-mode=AlwaysAllow --service-account-issuer=lab --token-auth-file=` + usersFile + `
 		--tls-cert-file=` + certificateFile + ` --tls-private-key-file=` + keyFile + `
 		--service-account-key-file=` + keyFile + ` --service-account-signing-key-file=` + keyFile,
-	Containerd: "--config=" + containerdConfig,
+	Containerd: "--config=" + runtimes[Containerd].configFile,
+	CRIO:       "--config=" + runtimes[CRIO].configFile,
 	Kubelet:    "--v=2 --housekeeping-interval=10m --config=" + KubeletConfig + " --kubeconfig=" + Kubeconfig + " --hostname-override=" + NodeName + " --node-ip=" + nodeAddress,
 }
 
@@ -124,11 +126,9 @@ func (c *Cluster) serving(name Component, logged []byte) error {
 	}
 	switch name {
 	case Etcd:
-		connection, err := net.Dial("tcp", "127.0.0.1:2379")
-		if err != nil {
-			return err
-		}
-		return connection.Close()
+		return reach("tcp", "127.0.0.1:2379")
+	case CRIO:
+		return reach("unix", guestRuntime.socket)
 	case APIServer:
 		return errors.Join(
 			c.API.Get().AbsPath("/readyz").Do(context.Background()).Error(),
@@ -137,6 +137,14 @@ func (c *Cluster) serving(name Component, logged []byte) error {
 		return c.nodeReady()
 	}
 	return nil
+}
+
+func reach(network, address string) error {
+	connection, err := net.Dial(network, address)
+	if err != nil {
+		return err
+	}
+	return connection.Close()
 }
 
 // Kill ends a component with SIGKILL. Containers keep running.

@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
@@ -70,4 +72,22 @@ func (c *Cluster) newClient() *rest.RESTClient {
 	})
 	c.check(err)
 	return client
+}
+
+// GiveServiceAccount makes the pod's account, and mounts its token as the admission plugin would.
+func (c *Cluster) GiveServiceAccount(pod *corev1.Pod) {
+	c.t.Helper()
+	name := pod.Spec.ServiceAccountName
+	authority := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name + "-ca"}, Data: map[string]string{"ca.crt": lab.Read(c.t, certificateFile)}}
+	c.check(c.API.Post().Namespace(Namespace).Resource("configmaps").Body(authority).Do(context.Background()).Error())
+	c.check(c.API.Post().Namespace(Namespace).Resource("serviceaccounts").Body(&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}).
+		Do(context.Background()).Error())
+	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "account", VolumeSource: corev1.VolumeSource{
+		Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{
+			{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token"}},
+			{ConfigMap: &corev1.ConfigMapProjection{LocalObjectReference: corev1.LocalObjectReference{Name: authority.Name}}},
+		}},
+	}})
+	container := &pod.Spec.Containers[0]
+	container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: "account", MountPath: "/var/run/secrets/kubernetes.io/serviceaccount", ReadOnly: true})
 }

@@ -32,7 +32,7 @@ func (c *Cluster) Create(pods ...*corev1.Pod) {
 	c.t.Helper()
 	var names []string
 	c.t.Cleanup(func() {
-		c.Start(Etcd, APIServer, Containerd, Kubelet)
+		c.Start(Etcd, APIServer, Runtime, Kubelet)
 		c.Delete(names...)
 	})
 	for _, pod := range pods {
@@ -138,13 +138,13 @@ func containerStatus(pod *corev1.Pod, container string) corev1.ContainerStatus {
 func (c *Cluster) ContainerID(pod, container string) string {
 	c.t.Helper()
 	running := c.Wait(pod, "running "+container, func(pod *corev1.Pod) bool { return containerStatus(pod, container).State.Running != nil })
-	return strings.TrimPrefix(containerStatus(running, container).ContainerID, "containerd://")
+	return strings.TrimPrefix(containerStatus(running, container).ContainerID, guestRuntime.idPrefix)
 }
 
 // PID returns the first process of a running container, for lab.CPUs, lab.Cgroup and the like.
 func (c *Cluster) PID(pod, container string) int {
 	c.t.Helper()
-	pid, err := strconv.Atoi(lab.Read(c.t, "/run/containerd/io.containerd.runtime.v2.task/k8s.io/"+c.ContainerID(pod, container)+"/init.pid"))
+	pid, err := strconv.Atoi(lab.Read(c.t, fmt.Sprintf(guestRuntime.pidFile, c.ContainerID(pod, container))))
 	c.check(err)
 	return pid
 }

@@ -55,20 +55,30 @@ func newDaemon(t *testing.T, config string) *daemon {
 
 func (d *daemon) start(flags ...string) {
 	d.t.Helper()
+	d.launch(flags...)
+	d.awaitReady()
+}
+
+func (d *daemon) launch(flags ...string) {
+	d.t.Helper()
 	logged, _ := os.ReadFile(logFile) // There is none before the first run.
 	d.logStart = len(logged)
-	script := `exec berth serve --runtime=containerd "$@" 2>>` + logFile
+	script := "exec berth serve " + cluster.RuntimeFlag + ` "$@" 2>>` + logFile
 	d.process = lab.Start(d.t, exec.Command("sh", append([]string{"-c", script, "sh"}, flags...)...))
-	d.awaitReady()
 }
 
 func (d *daemon) awaitReady() {
 	d.t.Helper()
-	lab.Eventually(d.t, "berth to be ready", func() error {
+	d.awaitPage("/readyz")
+}
+
+func (d *daemon) awaitPage(path string) {
+	d.t.Helper()
+	lab.Eventually(d.t, "berth's "+path, func() error {
 		if d.process.Ended() {
 			d.t.Fatal("berth has ended")
 		}
-		_, err := get("/readyz")
+		_, err := get(path)
 		return err
 	})
 }

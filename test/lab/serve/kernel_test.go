@@ -5,12 +5,14 @@ package serve_test
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/test/lab"
+	"github.com/berth/berth/test/lab/cluster"
 )
 
 var (
@@ -44,10 +46,14 @@ type process struct {
 func (p process) cpus() idset.Set { return lab.CPUs(p.t, p.pid) }
 func (p process) cgroup() string  { return lab.Cgroup(p.t, p.pid, "cpu") }
 
+func (p process) podCgroup() string { return filepath.Dir(cluster.ContainerCgroup(p.t, p.pid)) }
+
 // view is all that berth sets, as the kernel has it.
 func (p process) view() string {
 	quota := func(dir string) string { return strings.Fields(lab.Read(p.t, dir+"/cpu.max"))[0] }
-	return fmt.Sprintf("cpus=%s mems=%s quota=%s podquota=%s", p.cpus(), lab.MemoryNodes(p.t, p.pid), quota(p.cgroup()), quota(filepath.Dir(p.cgroup())))
+	// Under crun a container has two cgroups, and either can throttle it.
+	own := slices.Compact([]string{quota(cluster.ContainerCgroup(p.t, p.pid)), quota(p.cgroup())})
+	return fmt.Sprintf("cpus=%s mems=%s quota=%s podquota=%s", p.cpus(), lab.MemoryNodes(p.t, p.pid), strings.Join(own, "/"), quota(p.podCgroup()))
 }
 
 // differs takes the beginning of a view.

@@ -50,7 +50,7 @@ func TestServe(t *testing.T) {
 	}{
 		{"pods are placed", true, s.place},
 		{"berth is killed", true, s.killBerth},
-		{"containerd is killed", true, s.killContainerd},
+		{"the runtime is killed", true, s.killRuntime},
 		{"a container is resized", false, s.resize},
 		{"the other commands share the books", false, s.shareBooks},
 		{"the kubelet, the API server and etcd are killed", false, s.killKubernetes},
@@ -109,6 +109,10 @@ func (s *scene) place() {
 		t.Fatalf("db has CPUs %s, want two beside its device on node 1", s.dbCPUs)
 	}
 	s.wantDB()
+	// The kernel counts a period only where there is a quota.
+	if stat := lab.Read(t, cluster.ContainerCgroup(t, s.db.pid)+"/cpu.stat"); !strings.Contains(stat, "\nnr_periods 0\n") {
+		t.Errorf("db had a quota as it started:\n%s", stat)
+	}
 	s.awaitPool()
 	s.web.want("cpus=%s mems=0-1 quota=10000 podquota=10000", allCPUs.Minus(s.dbCPUs))
 	s.proxy.want("cpus=%s mems=1 quota=10000", allCPUs.Minus(s.dbCPUs))
@@ -125,8 +129,8 @@ func (s *scene) place() {
 	})
 	s.awaitInterrupt(allCPUs.Minus(s.dbCPUs))
 	s.berth.awaitMetric("berth_admissions_total", 3)
-	if log := s.berth.log(); strings.Contains(log, "kubeletConfig") || strings.Contains(log, "cannot read containers") {
-		t.Error("berth warns of a kubelet that agrees with it, or of cgroups that are there")
+	if log := s.berth.log(); strings.Contains(log, "kubeletConfig") || strings.Contains(log, "cannot read containers") || strings.Contains(log, "systemd") {
+		t.Error("berth warns of a kubelet that agrees with it, of cgroups that are there, or of systemd")
 	}
 }
 
@@ -163,8 +167,8 @@ func (s *scene) killBerth() {
 	s.wantUnmoved()
 }
 
-func (s *scene) killContainerd() {
-	s.c.Restart(cluster.Containerd)
+func (s *scene) killRuntime() {
+	s.c.Restart(cluster.Runtime)
 	s.berth.awaitMetric("berth_runtime_connections_total", 2)
 	s.berth.awaitReady()
 	s.wantUnmoved()
@@ -216,7 +220,7 @@ func (s *scene) shareBooks() {
 	if audit := lab.Run(t, exec.Command("berth", "audit", "--ignore=ForeignTask,Interrupt")); audit.Status != 0 {
 		t.Errorf("audit: %+v", audit)
 	}
-	for _, args := range [][]string{{"reset"}, {"serve", "--runtime=containerd", "--listen="}} {
+	for _, args := range [][]string{{"reset"}, {"serve", cluster.RuntimeFlag, "--listen="}} {
 		if second := lab.Run(t, exec.Command("berth", args...)); second.Status != 1 || !strings.Contains(second.Stderr, "berth serve is running") {
 			t.Errorf("berth %s beside the daemon: %+v", args, second)
 		}
@@ -241,7 +245,7 @@ func (s *scene) drift() {
 	lab.Write(s.t, s.db.cgroup()+"/cpuset.cpus", "0-7")
 	lab.Write(s.t, s.db.cgroup()+"/cpu.max", "50000")
 	// This is what the kubelet would write. A reset restores whatever was last found here.
-	lab.Write(s.t, s.db.cgroup()+"/../cpu.max", "210000")
+	lab.Write(s.t, s.db.podCgroup()+"/cpu.max", "210000")
 	s.db.await("cpus=%s mems=1 quota=max podquota=max", s.dbCPUs)
 	s.berth.awaitMetric("berth_drift_repaired_total", 2)
 	if lab.Guest.Systemd {
@@ -322,6 +326,10 @@ func (s *scene) adopt() {
 	cpus := stray.awaitExclusive(2, allCPUs.Minus(s.dbCPUs))
 	stray.await("cpus=%s mems=0-1 quota=max podquota=max", cpus)
 	s.awaitPool(cpus.Slice()...)
+	expect(s.t, "the adopted pod", func() error { return cluster.Unthrottled(s.t, stray.pid) })
+	if page, err := get("/metrics"); !strings.Contains(page, "\nberth_contested_containers 0\n") {
+		s.t.Errorf("berth takes a container for contested (error: %v)", err)
+	}
 	s.c.Delete("stray")
 	s.wantUnmoved()
 }
@@ -349,7 +357,7 @@ func (s *scene) piecemeal() {
 func (s *scene) reset() {
 	s.berth.end(syscall.SIGTERM)
 	s.wantDB()
-	lab.Must(s.t, "berth", "reset", "--runtime=containerd")
+	lab.Must(s.t, "berth", "reset", cluster.RuntimeFlag)
 	s.db.want("cpus=0-7 mems=0-1 quota=200000 podquota=210000")
 	s.web.want("cpus=0-7")
 	s.awaitInterrupt(allCPUs)

@@ -4,7 +4,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -14,23 +16,48 @@ import (
 
 // apt fetches from the host's Debian sources with lists of its own, so it needs
 // no privilege and does not care what the host has installed.
-type apt struct{ dir string }
+type apt struct {
+	dir string
+	// sources are the options that replace the host's sources, if any.
+	sources []string
+}
 
-func newApt(ctx context.Context, scratch string) (apt, error) {
-	a := apt{filepath.Join(scratch, "apt")}
+// newApt is for the release of this code name, or for the host's if that is empty.
+func newApt(ctx context.Context, scratch, release string) (a apt, err error) {
+	a.dir = filepath.Join(scratch, "apt")
 	if err := makeDirs(a.dir, "lists/partial", "archives/partial"); err != nil {
 		return a, err
 	}
-	_, err := a.run(ctx, "apt-get", "update")
+	if release != "" {
+		if a.sources, err = a.sourcesOf(ctx, release); err != nil {
+			return a, err
+		}
+	}
+	_, err = a.run(ctx, "apt-get", "update")
 	return a, err
 }
 
+// sourcesOf takes another release from the mirror that the host uses.
+func (a apt) sourcesOf(ctx context.Context, release string) ([]string, error) {
+	listed, err := a.run(ctx, "apt-get", "indextargets", "--no-release-info", "--format=$(REPO_URI)", "Release: bookworm", "Component: main")
+	if err != nil {
+		return nil, err
+	}
+	mirrors := strings.Fields(string(listed))
+	if len(mirrors) == 0 {
+		return nil, errors.New("apt has no source of Debian 12, whose mirror the lab needs")
+	}
+	list := filepath.Join(a.dir, "sources.list")
+	line := fmt.Sprintf("deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] %s %s main\n", mirrors[0], release)
+	return []string{"-o", "Dir::Etc::SourceList=" + list, "-o", "Dir::Etc::SourceParts=/dev/null"}, os.WriteFile(list, []byte(line), 0o644)
+}
+
 func (a apt) run(ctx context.Context, program string, args ...string) ([]byte, error) {
-	return output(command(ctx, filepath.Join(a.dir, "archives"), program, append([]string{
+	return output(command(ctx, filepath.Join(a.dir, "archives"), program, slices.Concat([]string{
 		"-o", "Dir::State=" + a.dir, "-o", "Dir::State::status=/dev/null", "-o", "Dir::Cache=" + a.dir,
 		"-o", "APT::Architecture=amd64", "-o", "Acquire::Languages=none", "-o", "Acquire::Retries=3",
 		"-o", "Debug::NoLocking=true",
-	}, args...)...))
+	}, a.sources, args)...))
 }
 
 // newestKernel names the latest package of a series: Debian drops older ones.

@@ -88,7 +88,9 @@ func findPackages(ctx context.Context, run string) ([]testPackage, error) {
 }
 
 func packagesFor(guest guests.Guest, all []testPackage) []testPackage {
-	return slices.DeleteFunc(slices.Clone(all), func(p testPackage) bool { return p.uses(clusterPackage) != guest.Kubernetes })
+	return slices.DeleteFunc(slices.Clone(all), func(p testPackage) bool {
+		return p.uses(clusterPackage) != guest.Kubernetes || p.ImportPath == installPackage && !getsRelease(guest)
+	})
 }
 
 // class is what guests that run the same tests have in common.
@@ -100,6 +102,7 @@ func class(guest guests.Guest) string {
 }
 
 // jobDisks builds the disk with berth and the tests, once for each class of guest.
+// A guest that also gets a release has a disk of its own.
 type jobDisks struct {
 	dir string
 	options
@@ -107,6 +110,10 @@ type jobDisks struct {
 
 func (j jobDisks) get(ctx context.Context, guest guests.Guest, packages []testPackage) (string, error) {
 	tree := filepath.Join(j.dir, class(guest))
+	installs := slices.ContainsFunc(packages, func(p testPackage) bool { return p.ImportPath == installPackage })
+	if installs {
+		tree += "-" + guest.Name
+	}
 	image := tree + ".img"
 	if _, err := os.Stat(image); err == nil {
 		return image, nil
@@ -117,6 +124,11 @@ func (j jobDisks) get(ctx context.Context, guest guests.Guest, packages []testPa
 	}
 	if err := os.CopyFS(filepath.Join(tree, guests.GuideDir), os.DirFS("docs/guides")); err != nil {
 		return "", err
+	}
+	if installs {
+		if err := buildRelease(ctx, filepath.Join(tree, guests.ReleaseDir), guest); err != nil {
+			return "", err
+		}
 	}
 	// The tests time out first, as their stack traces say more than a killed guest does.
 	job := guests.Job{Flags: []string{"-test.v", "-test.run=" + j.run, fmt.Sprint("-test.short=", j.short), fmt.Sprint("-test.timeout=", j.limit*4/5)}}

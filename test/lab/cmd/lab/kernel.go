@@ -25,7 +25,7 @@ func kernel(ctx context.Context, series, busybox string) (string, error) {
 		return "", err
 	}
 	return cached(ctx, "linux-"+series, append([]string{string(script)}, kernelModules...), func(out, scratch string) error {
-		apt, err := newApt(ctx, scratch)
+		apt, err := newApt(ctx, scratch, "")
 		if err != nil {
 			return err
 		}

@@ -11,6 +11,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+
+	"github.com/berth/berth/test/lab/internal/guests"
 )
 
 const containerdModule = "test/lab/containerd"
@@ -22,18 +24,22 @@ var (
 )
 
 // kubernetesDisk returns an image with the programs of a one-node cluster, and its container images.
-func kubernetesDisk(ctx context.Context, busybox string) (string, error) {
+func kubernetesDisk(ctx context.Context, runtime guests.Runtime, busybox string) (string, error) {
 	conda, err := condaPrograms(ctx)
 	if err != nil {
 		return "", err
 	}
-	containerd, err := buildContainerd(ctx)
+	build := buildContainerd
+	if runtime == guests.CRIO {
+		build = buildCRIO
+	}
+	programs, err := build(ctx)
 	if err != nil {
 		return "", err
 	}
-	dir, err := cached(ctx, "kubernetes", []string{conda, containerd, fmt.Sprint(imageCommands)}, func(out, scratch string) error {
+	dir, err := cached(ctx, "kubernetes", []string{conda, programs, fmt.Sprint(imageCommands)}, func(out, scratch string) error {
 		tree := filepath.Join(scratch, "tree")
-		if err := errors.Join(os.CopyFS(tree, os.DirFS(conda)), os.CopyFS(filepath.Join(tree, "bin"), os.DirFS(containerd))); err != nil {
+		if err := errors.Join(os.CopyFS(tree, os.DirFS(conda)), os.CopyFS(filepath.Join(tree, "bin"), os.DirFS(programs))); err != nil {
 			return err
 		}
 		if err := writeImages(ctx, filepath.Join(tree, "images.tar"), busybox, scratch); err != nil {

@@ -29,7 +29,7 @@ type virtualMachine struct {
 
 // assemble finds or builds all but the job's disk.
 func assemble(ctx context.Context, guest guests.Guest) (*virtualMachine, error) {
-	root, err := rootDisk(ctx)
+	root, err := rootDisk(ctx, userlandOf(guest))
 	if err != nil {
 		return nil, err
 	}
@@ -39,7 +39,7 @@ func assemble(ctx context.Context, guest guests.Guest) (*virtualMachine, error) 
 		return nil, err
 	}
 	if guest.Kubernetes {
-		vm.kubernetes, err = kubernetesDisk(ctx, busybox)
+		vm.kubernetes, err = kubernetesDisk(ctx, guest.Runtime, busybox)
 	}
 	return vm, err
 }

@@ -11,12 +11,31 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/berth/berth/test/lab/internal/guests"
 )
 
 //go:embed files
 var files embed.FS
 
-var rootPackages = []string{"busybox-static", "systemd", "dbus", "numactl"}
+// userland is the Debian packages on a guest's root disk.
+type userland struct {
+	// release is Debian's code name, or empty for the host's.
+	release  string
+	packages []string
+}
+
+func userlandOf(guest guests.Guest) userland {
+	packages := []string{"busybox-static", "systemd", "dbus", "numactl"}
+	if getsRelease(guest) {
+		packages = append(packages, "dpkg")
+	}
+	if guest.Runtime != guests.CRIO {
+		return userland{packages: packages}
+	}
+	// Debian 12's crun is too old for CRI-O, and conda-forge's is built without systemd and eBPF.
+	return userland{"trixie", append(packages, "crun", "conmon", "skopeo", "containernetworking-plugins")}
+}
 
 // rootUnwanted would only slow the boot: with these gone, systemd starts the
 // bus and the tests and nothing else.
@@ -25,26 +44,26 @@ var rootUnwanted = []string{
 	"usr/share/doc", "usr/share/locale", "usr/share/man",
 }
 
-// rootDisk returns a folder with root.img, which every guest boots, and busybox.
-func rootDisk(ctx context.Context) (string, error) {
+// rootDisk returns a folder with root.img, which a guest boots, and busybox.
+func rootDisk(ctx context.Context, u userland) (string, error) {
 	overlay, err := readOverlay()
 	if err != nil {
 		return "", err
 	}
-	inputs := slices.Concat(rootPackages, rootUnwanted)
+	inputs := slices.Concat(u.packages, rootUnwanted)
 	for _, file := range overlay {
 		inputs = append(inputs, file.name, file.content)
 	}
-	return cached(ctx, "root", inputs, func(out, scratch string) error {
+	return cached(ctx, "root"+u.release, inputs, func(out, scratch string) error {
 		tree := filepath.Join(scratch, "tree")
 		if err := makeSkeleton(tree); err != nil {
 			return err
 		}
-		apt, err := newApt(ctx, scratch)
+		apt, err := newApt(ctx, scratch, u.release)
 		if err != nil {
 			return err
 		}
-		if err := apt.unpack(ctx, tree, append([]string{"install", "-y", "--download-only", "--no-install-recommends"}, rootPackages...)...); err != nil {
+		if err := apt.unpack(ctx, tree, append([]string{"install", "-y", "--download-only", "--no-install-recommends"}, u.packages...)...); err != nil {
 			return err
 		}
 		if err := errors.Join(removeUnwanted(tree), linkApplets(ctx, tree), writeOverlay(tree, overlay)); err != nil {

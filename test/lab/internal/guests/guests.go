@@ -25,7 +25,18 @@ type Guest struct {
 	Isolated idset.Set
 	// Kubernetes guests run the test packages that import package cluster, and no others.
 	Kubernetes bool
+	// Runtime is the container runtime of a Kubernetes guest.
+	Runtime Runtime
 }
+
+// Runtime is a container runtime, by the name of its program.
+type Runtime string
+
+// containerd runs with runc, and CRI-O with crun.
+const (
+	Containerd Runtime = "containerd"
+	CRIO       Runtime = "crio"
+)
 
 // All returns the guests in the order in which they are booted.
 func All() []Guest {
@@ -35,8 +46,9 @@ func All() []Guest {
 		{Name: "v1", Kernel: "6.1", CgroupV1: true},
 		{Name: "v2-6.1", Kernel: "6.1", Isolated: idset.Of(6, 7)},
 		{Name: "systemd", Kernel: "6.12", Systemd: true},
-		{Name: "kubernetes", Kernel: "6.12", Kubernetes: true},
-		{Name: "kubernetes-systemd", Kernel: "6.1", Systemd: true, Kubernetes: true},
+		{Name: "kubernetes", Kernel: "6.12", Kubernetes: true, Runtime: Containerd},
+		{Name: "kubernetes-systemd", Kernel: "6.1", Systemd: true, Kubernetes: true, Runtime: Containerd},
+		{Name: "kubernetes-crio", Kernel: "6.12", Systemd: true, Kubernetes: true, Runtime: CRIO},
 	}
 }
 
@@ -100,6 +112,17 @@ const (
 	// StatusFile, in LogDir, holds StatusPassed if every package passed.
 	StatusFile   = "status"
 	StatusPassed = "passed"
+)
+
+// The release that test/lab/install gets, in the Kubernetes guests with systemd.
+const (
+	Repository = "localhost/berth"
+	Version    = "v0.0.1"
+	// ReleaseDir, in JobDir, holds the files below.
+	ReleaseDir    = "release"
+	DebFile       = "berth_0.0.1_amd64.deb"
+	ImageFile     = "image.tar"
+	DaemonSetFile = "daemonset.yaml"
 )
 
 // Job is what one boot runs.
