@@ -83,9 +83,11 @@ type heldPod struct {
 	render.Pod
 	UID placement.PodUID `json:"uid"`
 	// OfflineCPUs are those of its CPUs for which no replacement was found.
-	OfflineCPUs idset.Set  `json:"offlineCPUs,omitzero"`
-	Degraded    bool       `json:"degraded,omitempty"`
-	Job         *jobReport `json:"job,omitempty"`
+	OfflineCPUs idset.Set          `json:"offlineCPUs,omitzero"`
+	Degraded    bool               `json:"degraded,omitempty"`
+	Job         *jobReport         `json:"job,omitempty"`
+	Shortfall   *placement.Refusal `json:"shortfall,omitempty"`
+	Drift       []job.Drift        `json:"drift,omitempty"`
 }
 
 type jobReport struct {
@@ -106,7 +108,10 @@ func newHeldReport(view *job.View, grants []*placement.Grant) heldReport {
 		if !slices.ContainsFunc(grants, func(g *placement.Grant) bool { return g.Request.UID == uid }) {
 			continue
 		}
-		pod := heldPod{Pod: held[i], UID: uid}
+		pod := heldPod{Pod: held[i], UID: uid, Shortfall: view.Shortfall(uid), Drift: view.Drifts(uid)}
+		if pod.Shortfall != nil {
+			pod.Notes = []string{decide.Note(pod.Shortfall)}
+		}
 		for _, c := range pod.Containers {
 			pod.OfflineCPUs = pod.OfflineCPUs.Union(c.CPUs.Minus(view.State.Machine().CPUs))
 		}
@@ -161,6 +166,10 @@ func writeHeld(w io.Writer, s *placement.State, pods []heldPod) error {
 		}
 		if pods[i].Degraded {
 			below = append(below, fmt.Sprintf("degraded: CPUs %s are offline", pods[i].OfflineCPUs))
+		}
+		for _, drift := range pods[i].Drift {
+			below = append(below, fmt.Sprintf("drift: the kernel has container %s on CPUs %s and memory nodes %s",
+				drift.Container, drift.CPUs, drift.MemoryNodes))
 		}
 		if err := table.Add(&pods[i].Pod, below...); err != nil {
 			return err

@@ -165,6 +165,11 @@ func (a *allocator) orderLocked(ctx context.Context, p *roster.Pod, id container
 	if mayRefuse {
 		p.Refusal = refusal
 	}
+	if err == nil {
+		for _, c := range p.Containers {
+			c.Pages = idset.Set{}
+		}
+	}
 	if before == nil && after != nil {
 		a.metrics.Admissions.Inc()
 	}
@@ -209,7 +214,8 @@ func (a *allocator) followLocked(b *engine.Books) {
 	a.version = b.Version()
 	for uid, p := range a.roster.Pods {
 		g := s.Grant(uid)
-		if g != p.Grant {
+		if g != p.Grant || changed {
+			p.Shortfall = decide.Shortfall(s, g)
 			a.news.raise()
 		}
 		// A grant that has gone stays known, so that it is booked again.

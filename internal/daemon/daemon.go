@@ -157,7 +157,7 @@ func Run(ctx context.Context, options Options) error {
 // openEngine claims the state folder, unless the daemon only observes.
 func (o *Options) openEngine(config engine.Config) (_ *engine.Engine, closeAll func(), _ error) {
 	// Each waking costs an idle daemon more than the look itself, and the loop's polls look.
-	options := engine.Options{Config: config, MoveMemory: o.MoveMemory, Log: o.Log, PollEvery: time.Hour}
+	options := engine.Options{Config: config, Discreet: true, MoveMemory: o.MoveMemory, Log: o.Log, PollEvery: time.Hour}
 	var claim io.Closer = io.NopCloser(nil)
 	if !o.Observe {
 		var err error

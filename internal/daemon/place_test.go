@@ -225,7 +225,7 @@ func TestShortfallIsReportedAndMadeUp(t *testing.T) {
 	r.awaitMetric("berth_misaligned_containers", 1)
 	big.Remove()
 	r.awaitTrue("it is pinned once there is room", func() bool { return cpusOf(late).Len() == 4 && late.Has().Quota == -1 })
-	r.awaitTold("late", corev1.ConditionTrue, "Placed", "")
+	r.awaitTold("late", corev1.ConditionFalse, "MemoryNotBound", "")
 }
 
 func TestWidePlacementIsReported(t *testing.T) {

@@ -42,6 +42,8 @@ func (a *allocator) revise(ctx context.Context) round {
 	if a.fillDueLocked(ctx, nil) {
 		a.desireLocked(ctx)
 	}
+	// The kernel may have strayed from a grant, or come back to it.
+	a.news.raise()
 	r := round{active: true, idle: !a.behind && len(a.roster.Due()) == 0}
 	for _, p := range a.roster.Pods {
 		if p.Grant != nil {
@@ -90,6 +92,10 @@ func (a *allocator) reconcileLocked(ctx context.Context) {
 	cpusets := map[containermap.ID]nri.Settings{}
 	for id, status := range a.enforcer.Statuses() {
 		cpusets[id] = status.Sent
+		if c := a.roster.Containers[id]; c != nil && status.KeepsMemory {
+			c.Pages = status.Seen.MemoryNodes
+			c.Pod.Stale = true
+		}
 	}
 	a.releaseEndedLocked(ctx, nil)
 	terms, lostJobs := a.termsLocked(), false

@@ -8,7 +8,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/berth/berth/internal/backoff"
-	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/internal/plan/explain"
 	"github.com/berth/berth/placement"
@@ -19,8 +18,15 @@ type reporter struct {
 	*parts
 	api       *apiserver.Client
 	allocator *allocator
-	// told has the reason that the API server was last given for a pod.
-	told map[placement.PodUID]placement.Reason
+	// told has what the API server was last given for a pod.
+	told map[placement.PodUID]trouble
+}
+
+// trouble is the zero value when all is well.
+type trouble struct {
+	reason  placement.Reason
+	message string
+	refused bool
 }
 
 // outcome is how a pod was placed. With neither a refusal nor a shortfall all is well.
@@ -30,7 +36,20 @@ type outcome struct {
 	refusal, shortfall *placement.Refusal
 }
 
-func (o *outcome) reason() placement.Reason { return decide.Reason(cmp.Or(o.refusal, o.shortfall)) }
+func (o *outcome) trouble() trouble {
+	if cause := cmp.Or(o.refusal, o.shortfall); cause != nil {
+		return trouble{cause.Reason, cause.Message, o.refusal != nil}
+	}
+	return trouble{}
+}
+
+// lastTold has no message for what an earlier daemon has told.
+func (r *reporter) lastTold(o *outcome) trouble {
+	if told, known := r.told[o.uid]; known {
+		return told
+	}
+	return trouble{reason: placement.Reason(o.pod.Reported())}
+}
 
 func (r *reporter) run(ctx context.Context) error {
 	pause := backoff.Pause{Longest: time.Minute}
@@ -52,22 +71,19 @@ func (r *reporter) run(ctx context.Context) error {
 			continue
 		}
 		pause.Reset()
-		r.told[next.uid] = next.reason()
+		r.told[next.uid] = next.trouble()
 	}
 	return nil
 }
 
 // next returns an outcome that the API server does not have, or nil.
 func (r *reporter) next() (next *outcome) {
-	told := map[placement.PodUID]placement.Reason{}
+	told := map[placement.PodUID]trouble{}
 	for _, o := range r.allocator.outcomes() {
-		reason, known := r.told[o.uid]
-		if known {
-			told[o.uid] = reason
-		} else {
-			reason = placement.Reason(o.pod.Reported())
+		if was, known := r.told[o.uid]; known {
+			told[o.uid] = was
 		}
-		if reason != o.reason() {
+		if r.lastTold(&o) != o.trouble() {
 			next = new(o)
 		}
 	}
@@ -77,7 +93,8 @@ func (r *reporter) next() (next *outcome) {
 
 func (r *reporter) describe(ctx context.Context, o *outcome) apiserver.Report {
 	meta := &o.pod.Metadata
-	report := apiserver.Report{UID: meta.UID, Namespace: meta.Namespace, Name: meta.Name, Reason: string(o.reason())}
+	report := apiserver.Report{UID: meta.UID, Namespace: meta.Namespace, Name: meta.Name, Reason: string(o.trouble().reason)}
+	report.Reworded = r.lastTold(o).reason == o.trouble().reason
 	switch {
 	case o.refusal != nil:
 		report.Message = "refused: " + o.refusal.Message + r.remedies(ctx, o)
@@ -101,7 +118,7 @@ func (r *reporter) remedies(ctx context.Context, o *outcome) (text string) {
 	if request == nil {
 		return ""
 	}
-	planner := explain.Planner{Placer: r.engine.Decider(), Timeout: time.Second}
+	planner := explain.Planner{Placer: r.engine.Decider(), Discreet: true, Timeout: time.Second}
 	for _, remedy := range planner.Remedies(s, *request, o.refusal) {
 		text += "; remedy: " + remedy.Message
 	}

@@ -1,10 +1,14 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
+	"github.com/berth/berth/containermap"
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/daemon/enforce"
 	"github.com/berth/berth/internal/daemon/metrics"
 	"github.com/berth/berth/internal/daemon/roster"
 	"github.com/berth/berth/internal/decide"
@@ -29,12 +33,27 @@ func (a *allocator) currentMode() mode {
 func (a *allocator) outcomes() (all []outcome) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	statuses := a.enforcer.Statuses()
 	for uid, p := range a.roster.Pods {
 		if source := a.read[uid]; source != nil && a.mode == enforcing && (p.Grant != nil || p.Refusal != nil) {
-			all = append(all, outcome{uid, source, p.Refusal, decide.ShortfallOf(p.Grant)})
+			all = append(all, outcome{uid, source, p.Refusal, cmp.Or(astray(p, statuses), p.Shortfall)})
 		}
 	}
 	return all
+}
+
+// notEnforced is the reason for a pod that has a grant to which the kernel does not hold it.
+const notEnforced placement.Reason = "NotEnforced"
+
+func astray(p *roster.Pod, statuses map[containermap.ID]enforce.Status) *placement.Refusal {
+	for _, c := range p.Containers {
+		if status := statuses[c.ID]; status.Astray {
+			return &placement.Refusal{Reason: notEnforced, Message: fmt.Sprintf(
+				"container %s does not keep the settings that it is given; the kernel has CPUs %s and memory nodes %s",
+				c.Name, status.Seen.CPUs, status.Seen.MemoryNodes)}
+		}
+	}
+	return nil
 }
 
 // refusedRequest returns that of a pod which was refused whole for want of room, or nil.
@@ -79,10 +98,8 @@ func misaligned(s *placement.State, c *roster.Container, memoryNodes idset.Set) 
 	}
 	i := g.Index(c.Name)
 	held := &g.Containers[i]
-	nodes := decide.Nodes(s, held)
-	strays := len(held.Memory) > 0 && !memoryNodes.SubsetOf(nodes) && !s.Policy().SeparateWideMemory
-	return strays || decide.Lacks(s.Policy(), g, i) || !held.CPUs.SubsetOf(s.Machine().CPUs) ||
-		nodes.Len() > 1 && g.Shortfall != nil
+	return decide.Strays(s, held, memoryNodes) || decide.Lacks(s.Policy(), g, i) || !held.CPUs.SubsetOf(s.Machine().CPUs) ||
+		decide.Nodes(s, held).Len() > 1 && g.Shortfall != nil
 }
 
 // alive answers unless the daemon is stuck under its lock.

@@ -22,6 +22,9 @@ var concessions = []func(*placement.Intent){
 // containers as it can.
 func (f *filling) concede() (*placement.Grant, error) {
 	r := f.Request
+	if Strict(f.state.Policy(), &r) {
+		r.Containers = f.withoutGrowth()
+	}
 	for _, giveUp := range concessions {
 		r.Intent = f.Request.Intent
 		r.Intent.Topology = placement.TopologyBestEffort
@@ -34,6 +37,21 @@ func (f *filling) concede() (*placement.Grant, error) {
 		}
 	}
 	return f.pinSome(r)
+}
+
+// withoutGrowth keeps the containers that have CPUs to those. A strict policy would
+// rather have one wait for more than spread it over nodes.
+func (f *filling) withoutGrowth() []placement.Container {
+	containers := slices.Clone(f.Request.Containers)
+	for i := range containers {
+		spec := &containers[i]
+		_, held, _ := f.before(spec.Name)
+		if count := held.CPUs.Len(); count > 0 && count < f.state.Policy().ExclusiveCPUs(&f.Request, spec) {
+			spec.Requests = maps.Clone(spec.Requests)
+			spec.Requests[placement.CPU] = 1000*int64(count) + spec.Requests[placement.CPU]%1000
+		}
+	}
+	return containers
 }
 
 // choosesDevices reports whether berth chooses devices for the container that is
@@ -52,10 +70,12 @@ func (f *filling) choosesDevices() bool {
 // pinSome starts from what the containers hold, and adds for each in turn, the
 // lasting ones first: all that it is due, or else its CPUs, or else its memory.
 func (f *filling) pinSome(r placement.Request) (*placement.Grant, error) {
-	r.Containers = slices.Clone(r.Containers)
+	asked := r.Containers
+	r.Containers = slices.Clone(asked)
 	var lasting, brief []int
-	for i, spec := range f.Request.Containers {
+	for i, spec := range asked {
 		was, held, had := f.before(spec.Name)
+		held.Returned = held.Returned && spec.Name != f.Starting
 		if had && maps.Equal(was.Requests, spec.Requests) && !lacks(f.state.Policy(), &f.Request, &spec, &held) {
 			continue
 		}
@@ -71,7 +91,7 @@ func (f *filling) pinSome(r placement.Request) (*placement.Grant, error) {
 		return nil, err
 	}
 	for _, i := range append(lasting, brief...) {
-		spec, least := f.Request.Containers[i], r.Containers[i]
+		spec, least := asked[i], r.Containers[i]
 		for _, version := range []placement.Container{spec, withoutMemory(spec), f.withHeldCPUs(spec), least} {
 			trial := r
 			trial.Containers = slices.Clone(r.Containers)

@@ -44,8 +44,15 @@ type Decider struct {
 type placer = placement.Placer
 
 // New returns a Decider. The kubelet placement reads no annotation, and so has no limits.
-func New(how Placement, limits Limits) *Decider {
-	d := &Decider{placement: how, joint: joint.New()}
+func New(how Placement, limits Limits) *Decider { return newDecider(how, limits, joint.New()) }
+
+// NewDiscreet is New for refusals that the owners of pods will read; see joint.NewDiscreet.
+func NewDiscreet(how Placement, limits Limits) *Decider {
+	return newDecider(how, limits, joint.NewDiscreet())
+}
+
+func newDecider(how Placement, limits Limits, placer *joint.Placer) *Decider {
+	d := &Decider{placement: how, joint: placer}
 	switch how {
 	case Kubelet:
 		d.placer = kubelet.New()

@@ -63,13 +63,13 @@ func (f *filling) startingPoint() *placement.Grant {
 		was.Name = spec.Name
 		was.Role = spec.Role
 		held.Returned = ended || held.Returned && spec.Name != f.Starting
+		if f.unplaced(&spec) || f.rehomes(&spec) {
+			held.MemoryNodes = idset.Set{}
+			held.Memory = nil
+		}
 		if had && (lacks(f.state.Policy(), &f.Request, &spec, &held) || !f.samePinning(&was, &spec)) {
 			// Revise leaves alone a container whose request has not changed.
 			was.Requests = nil
-		}
-		if f.unplaced(&spec) {
-			held.MemoryNodes = idset.Set{}
-			held.Memory = nil
 		}
 		start.Request.Containers = append(start.Request.Containers, was)
 		start.Containers = append(start.Containers, held)
@@ -81,6 +81,22 @@ func (f *filling) samePinning(was, now *placement.Container) bool {
 	policy := f.state.Policy()
 	return policy.ExclusiveCPUs(&f.old.Request, was) == policy.ExclusiveCPUs(&f.Request, now) &&
 		policy.PinsMemory(&f.old.Request, was) == policy.PinsMemory(&f.Request, now)
+}
+
+// restarts reports whether the starting container has a place in the old grant, and
+// wants no other devices. A kubelet starts it with a size that it may never have got.
+func (f *filling) restarts() bool {
+	was, _, had := f.before(f.Starting)
+	i := IndexOf(f.Request.Containers, f.Starting)
+	if !had || i < 0 {
+		return false
+	}
+	for resource, count := range f.Request.Containers[i].Requests {
+		if resource.IsDevice() && count != was.Requests[resource] {
+			return false
+		}
+	}
+	return true
 }
 
 // before returns a container as the old grant has it.
@@ -95,67 +111,4 @@ func (f *filling) before(name string) (was placement.Container, held placement.C
 		held = placement.ContainerGrant{Returned: true}
 	}
 	return f.old.Request.Containers[i], held, true
-}
-
-// unplaced reports whether a container has memory nodes, and none of the CPUs that
-// it is due. Its memory is booked afresh with them, or it would pull them its way.
-func (f *filling) unplaced(spec *placement.Container) bool {
-	_, held, _ := f.before(spec.Name)
-	return !held.MemoryNodes.IsZero() && held.CPUs.IsZero() && f.state.Policy().ExclusiveCPUs(&f.Request, spec) > 0 &&
-		!slices.Contains(f.Ended, spec.Name)
-}
-
-func (f *filling) hasPages(container string) bool {
-	return container != f.Starting && slices.Contains(f.Running, container)
-}
-
-// nodesWithPages returns where the unplaced containers have their pages, unless
-// that may be anywhere.
-func (f *filling) nodesWithPages() (nodes idset.Set) {
-	for i := range f.Request.Containers {
-		if spec := &f.Request.Containers[i]; f.hasPages(spec.Name) && f.unplaced(spec) {
-			_, held, _ := f.before(spec.Name)
-			nodes = nodes.Union(held.MemoryNodes)
-		}
-	}
-	if nodes.Equal(MemoryNodes(f.state.Machine())) {
-		return idset.Set{}
-	}
-	return nodes
-}
-
-// bindMemory sets the memory nodes of a container of the next grant. Taking a node
-// from one that runs would make the kernel move its pages.
-func (f *filling) bindMemory(next *placement.Grant, index int) {
-	spec, c := &next.Request.Containers[index], &next.Containers[index]
-	_, held, had := f.before(spec.Name)
-	policy, all := f.state.Policy(), MemoryNodes(f.state.Machine())
-	waits := c.CPUs.IsZero() && spec.Name != f.Starting
-	switch {
-	case f.unplaced(spec) && (waits || f.hasPages(spec.Name)):
-		f.leavePages(next, index, &held)
-	case lacksMemory(policy, &f.Request, spec, c):
-		c.MemoryNodes = idset.Set{}
-	case c.MemoryNodes.IsZero() || !had:
-	case !f.hasPages(spec.Name):
-		// An adopted container had all nodes while it ran, and needs them no more.
-		if held.MemoryNodes.Equal(all) && !policy.SeparateWideMemory && len(c.Memory) > 0 {
-			c.MemoryNodes = c.MemoryNodes.Intersect(Nodes(f.state, c))
-		}
-	default:
-		c.MemoryNodes = c.MemoryNodes.Union(orElse(held.MemoryNodes, all))
-	}
-}
-
-// leavePages gives a container that was unplaced back its memory nodes, and books
-// its memory within them.
-func (f *filling) leavePages(next *placement.Grant, index int, held *placement.ContainerGrant) {
-	c := &next.Containers[index]
-	switch {
-	case c.CPUs.IsZero() && len(held.Memory) > 0:
-		c.Memory = held.Memory
-	case len(c.Memory) == 0 || !c.MemoryNodes.SubsetOf(held.MemoryNodes):
-		bookMemory(f.basis, next, index, held.MemoryNodes)
-	}
-	c.MemoryNodes = held.MemoryNodes
 }

@@ -22,6 +22,8 @@ type Order struct {
 	Request placement.Request
 	// Running names the containers that have pages, which stay on their nodes.
 	Running []string
+	// Pages has the memory nodes of those that were started without regard to their grant.
+	Pages map[string]idset.Set
 	// Starting names a container that is about to be created, perhaps not for the first time.
 	Starting string
 	// Ended names the init containers that need nothing any more.
@@ -47,7 +49,8 @@ func PinsAny(policy *placement.Policy, r *placement.Request) bool {
 
 // Fill returns the change that gives an order its next grant, or the zero Change
 // if that would be the present one. No container loses CPUs that it may keep.
-// Apart from a strict policy, only a lack of devices refuses an order.
+// Apart from a strict policy, only a lack of devices refuses an order, and no policy
+// refuses a container that has a place in the grant.
 //
 // A pod gets its first grant only when a container starts; Adopt is for one that runs.
 func (d *Decider) Fill(s *placement.State, order Order) (placement.Change, error) {
@@ -62,7 +65,8 @@ func (d *Decider) Fill(s *placement.State, order Order) (placement.Change, error
 		order.Request.Containers = containers[1:]
 		grant, err = d.fill(s, old, order)
 	}
-	if err != nil || sameOutcome(old, grant) {
+	// A pod that waits is told who is in its way now.
+	if err != nil || sameOutcome(old, grant) && (!Owed(s.Policy(), grant) || old.Shortfall.Message == grant.Shortfall.Message) {
 		return placement.Change{}, err
 	}
 	return placement.Change{Pod: order.Request.UID, Grant: grant}, nil
@@ -84,6 +88,11 @@ func HoldsAny(g *placement.Grant) bool {
 // suits reports whether deciding again could not improve a grant.
 func suits(s *placement.State, g *placement.Grant, order *Order) bool {
 	newFault := order.Fault != nil && order.Fault.Reason != Reason(g.Shortfall)
+	for name, nodes := range order.Pages {
+		if i := g.Index(name); i >= 0 && !nodes.SubsetOf(orElse(g.Containers[i].MemoryNodes, nodes)) {
+			return false
+		}
+	}
 	return !newFault && !Owed(s.Policy(), g) && Same(&g.Request, &order.Request)
 }
 
@@ -104,7 +113,7 @@ func (d *Decider) fill(s *placement.State, old *placement.Grant, order Order) (*
 		return nil, err
 	}
 	f := &filling{Order: order, placer: d.joint, state: s, old: old}
-	mustFit := f.MayRefuse && Strict(s.Policy(), &f.Request)
+	mustFit := f.MayRefuse && Strict(s.Policy(), &f.Request) && !f.restarts()
 	if f.Fault != nil && mustFit {
 		return nil, f.Fault
 	}
@@ -120,15 +129,16 @@ func (d *Decider) fill(s *placement.State, old *placement.Grant, order Order) (*
 		return nil, err
 	}
 	next := &placement.Grant{Request: f.Request, Containers: slices.Clone(grant.Containers), Unproven: grant.Unproven}
-	setShortfall(next, cmp.Or(f.Fault, shortfall))
 	for i := range next.Containers {
 		f.bindMemory(next, i)
+		shortfall = cmp.Or(shortfall, f.leftBehind(next, i))
 		// One that had ended before goes on saying what it had.
 		if name := f.Request.Containers[i].Name; next.Containers[i].Returned && old != nil && old.Index(name) >= 0 {
 			next.Containers[i] = old.Containers[old.Index(name)]
 			next.Containers[i].Returned = true
 		}
 	}
+	setShortfall(next, cmp.Or(f.Fault, shortfall))
 	return next, nil
 }
 

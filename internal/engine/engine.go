@@ -57,6 +57,8 @@ type Options struct {
 	Config
 	// Placement is decide.Joint when empty.
 	Placement decide.Placement
+	// Discreet is as for decide.NewDiscreet.
+	Discreet bool
 	// StateDir is empty for a ledger in memory.
 	StateDir string
 	ReadOnly bool
@@ -96,8 +98,12 @@ type Engine struct {
 
 // Open loads the stored state. It changes no grant.
 func Open(options Options) (*Engine, error) {
+	newDecider := decide.New
+	if options.Discreet {
+		newDecider = decide.NewDiscreet
+	}
 	e := &Engine{
-		decider:  decide.New(cmp.Or(options.Placement, decide.Joint), nil),
+		decider:  newDecider(cmp.Or(options.Placement, decide.Joint), nil),
 		readOnly: options.ReadOnly, moveMemory: options.MoveMemory, allocator: options.Allocator,
 		log: cmp.Or(options.Log, slog.Default()),
 	}

@@ -11,15 +11,16 @@ import (
 	"github.com/berth/berth/placement"
 )
 
-// Mend moves holders off what the machine or the policy no longer grants, and
-// returns their new grants. Without names it takes every one that has a conflict.
+// Mend moves holders off what the machine or the policy no longer grants, and pods
+// onto as few nodes as they are due. It returns their new grants. Without names it
+// takes every one that has a conflict or a shortfall.
 func (r *Runner) Mend(ctx context.Context, names []string) (grants []*placement.Grant, err error) {
 	if err := r.addPlugins(ctx); err != nil {
 		return nil, err
 	}
 	err = r.update(ctx, func(view *View) (errs error) {
 		if len(names) == 0 {
-			for _, uid := range view.inConflict() {
+			for _, uid := range view.toMend() {
 				names = append(names, string(uid))
 			}
 		}
@@ -50,7 +51,7 @@ type Move struct {
 
 var errNoCure = errors.New("no move would cure its conflict, as running work cannot be given other devices")
 
-// PreviewMend returns what Runner.Mend would do to each holder that has a conflict.
+// PreviewMend returns what Runner.Mend would do to each holder that has a conflict, or that it would narrow.
 func (v *View) PreviewMend() (moves []Move, err error) {
 	decider := decide.New(decide.Joint, nil)
 	trial := &View{State: v.State.Clone(), Jobs: v.Jobs}
@@ -60,7 +61,7 @@ func (v *View) PreviewMend() (moves []Move, err error) {
 		}
 	}
 	faults := map[placement.PodUID]error{}
-	for _, uid := range trial.inConflict() {
+	for _, uid := range trial.toMend() {
 		change, fault := trial.mend(decider, uid)(trial.State)
 		if fault != nil {
 			faults[uid] = fault
@@ -68,12 +69,13 @@ func (v *View) PreviewMend() (moves []Move, err error) {
 			return nil, err
 		}
 	}
-	for _, uid := range v.inConflict() {
+	inConflict := v.inConflict()
+	for _, uid := range v.toMend() {
 		old, next := v.State.Grant(uid), trial.State.Grant(uid)
-		if decide.Same(old, next) {
-			moves = append(moves, Move{Old: old, Err: cmp.Or(faults[uid], errNoCure)})
-		} else {
+		if !decide.Same(old, next) {
 			moves = append(moves, Move{Old: old, New: next})
+		} else if slices.Contains(inConflict, uid) {
+			moves = append(moves, Move{Old: old, Err: cmp.Or(faults[uid], errNoCure)})
 		}
 	}
 	return moves, nil
@@ -89,13 +91,34 @@ func (v *View) inConflict() (holders []placement.PodUID) {
 	return holders
 }
 
+// toMend returns the holders that have a conflict, and then the pods that are short.
+func (v *View) toMend() []placement.PodUID {
+	holders := v.inConflict()
+	for _, g := range v.State.Grants() {
+		if uid := g.Request.UID; v.Shortfall(uid) != nil && !slices.Contains(holders, uid) {
+			holders = append(holders, uid)
+		}
+	}
+	return holders
+}
+
 // mend returns the decision that moves one holder.
 func (v *View) mend(d *decide.Decider, uid placement.PodUID) decision {
 	return func(s *placement.State) (placement.Change, error) {
 		change, err := d.MendRunning(s, s.Grant(uid))
-		if err != nil || change.IsZero() || v.Jobs[uid] == nil {
+		switch job := v.Jobs[uid]; {
+		case err != nil || job != nil && change.IsZero():
 			return change, err
+		case job != nil:
+			return change, job.canTake(s.Grant(uid), change.Grant)
 		}
-		return change, v.Jobs[uid].canTake(s.Grant(uid), change.Grant)
+		trial := s.Clone()
+		if err := trial.Apply(change); err != nil {
+			return placement.Change{}, err
+		}
+		if narrower := d.Narrow(trial, trial.Grant(uid)); !narrower.IsZero() {
+			return narrower, nil
+		}
+		return change, nil
 	}
 }

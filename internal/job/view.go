@@ -17,6 +17,8 @@ type View struct {
 	// Jobs has an entry for each grant that is a job's.
 	Jobs       map[placement.PodUID]*Job
 	Containers *containermap.Map
+	// cpusets has, for each pod, the cpuset files that the daemon has had set.
+	cpusets map[placement.PodUID][]engine.Write
 	// mayLackJobs is true after damage, and for a new ledger too: it may stand in for
 	// a folder that was deleted.
 	mayLackJobs bool
@@ -32,6 +34,12 @@ func (r *Runner) read(ctx context.Context) (*View, error) {
 		for _, record := range books.Pods() {
 			if job := jobOf(record); job != nil {
 				view.Jobs[record.Grant.Request.UID] = job
+			}
+		}
+		view.cpusets = map[placement.PodUID][]engine.Write{}
+		for _, undo := range books.Undos() {
+			if uid, ofPod := engine.OwningPod(undo); ofPod {
+				view.cpusets[uid] = undo.Writes
 			}
 		}
 		return view, nil

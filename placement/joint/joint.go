@@ -11,14 +11,19 @@ import (
 // Placer makes joint decisions. It is safe for concurrent use, and remembers
 // nothing that could change an answer.
 type Placer struct {
-	layout  atomic.Pointer[layout]
-	scratch sync.Pool
+	layout   atomic.Pointer[layout]
+	scratch  sync.Pool
+	discreet bool
 }
 
 var _ placement.Placer = (*Placer)(nil)
 
 // New returns a Placer for any state.
 func New() *Placer { return &Placer{} }
+
+// NewDiscreet returns a Placer whose messages name only the pods of the refused pod's
+// own namespace, and count the rest. Refusal.Short still has them all.
+func NewDiscreet() *Placer { return &Placer{discreet: true} }
 
 // Place implements placement.Placer.
 func (j *Placer) Place(s *placement.State, r placement.Request) (placement.Change, error) {
@@ -86,6 +91,7 @@ func (j *Placer) newProblem(s *placement.State, r *placement.Request) *problem {
 	}
 	p.layout, p.state, p.policy, p.request = l, s, s.Policy(), r
 	p.budget = searchSteps
+	p.discreet = j.discreet
 	return p
 }
 

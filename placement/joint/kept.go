@@ -42,6 +42,8 @@ func (p *problem) checkFixed(container int, resource placement.Resource, id plac
 	switch {
 	case !listed:
 		obstacle = "is not listed"
+	case device.Holder != "" && !p.mayName(device.Holder):
+		obstacle = "is held by " + stranger
 	case device.Holder != "":
 		obstacle = "is held by " + p.state.Grant(device.Holder).Request.String()
 	}

@@ -36,7 +36,7 @@ func (p *problem) describe(it *item, refusal *placement.Refusal) string {
 		clauses = append(clauses, "one-node and many-node grants may not share a node")
 	}
 	if len(refusal.Short) > 0 {
-		clauses = append(clauses, describeNodes(refusal.Short, refusal.Width == 0))
+		clauses = append(clauses, p.describeNodes(refusal.Short, refusal.Width == 0))
 	}
 	return strings.Join(clauses, "; ")
 }
@@ -61,7 +61,7 @@ func (p *problem) describeTogether(refusal *placement.Refusal) string {
 		clauses = append(clauses, "one-node and many-node grants may not share a node")
 	}
 	if len(refusal.Short) > 0 {
-		clauses = append(clauses, describeNodes(refusal.Short, false))
+		clauses = append(clauses, p.describeNodes(refusal.Short, false))
 	}
 	return strings.Join(clauses, "; ")
 }
@@ -169,14 +169,14 @@ func viewNodes(shorts []placement.Shortfall) []nodeView {
 }
 
 // describeNodes says what the roomiest nodes have, and who holds the rest.
-func describeNodes(shorts []placement.Shortfall, withTotal bool) string {
+func (p *problem) describeNodes(shorts []placement.Shortfall, withTotal bool) string {
 	views := viewNodes(shorts)
 	slices.SortStableFunc(views, func(a, b nodeView) int { return cmp.Compare(b.share, a.share) })
 	named := views[:min(len(views), nodesNamed)]
 	slices.SortFunc(named, func(a, b nodeView) int { return a.id - b.id })
 	parts := make([]string, len(named))
 	for i, view := range named {
-		parts[i] = describeNode(shorts, view, i == 0)
+		parts[i] = p.describeNode(shorts, view, i == 0)
 	}
 	if more := len(views) - len(named); more > 0 {
 		parts = append(parts, fmt.Sprintf("and none of the other %d comes closer", more))
@@ -192,7 +192,7 @@ func describeNodes(shorts []placement.Shortfall, withTotal bool) string {
 	return "the machine has " + join(totals, "and") + " free: " + text
 }
 
-func describeNode(shorts []placement.Shortfall, view nodeView, first bool) string {
+func (p *problem) describeNode(shorts []placement.Shortfall, view nodeView, first bool) string {
 	var amounts []string
 	for i, short := range shorts {
 		room := view.rooms[i]
@@ -208,28 +208,41 @@ func describeNode(shorts []placement.Shortfall, view nodeView, first bool) strin
 		if first && len(amounts) == 0 {
 			amount += " free"
 		}
-		amounts = append(amounts, amount+describeHolders(short.Resource, room.Holders))
+		amounts = append(amounts, amount+p.describeHolders(short.Resource, room.Holders))
 	}
 	return fmt.Sprintf("node %d has %s", view.id, cmp.Or(join(amounts, "and"), "an unknown amount"))
 }
 
-func describeHolders(resource placement.Resource, holders []placement.Holder) string {
+func (p *problem) describeHolders(resource placement.Resource, holders []placement.Holder) string {
 	if len(holders) == 0 {
 		return ""
 	}
 	var parts []string
 	var rest int64
-	for i, holder := range holders {
-		if i < holdersNamed || len(holders) == holdersNamed+1 {
+	for _, holder := range holders {
+		if (len(parts) < holdersNamed || len(holders) == holdersNamed+1) && p.mayName(holder.UID) {
 			parts = append(parts, holder.Pod+" holds "+resource.Format(holder.Amount))
 		} else {
 			rest += holder.Amount
 		}
 	}
-	if rest > 0 {
-		parts = append(parts, fmt.Sprintf("%d more hold %s", len(holders)-holdersNamed, resource.Format(rest)))
+	switch others := len(holders) - len(parts); {
+	case rest == 0:
+	case others == 1:
+		parts = append(parts, stranger+" holds "+resource.Format(rest))
+	case len(parts) == 0:
+		parts = append(parts, fmt.Sprintf("%d pods of other namespaces hold %s", others, resource.Format(rest)))
+	default:
+		parts = append(parts, fmt.Sprintf("%d more hold %s", others, resource.Format(rest)))
 	}
 	return " (" + strings.Join(parts, ", ") + ")"
+}
+
+// stranger stands for a pod that may not be named.
+const stranger = "a pod of another namespace"
+
+func (p *problem) mayName(pod placement.PodUID) bool {
+	return !p.discreet || p.state.Grant(pod).Request.Namespace == p.request.Namespace
 }
 
 // join lists words as "a, b and c".

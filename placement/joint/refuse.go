@@ -139,7 +139,7 @@ func (p *problem) refuseLastShared(taken idset.Set) *placement.Refusal {
 	return &placement.Refusal{
 		Reason: placement.OutOf(placement.CPU), Short: []placement.Shortfall{short},
 		Message: fmt.Sprintf("needs %s, which would leave the shared pool (now %s) empty; it must keep one CPU%s",
-			placement.CPU.Phrase(short.Need), pool, describeHolders(placement.CPU, placement.MergeHolders(p.state.Holders(placement.CPU)...))),
+			placement.CPU.Phrase(short.Need), pool, p.describeHolders(placement.CPU, placement.MergeHolders(p.state.Holders(placement.CPU)...))),
 	}
 }
 

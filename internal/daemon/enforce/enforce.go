@@ -127,6 +127,8 @@ type container struct {
 	// changes has stayed the same meanwhile.
 	unverified bool
 	changes    int
+	// failed is set if the last update did.
+	failed bool
 	// A quota that will not stay lifted must not end the repair of the cpuset.
 	cpusetRepairs, quotaRepairs repairs
 	retryAt                     time.Time
@@ -205,11 +207,13 @@ func (e *Enforcer) desireLocked(c *container, t *Target) {
 		}
 		return
 	case was.CPUs.IsZero():
-		c.keepMemory = !e.options.MoveMemory && !next.MemoryNodes.IsZero() && !next.MemoryNodes.Equal(e.unset.With(c.sent).MemoryNodes)
+		c.keepMemory = !e.options.MoveMemory && !next.MemoryNodes.IsZero()
 	case next.MemoryNodes.IsZero() && !was.MemoryNodes.IsZero():
 		// To the runtime, no nodes means no change.
 		next.MemoryNodes = e.unset.MemoryNodes
 	}
+	// Once the grant has the nodes of its pages, only `berth mend` takes one away.
+	c.keepMemory = c.keepMemory && !e.unset.With(c.sent).MemoryNodes.SubsetOf(next.MemoryNodes)
 	if !c.granted || c.pod.hasCPUs != t.PodHasCPUs || !was.Exclusive.Equal(next.Exclusive) || !was.MemoryNodes.Equal(next.MemoryNodes) {
 		c.pod.undoStale = true
 	}
@@ -276,6 +280,10 @@ type Status struct {
 	Sent, Seen nri.Settings
 	// Contested is set while something else keeps changing it.
 	Contested bool
+	// KeepsMemory is set while it has memory nodes that its grant lacks.
+	KeepsMemory bool
+	// Astray is set if it is pinned, and berth has tried in vain to make the kernel hold to that.
+	Astray bool
 }
 
 // Statuses returns that of every container.
@@ -284,7 +292,12 @@ func (e *Enforcer) Statuses() map[containermap.ID]Status {
 	defer e.mu.Unlock()
 	all := make(map[containermap.ID]Status, len(e.containers))
 	for id, c := range e.containers {
-		all[id] = Status{Sent: c.sent, Seen: e.unset.With(c.seen), Contested: c.foreign || c.cpusetRepairs.contested() || c.quotaRepairs.contested()}
+		seen, contested := e.unset.With(c.seen), c.cpusetRepairs.contested() || c.quotaRepairs.contested()
+		pinned := !c.desired.Exclusive.IsZero() || !c.desired.MemoryNodes.IsZero()
+		all[id] = Status{
+			Sent: c.sent, Seen: seen, Contested: c.foreign || contested, KeepsMemory: c.keepMemory,
+			Astray: pinned && (contested || c.failed) && !c.wanted().Beyond(seen).IsZero(),
+		}
 	}
 	return all
 }

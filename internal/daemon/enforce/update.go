@@ -175,6 +175,7 @@ func (e *Enforcer) callLocked(ctx context.Context, c *container, change *nri.Set
 	err := e.options.Runtime.Update(ctx, id, to)
 	e.mu.Lock()
 	c.sending = nil
+	c.failed = err != nil
 	if err != nil {
 		c.unsure = c.unsure.With(unsure)
 	}

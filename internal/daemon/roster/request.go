@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/placement"
 )
@@ -25,7 +26,7 @@ func (p *Pod) Order(s *placement.State, terms Terms, starting *Container) decide
 	if p.annotations == nil || old == nil {
 		p.annotations = p.readAnnotations(terms.Limits, old)
 	}
-	order := decide.Order{Fault: p.annotations.fault}
+	order := decide.Order{Fault: p.annotations.fault, Pages: map[string]idset.Set{}}
 	if p.manifest != nil {
 		order.Request = p.wholeRequest(old)
 	} else {
@@ -45,6 +46,7 @@ func (p *Pod) Order(s *placement.State, terms Terms, starting *Container) decide
 		}
 		if c != nil && !terms.MoveMemory {
 			order.Running = append(order.Running, spec.Name)
+			order.Pages[spec.Name] = c.Pages
 		}
 		if c != nil {
 			order.Ended = initsAmong(r.Containers[:i])

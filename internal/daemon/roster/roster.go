@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/containermap"
+	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/k8s/cri"
 	"github.com/berth/berth/internal/k8s/nri"
@@ -68,6 +69,8 @@ type Pod struct {
 
 	// Grant is the one that the pod was last seen to have.
 	Grant *placement.Grant
+	// Shortfall is that of the grant, as things stand.
+	Shortfall *placement.Refusal
 	// Stale is set when the grant may no longer suit the pod.
 	Stale bool
 	// Refusal is why the last creation or resize failed.
@@ -86,6 +89,9 @@ type Container struct {
 	Devices        decide.Devices
 	// Foreign is set if another manager pinned it at its creation.
 	Foreign bool
+	// Pages has its memory nodes if it was started without them being its grant's,
+	// until the grant says so too.
+	Pages idset.Set
 	// since is when it was heard of. Until the runtime confirms it, it may never come to be.
 	since, confirmed time.Time
 }

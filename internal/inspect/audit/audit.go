@@ -99,6 +99,7 @@ const (
 	MisplacedPages   Kind = "MisplacedPages"
 	HugePagesTaken   Kind = "HugePagesTaken"
 	UnusedGrant      Kind = "UnusedGrant"
+	Shortfall        Kind = "Shortfall"
 )
 
 // Kinds lists every kind, in the order of a report.
@@ -155,6 +156,7 @@ func Run(books Books, system System, ignore ...Kind) (*Report, error) {
 		a.checkHugePages()
 	}
 	a.checkUnused()
+	a.checkShortfalls()
 	a.checkConflicts()
 
 	order := Kinds()

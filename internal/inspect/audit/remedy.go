@@ -49,6 +49,10 @@ var remedies = []struct {
 		usual: "Move the pages with migratepages PID FROM TO, or restart the workload. Shared memory stays where it was first touched until it is removed.",
 	},
 	{
+		kind:  Shortfall,
+		usual: "Missing CPUs follow once there is room. For memory and width, run berth mend then, or restart the container.",
+	},
+	{
 		kind:  HugePagesTaken,
 		usual: "Stop their user, delete unused files on hugetlbfs, or set the pages aside under reservedMemory.",
 	},

@@ -25,6 +25,8 @@ type Report struct {
 	// Placed is true once the pod has all that it is due.
 	Placed          bool
 	Reason, Message string
+	// Reworded is set if the reason is the last report's, which is worth no event.
+	Reworded bool
 }
 
 // Send sets the pod's condition and records an event. A pod that is gone, or has
@@ -55,7 +57,7 @@ func (c *Client) Send(ctx context.Context, r Report) error {
 	switch {
 	case apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsConflict(err):
 		return nil
-	case err != nil && !apierrors.IsForbidden(err):
+	case r.Reworded || err != nil && !apierrors.IsForbidden(err):
 		return err
 	}
 	return errors.Join(err, Do(ctx, c.Core.Post().Namespace(r.Namespace).Resource("events").Body(&event)).Error())

@@ -30,6 +30,8 @@ const (
 type Planner struct {
 	Placer   placement.Placer
 	Audience Audience
+	// Discreet advises the removal only of pods in the refused one's namespace.
+	Discreet bool
 	// History, if set, is how the state came about, up to and with the refused pod.
 	// A setting is then preferred if it would also have helped from the start.
 	History *History

@@ -51,7 +51,7 @@ func (h *search) removal() *Remedy {
 	return remedy
 }
 
-// rivals returns every pod, the smallest first.
+// rivals returns every pod that may be named, the smallest first.
 func (h *search) rivals() []*rival {
 	var rivals []*rival
 	byUID := map[placement.PodUID]*rival{}
@@ -77,6 +77,7 @@ func (h *search) rivals() []*rival {
 			}
 		}
 	}
+	rivals = slices.DeleteFunc(rivals, func(pod *rival) bool { return h.Discreet && pod.request.Namespace != h.request.Namespace })
 	slices.SortStableFunc(rivals, func(a, b *rival) int { return cmp.Compare(a.share, b.share) })
 	return rivals
 }
