@@ -49,7 +49,8 @@ func TestSlowStopDelaysNobody(t *testing.T) {
 			if !r.restart && pinned.cpus().Len() != 2 {
 				t.Errorf("the pinned pod started with %s", pinned.view())
 			}
-			c.Run(cluster.Pod("unrelated", cluster.Container("app", "cpu=100m")))
+			// Under emulation, a small CPU limit alone would make its start take a minute.
+			c.Run(cluster.Pod("unrelated", cluster.Container("app", "")))
 			t.Logf("the unrelated pod runs %s into the grace period", time.Since(began).Round(time.Second))
 			if _, err := os.Stat(fmt.Sprint("/proc/", slow)); err != nil {
 				t.Error("the unrelated pod started only after the slow one had ended")
@@ -65,7 +66,7 @@ func TestSlowStopDelaysNobody(t *testing.T) {
 
 // stopSlowly deletes a shared pod that ignores SIGTERM, and returns its process once that has had the signal.
 func stopSlowly(t *testing.T, c *cluster.Cluster) int {
-	slow := cluster.Pod("slow", cluster.Container("app", "cpu=100m"))
+	slow := cluster.Pod("slow", cluster.Container("app", ""))
 	slow.Spec.Containers[0].Command = []string{"sh", "-c", "trap 'echo ignored' TERM; sleep 2147483647 & echo ready; while true; do wait; done"}
 	slow.Spec.TerminationGracePeriodSeconds = new(int64(gracePeriod.Seconds()))
 	awaitOutput := func(word string) {
