@@ -121,12 +121,13 @@ func TestDayOfABurstOfDevicePods(t *testing.T) {
 		}
 		d.c.Create(burst...)
 		for _, pod := range burst {
-			if pod.Name != "greedy" {
+			// The static kubelet has left the last CPU with the init container.
+			if fits := pod.Name != "greedy" && (pod.Name != "last" || d.berth != nil); fits {
 				d.wantBeside(pod)
 				continue
 			}
 			status := d.c.Wait(pod.Name, "rejected", func(pod *corev1.Pod) bool { return pod.Status.Phase != corev1.PodPending }).Status
-			t.Logf("greedy is %s: %s: %s", status.Phase, status.Reason, status.Message)
+			t.Logf("%s is %s: %s: %s", pod.Name, status.Phase, status.Reason, status.Message)
 			if status.Phase != corev1.PodFailed || !strings.Contains(status.Reason+status.Message, "TopologyAffinityError") {
 				t.Error("want it rejected for its topology")
 			}
@@ -165,7 +166,11 @@ func TestDevicesOutlastRestarts(t *testing.T) {
 		d.wantDevicesThroughout(func() { d.berth.end(syscall.SIGTERM) })
 		d.berth.start(withAPI...)
 	})
+}
 
+func TestDevicesOutlastAKill(t *testing.T) {
+	d := underBerth(t, "single-numa-node", chooseBoth)
+	d.offer(nics, 10, 10)
 	// gap returns how long after a kill the kubelet stores a list of devices again.
 	gap := func(kill func()) time.Duration {
 		d.awaitChoosing(nics)
