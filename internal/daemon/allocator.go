@@ -65,7 +65,8 @@ type allocator struct {
 	moveMemory bool
 	chooser    *chooser
 	// kubeletless is set where berth owns the devices, and so no pod gets a second sandbox.
-	kubeletless bool
+	kubeletless     bool
+	manifestTimeout time.Duration
 
 	// mu guards the rest. It is taken before the enforcer's lock and the ledger's, and
 	// is never held over a call to the runtime, the kubelet, a plugin or the API server.

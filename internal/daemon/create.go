@@ -84,7 +84,7 @@ func (a *allocator) inquire(event context.Context, sandbox *nri.Pod) {
 	needsRoom := p.Grant == nil && p.MayBePinned() && a.mode != standingBy
 	a.mu.Unlock()
 	if worthWaiting {
-		ctx, cancel := context.WithTimeout(event, manifestTimeout)
+		ctx, cancel := context.WithTimeout(event, a.manifestTimeout)
 		defer cancel()
 		a.manifests.Await(ctx, sandbox.UID)
 	}

@@ -69,6 +69,8 @@ type Options struct {
 	// PollInterval is how soon a change of the config, the CPUs or the ledger is noticed, and
 	// LedgerTimeout the longest wait for the ledger. The defaults are one second and three.
 	PollInterval, LedgerTimeout time.Duration
+	// ManifestTimeout is how long a creation waits for the API server to bring its pod. The default is 250 ms.
+	ManifestTimeout time.Duration
 	// Reload makes the daemon read its config now.
 	Reload <-chan os.Signal
 	Log    *slog.Logger
@@ -186,6 +188,7 @@ func (o *Options) openEngine(config engine.Config) (_ *engine.Engine, closeAll f
 // assemble makes the parts that cannot fail.
 func (p *parts) assemble(o *Options, a *allocator) {
 	p.ledgerTimeout = cmp.Or(o.LedgerTimeout, 3*time.Second)
+	a.manifestTimeout = cmp.Or(o.ManifestTimeout, manifestTimeout)
 	p.metrics = metrics.New(a.reading)
 	p.enforcer = enforce.New(enforce.Options{
 		Cgroups: o.Host, Runtime: p.runtime, Engine: p.engine, Metrics: p.metrics, Log: p.log,

@@ -42,10 +42,18 @@ type doorway struct {
 
 // await returns at such a moment. Any error but ctx's is a runtime that will never do.
 func (d *doorway) await(ctx context.Context) (cri.Identity, error) {
+	for {
+		// What ran meanwhile takes time to end, in which another stop can begin.
+		if waited, err := d.awaitOpen(ctx); err != nil || !waited {
+			return d.runtime.Identity(), err
+		}
+	}
+}
+
+// awaitOpen looks until no stop is under way, and reports whether meanwhile has run.
+func (d *doorway) awaitOpen(ctx context.Context) (waited bool, _ error) {
 	var aside sync.WaitGroup
-	defer aside.Wait()
 	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	// An earlier wait may have left it raised.
 	select {
 	case <-d.held:
@@ -54,23 +62,31 @@ func (d *doorway) await(ctx context.Context) (cri.Identity, error) {
 	aside.Go(func() {
 		select {
 		case <-d.held:
+			waited = true
 			d.meanwhile(ctx)
 		case <-ctx.Done():
 		}
 	})
+	err := d.lookUntilOpen(ctx)
+	cancel()
+	aside.Wait()
+	return waited, err
+}
+
+func (d *doorway) lookUntilOpen(ctx context.Context) error {
 	for pause := (backoff.Pause{Longest: time.Second}); ctx.Err() == nil; pause.Wait(ctx) {
 		open, err := d.look(ctx)
 		switch {
 		case errors.Is(err, cri.ErrVersion), errors.Is(err, cri.ErrTooOld):
-			return cri.Identity{}, err
+			return err
 		case ctx.Err() != nil:
 		case open:
-			return d.runtime.Identity(), nil
+			return nil
 		default:
 			d.warn("waiting for the runtime", err)
 		}
 	}
-	return cri.Identity{}, ctx.Err()
+	return ctx.Err()
 }
 
 func (d *doorway) look(ctx context.Context) (open bool, err error) {
@@ -88,7 +104,7 @@ func (d *doorway) look(ctx context.Context) (open bool, err error) {
 	d.awaitManifests(ctx, running)
 	switch {
 	case runtime.IsCRIO():
-		err = d.awaitUnlocked(ctx)
+		err = awaitPromptRound(func() (time.Duration, error) { return d.probe(ctx) })
 		return err == nil, err
 	case !runtime.StopsHoldUpJoining():
 		return true, nil
@@ -127,22 +143,33 @@ func (d *doorway) hold(attributes ...any) {
 	d.held.raise()
 }
 
-// awaitUnlocked probes CRI-O's containers until all of them answer promptly in one round.
-func (d *doorway) awaitUnlocked(ctx context.Context) error {
-	for prompt := quickRound; ; prompt = min(2*prompt, slowRound) {
-		running, err := d.runtime.Running(ctx)
-		if err != nil {
+// probe returns how long CRI-O's containers take until all of them have answered.
+func (d *doorway) probe(ctx context.Context) (time.Duration, error) {
+	running, err := d.runtime.Running(ctx)
+	if err != nil {
+		return 0, err
+	}
+	var probes sync.WaitGroup
+	began, held := time.Now(), time.AfterFunc(stoppingRound, func() { d.hold() })
+	defer held.Stop()
+	for _, c := range running {
+		probes.Go(func() { d.runtime.AwaitUnlocked(ctx, c.ID) })
+	}
+	probes.Wait()
+	return time.Since(began), nil
+}
+
+// awaitPromptRound repeats a round of probes until one is prompt, as a stop can begin
+// unseen while it lasts. A busy runtime is allowed more time, but a series of stops is not.
+func awaitPromptRound(round func() (time.Duration, error)) error {
+	for prompt := quickRound; ; {
+		switch took, err := round(); {
+		case err != nil || took < prompt:
 			return err
-		}
-		var probes sync.WaitGroup
-		began, held := time.Now(), time.AfterFunc(stoppingRound, func() { d.hold() })
-		for _, c := range running {
-			probes.Go(func() { d.runtime.AwaitUnlocked(ctx, c.ID) })
-		}
-		probes.Wait()
-		held.Stop()
-		if time.Since(began) < prompt {
-			return nil
+		case took < slowRound:
+			prompt = min(2*prompt, slowRound)
+		default:
+			prompt = quickRound
 		}
 	}
 }

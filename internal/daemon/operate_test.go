@@ -87,7 +87,7 @@ func TestKubeletConfigIsCompared(t *testing.T) {
 	r := newRig(t).withKubelet().checking()
 	r.write(r.options.KubeletConfig, kubeletHead+"reservedSystemCPUs: 0-1\ntopologyManagerPolicy: best-effort\nevictionHard: {memory.available: 1Gi}\n")
 	r.start().awaitChecks()
-	if log := r.log.String(); strings.Contains(log, "level=WARN") {
+	if log := r.log.String(); strings.Contains(log, "kubeletConfig=") || strings.Contains(log, "cannot compare") {
 		t.Errorf("berth warns of a kubelet that agrees with it")
 	}
 	r.write(r.options.KubeletConfig, kubeletHead+"reservedSystemCPUs: \"0\"\n")

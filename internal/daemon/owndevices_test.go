@@ -265,15 +265,20 @@ func TestMissingDeviceNodeLeavesNothingHeld(t *testing.T) {
 
 // Without an answer in time, the runtime would create the container with no device.
 func TestSlowPluginIsReportedBeforeTheRuntimeGivesUp(t *testing.T) {
-	if testing.Short() {
-		t.Skip("waits for the runtime's usual limit")
-	}
 	t.Parallel()
 	d, hurried := newDeviceRig(t).serve(), askingFor(ownGPU+"=1")
-	hurried.Limit = 2 * time.Second
-	d.offer(&plugintest.Plugin{Before: plugintest.HangIn("Allocate")}, ownGPU, "a")
+	hurried.Limit = plugintest.Patience / 2
+	d.offer(&plugintest.Plugin{Before: func(ctx context.Context, method string) error {
+		if method != "Allocate" {
+			return nil
+		}
+		if deadline, ok := ctx.Deadline(); !ok || time.Until(deadline) > hurried.Limit*4/5 {
+			t.Errorf("the plugin is given %v of the runtime's %v", time.Until(deadline), hurried.Limit)
+		}
+		return context.DeadlineExceeded
+	}}, ownGPU, "a")
 	d.awaitHealthy(1, 1)
-	d.refuses(d.pod("a"), "app", hurried, "Allocate: no answer within")
+	d.refuses(d.pod("a"), "app", hurried, "Allocate: ")
 	d.holds("")
 	if has := d.pod("b").Start("app").Has(); has.MemoryNodes == "" || d.Counts().Synchronizations != 1 {
 		t.Errorf("berth has lost its connection: the next container has %+v", has)

@@ -98,8 +98,9 @@ func TestPodIsKeptTogether(t *testing.T) {
 }
 
 func TestLaggingWatchMovesNothing(t *testing.T) {
-	r := newRig(t).withAPI().checking().start()
-	r.API.SetLagging(true)
+	r := newRig(t).withAPI().checking()
+	r.options.ManifestTimeout = often
+	r.start().API.SetLagging(true)
 	s := r.Sandbox(pod("db", "sidecar/proxy:cpu=2,memory=1Gi", "app:cpu=2,memory=1Gi"))
 	proxy := s.Start("proxy")
 	r.want(proxy, "cpus=2-3 mems=0")
@@ -281,6 +282,7 @@ func TestResize(t *testing.T) {
 		r.check(app.Resize("cpu=2,memory=2Gi"))
 		r.want(app, "cpus=2-3 mems=0 quota=-1")
 		r.await(web, "cpus=0-1,4-15")
+		r.awaitTrue("and once more", func() bool { return r.Host.Read(s.Cgroup).Quota == -1 })
 
 		r.check(app.Resize("cpu=1500m,memory=2Gi"))
 		r.want(app, "cpus=0-15 mems=0 quota=150000")
@@ -297,8 +299,12 @@ func TestRefusedResizeChangesNothing(t *testing.T) {
 	r := newRig(t).withAPI().checking().start()
 	s := r.Run(pod("db", "app:cpu=2,memory=1Gi", "berth/topology-policy=single-numa-node"))
 	app := s.Container("app")
-	if err := app.Resize("cpu=10,memory=1Gi"); err == nil {
-		t.Fatal("ten CPUs fitted on one node")
+	// The kubelet tries again. By then the watch has brought the new size, as it has a later pod.
+	for _, later := range []string{"one", "two"} {
+		if err := app.Resize("cpu=10,memory=1Gi"); err == nil {
+			t.Fatal("ten CPUs fitted on one node")
+		}
+		r.app(later, "cpu=100m,memory=1Gi")
 	}
 	r.awaitTold("db", corev1.ConditionFalse, "TopologyAffinityError", "another 8 CPUs")
 	r.API.Put(s.Pod)

@@ -196,8 +196,10 @@ func TestUntoldEndIsFound(t *testing.T) {
 func TestDriftIsRepairedButNotFoughtOver(t *testing.T) {
 	r := newRig(t).checking().start()
 	db := r.app("db", "cpu=2,memory=1Gi")
-	for i, meddle := range []func(runtimetest.Settings){db.Tamper, db.Repin, db.Tamper} {
-		meddle(runtimetest.Settings{CPUs: "8-9", MemoryNodes: "1"})
+	// Each changes one file, or the daemon could find the halves of a change one by one.
+	cpus, nodes := runtimetest.Settings{CPUs: "8-9"}, runtimetest.Settings{MemoryNodes: "1"}
+	for i, meddle := range []func(){func() { db.Tamper(cpus) }, func() { db.Repin(nodes) }, func() { db.Tamper(nodes) }} {
+		meddle()
 		r.await(db, "cpus=2-3 mems=0")
 		r.awaitMetric("berth_drift_repaired_total", float64(i+1))
 	}

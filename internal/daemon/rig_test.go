@@ -69,7 +69,7 @@ func newRig(t *testing.T) *rig {
 func newSerialRig(t *testing.T) *rig {
 	r := &rig{Runtime: runtimetest.New(t, testMachine), t: t, stop: func() {}}
 	r.options = daemon.Options{
-		NRISocket: r.NRISocket, CRISocket: r.CRISocket, Host: r.Host, Interval: time.Hour,
+		NRISocket: r.NRISocket, CRISocket: r.CRISocket, Host: r.Host, Interval: time.Hour, ManifestTimeout: 10 * time.Second,
 		StateDir: filepath.Join(r.Dir, "state"), Configs: []string{filepath.Join(r.Dir, "config.yaml")},
 		Log: slog.New(slog.NewTextHandler(&r.log, nil)),
 	}

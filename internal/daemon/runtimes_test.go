@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -152,6 +154,53 @@ func TestAConnectionIsNotGivenUpDuringAStop(t *testing.T) {
 	r.want(r.app("db", "cpu=2,memory=1Gi"), "cpus=2-3 mems=0")
 	end()
 	r.await(unseen, "cpus=0-1,4-15")
+}
+
+func TestAConnectionIsRenewedOnceForAllThatItMissed(t *testing.T) {
+	r := newRig(t).checking()
+	r.options.ContainerdMetrics = r.ServeMetrics()
+	end := r.start().app("slow", "").Stop()
+	for _, name := range []string{"first", "second"} {
+		must(r.Sandbox(pod(name, "app:")).Create("app", runtimetest.Creation{Unseen: true})).Start()
+		r.awaitLog(waitingToJoin)
+		r.awaitChecks()
+	}
+	r.AwaitPlugin(end)
+	for range 4 {
+		r.awaitChecks()
+	}
+	if count := r.Counts().Synchronizations; count != 2 {
+		t.Errorf("the daemon connected %d times, and containers start unpinned in between", count)
+	}
+}
+
+func TestCRIOsAnnotationsGainAPodNothing(t *testing.T) {
+	for _, product := range []runtimetest.Product{runtimetest.CRIO, runtimetest.Containerd} {
+		t.Run(product.Name, func(t *testing.T) {
+			r := newRig(t).withAPI().checking()
+			r.Become(product)
+			r.start().app("db", "cpu=2,memory=1Gi")
+			other := r.Run(pod("other", "app:cpu=500m,memory=1Gi"))
+			r.stop()
+			r.Run(pod("slow", "app:")).Terminate("app")
+			forger := r.app("forger", "cpu=2,memory=1Gi", "io.kubernetes.cri-o.CgroupParent="+other.Cgroup, "io.kubernetes.cri-o.RuntimeHandler=kata")
+			r.launch()
+			r.await(forger, "cpus=4-5")
+			r.awaitChecks()
+			if quota := r.Host.Read(other.Cgroup).Quota; quota != 50000 {
+				t.Errorf("the pod that it names has quota %d", quota)
+			}
+		})
+	}
+}
+
+func TestACgroupThatCannotBeWrittenIsReported(t *testing.T) {
+	r := newRig(t).onCRIO().withAPI().start()
+	slow := r.Run(pod("slow", "app:"))
+	slow.Terminate("app")
+	r.check(os.Remove(filepath.Join(r.Host.Dir, slow.Container("app").Cgroup(), "container", "cpuset.cpus")))
+	r.app("db", "cpu=2,memory=1Gi")
+	r.awaitLog("cannot write a container's cgroup")
 }
 
 func TestAContainerThatIsStartingLeavesPinnedCPUs(t *testing.T) {

@@ -70,8 +70,9 @@ func (e *Enforcer) moveLocked(c *container) {
 		_ = outer.Set(cgroup.Limits{CPUs: cpus}) // Only the inner one counts, and it is read back.
 		err = inner.Set(cgroup.Limits{CPUs: cpus})
 	}
-	if err != nil {
-		e.log.Debug("cannot write a container's cgroup, so it waits for the runtime", "pod", c.pod.String(), "container", c.Name, "error", err)
+	if err != nil && outer.Exists() {
+		e.log.Warn("cannot write a container's cgroup, so it may stay on others' exclusive CPUs until the runtime moves it",
+			"pod", c.pod.String(), "container", c.Name, "error", err)
 	}
 	c.moved = cpus
 	c.unsure = c.unsure.With(nri.Settings{CPUs: cpus})

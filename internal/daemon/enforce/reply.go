@@ -80,7 +80,7 @@ func (e *Enforcer) Applied() {
 
 // awaitsRuntimeLocked reports whether the updates of a reply may still be under way.
 func (e *Enforcer) awaitsRuntimeLocked() bool {
-	return !e.repliedAt.IsZero() && time.Since(e.repliedAt) < min(replyTimeout, 2*e.options.Interval)
+	return !e.repliedAt.IsZero() && time.Since(e.repliedAt) < min(replyTimeout, 2*max(e.options.Interval, RetryInterval))
 }
 
 // Amend corrects berth's own update if the grants have changed on its way.

@@ -45,10 +45,6 @@ func (c *Client) Inspect(ctx context.Context) (pods []*api.PodSandbox, container
 		return nil, nil, fmt.Errorf("list the sandboxes at %s: %w", c.socket, err)
 	}
 	for _, sandbox := range sandboxes.Items {
-		// A pod that sets CRI-O's own annotations could name another's cgroup.
-		if sandbox.Annotations[crioCgroupParent] != "" || sandbox.Annotations[crioHandler] != "" {
-			continue
-		}
 		if pod, err := c.inspectSandbox(ctx, sandbox); err == nil {
 			pods = append(pods, pod)
 		} else if status.Code(err) != codes.NotFound {
@@ -77,8 +73,12 @@ func (c *Client) inspectSandbox(ctx context.Context, item *runtimeapi.PodSandbox
 	if err := json.Unmarshal([]byte(reply.Info["info"]), &d); err != nil {
 		return nil, errors.Join(errNoDetails, err)
 	}
-	parent, shown := d.RuntimeSpec.Annotations[crioCgroupParent]
-	linux := &api.LinuxPodSandbox{CgroupParent: parent}
+	_, shown := d.RuntimeSpec.Annotations[crioCgroupParent]
+	// A pod that sets CRI-O's own annotations could name another's cgroup.
+	for key := range item.Annotations {
+		delete(d.RuntimeSpec.Annotations, key)
+	}
+	linux := &api.LinuxPodSandbox{CgroupParent: d.RuntimeSpec.Annotations[crioCgroupParent]}
 	switch {
 	case d.Config != nil:
 		totals := d.Config.Linux.GetResources()

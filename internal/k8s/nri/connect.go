@@ -12,6 +12,7 @@ import (
 
 	containerdlog "github.com/containerd/log"
 	"github.com/containerd/nri/pkg/stub"
+	"github.com/containerd/ttrpc"
 
 	"github.com/berth/berth/internal/backoff"
 	"github.com/berth/berth/internal/k8s/cri"
@@ -73,23 +74,34 @@ func (l *Link) Resynchronize() {
 }
 
 func (l *Link) serve(ctx context.Context, p *plugin) error {
+	// This connection is about to show every container.
+	select {
+	case <-l.restart:
+	default:
+	}
 	raw, err := new(net.Dialer).DialContext(ctx, "unix", l.socket)
 	if err != nil {
 		return err
 	}
+	// Calls are ended only once the connection is closed: an error in a reply would fail a container.
+	calls, endCalls := context.WithCancel(context.WithoutCancel(ctx))
+	var underWay gate
+	defer underWay.shut()
+	defer endCalls()
 	defer raw.Close()
 	connected, disconnect := context.WithCancelCause(ctx)
 	defer disconnect(nil)
 	conn := &watchedConn{raw, disconnect}
 	s, err := stub.New(p, stub.WithLogger(stubLog{l.log}), stub.WithConnection(conn),
-		stub.WithPluginName(pluginName), stub.WithPluginIdx(pluginIndex))
+		stub.WithPluginName(pluginName), stub.WithPluginIdx(pluginIndex),
+		stub.WithTTRPCOptions(nil, []ttrpc.ServerOpt{ttrpc.WithUnaryServerInterceptor(underWay.pass)}))
 	if err != nil {
 		return err
 	}
 	// Start never returns if the runtime dies between registration and
 	// configuration, so the connection is watched instead.
 	go func() {
-		if err := s.Start(ctx); err != nil {
+		if err := s.Start(calls); err != nil {
 			disconnect(err)
 		}
 	}()
@@ -103,6 +115,28 @@ func (l *Link) serve(ctx context.Context, p *plugin) error {
 		}
 		return errors.New("berth closed it to learn of containers that it had missed")
 	}
+}
+
+// gate keeps a connection's calls from outlasting it.
+type gate struct {
+	mu     sync.RWMutex
+	isShut bool
+}
+
+func (g *gate) pass(ctx context.Context, request ttrpc.Unmarshaler, _ *ttrpc.UnaryServerInfo, call ttrpc.Method) (any, error) {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	if g.isShut {
+		return nil, net.ErrClosed
+	}
+	return call(ctx, request)
+}
+
+// shut returns when the calls under way have.
+func (g *gate) shut() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.isShut = true
 }
 
 // watchedConn tells when reading has failed.

@@ -35,6 +35,7 @@ type Handler interface {
 	Stopped(id containermap.ID, completed bool)
 	SandboxStopped(sandbox string)
 	SandboxRemoved(pod placement.PodUID, sandbox string)
+	// Disconnected comes when all calls of the connection have returned.
 	Disconnected()
 }
 

@@ -31,6 +31,8 @@ type Container struct {
 	launched, told bool
 	// stopping is CRI-O's lock of the container.
 	stopping sync.RWMutex
+	// updating keeps a stop from beginning during an update, which blocks CRI-O whatever a plugin does.
+	updating sync.Mutex
 }
 
 // Creation is what is unusual about one.
@@ -197,7 +199,9 @@ func (c *Container) Stop() (end func()) {
 	r := c.sandbox.r
 	done, unlock := r.operate(), func() {}
 	if r.isCRIO() {
+		c.updating.Lock()
 		c.stopping.Lock()
+		c.updating.Unlock()
 		unlock = c.stopping.Unlock
 	}
 	r.mu.Lock()
@@ -325,6 +329,8 @@ func (c *Container) Repin(s Settings) { c.sandbox.r.check(c.update(s.resources()
 func (c *Container) update(to *api.LinuxResources) error {
 	r := c.sandbox.r
 	defer r.operate()()
+	c.updating.Lock()
+	defer c.updating.Unlock()
 	c.awaitUnlocked()
 	r.events.Lock()
 	reply, err := r.nri.UpdateContainer(context.Background(), &api.UpdateContainerRequest{Pod: c.sandbox.message, Container: c.describe(), LinuxResources: to})

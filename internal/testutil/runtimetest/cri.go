@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 
@@ -92,9 +93,9 @@ func (s *criServer) PodSandboxStatus(_ context.Context, request *runtimeapi.PodS
 		Resources:    &runtimeapi.LinuxContainerResources{CpuShares: int64(totals.Cpu.Shares.Value), MemoryLimitInBytes: totals.GetMemory().GetLimit().GetValue()},
 	}}}
 	if s.r.product.Name == CRIO.Name {
-		details = map[string]any{"runtimeSpec": oci.Spec{Annotations: map[string]string{
-			"io.kubernetes.cri-o.CgroupParent": m.Linux.CgroupParent, "io.kubernetes.cri-o.RuntimeHandler": m.RuntimeHandler,
-		}}}
+		annotations := map[string]string{"io.kubernetes.cri-o.CgroupParent": m.Linux.CgroupParent, "io.kubernetes.cri-o.RuntimeHandler": m.RuntimeHandler}
+		maps.Copy(annotations, m.Annotations)
+		details = map[string]any{"runtimeSpec": oci.Spec{Annotations: annotations}}
 	}
 	info, err := verbose(details)
 	return &runtimeapi.PodSandboxStatusResponse{Info: info}, err

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/idset"
@@ -80,8 +81,12 @@ type Settings struct {
 // Read returns the zero value for a cgroup that does not exist.
 func (h *Host) Read(path string) Settings {
 	read := func(file string) string {
-		content, _ := os.ReadFile(filepath.Join(h.Dir, path, file))
-		return strings.TrimSpace(string(content))
+		// Unlike the kernel's, an ordinary file is empty while berth writes it.
+		for deadline := time.Now().Add(time.Second); ; time.Sleep(time.Millisecond) {
+			if content, err := os.ReadFile(filepath.Join(h.Dir, path, file)); err != nil || len(content) > 0 || time.Now().After(deadline) {
+				return strings.TrimSpace(string(content))
+			}
+		}
 	}
 	quota, _ := strconv.ParseInt(read("cpu.cfs_quota_us"), 10, 64)
 	return Settings{read("cpuset.cpus"), read("cpuset.mems"), quota}
