@@ -61,21 +61,39 @@ func (p *Pod) Hear(life Life) {
 		life = Unheard
 	}
 	if life != Unheard || p.life == Alive {
-		p.life = life
+		p.become(life)
+	}
+}
+
+// become gives back its claim to a pod that was wrongly taken for deleted.
+func (p *Pod) become(life Life) {
+	p.life = life
+	p.unlisted = false
+	if p.gaveWay && life < Ending {
+		p.gaveWay = false
+		p.Stale = true
 	}
 }
 
 // HearKubelet takes up the pods that the kubelet has listed, by name, since a time. A kubelet
-// that has just started lists few, but it gets those of the API server all at once.
+// that has just started lists none of the API server's, and then for a moment only some.
 func (r *Roster) HearKubelet(listed map[string]podresources.Chosen, began time.Time) {
 	if !r.any(func(p *Pod) bool { return p.FromAPI() && listed[p.String()] != nil }) {
 		return
 	}
 	for _, p := range r.Pods {
-		if p.life == Unheard && listed[p.String()] == nil && p.firstSeen.Before(began) && (p.Absent() || p.FromAPI()) {
-			p.life = Deleted
+		switch isListed := listed[p.String()] != nil; {
+		case isListed && p.unlisted && !r.any(p.isNamesake):
+			p.become(Unheard)
+		case !isListed && p.life == Unheard && p.firstSeen.Before(began) && (p.Absent() || p.FromAPI()):
+			p.become(Deleted)
+			p.unlisted = true
 		}
 	}
+}
+
+func (p *Pod) isNamesake(of *Pod) bool {
+	return p != of && p.Name == of.Name && p.Namespace == of.Namespace
 }
 
 func (r *Roster) any(is func(*Pod) bool) bool {
@@ -107,7 +125,7 @@ func (r *Roster) dropSandbox(id string, until time.Time) {
 	p.awaitedUntil = until
 	// Only a kubelet gives a pod another sandbox.
 	if p.Absent() && p.Annotations[cri.SourceAnnotation] == "" {
-		p.life = Deleted
+		p.become(Deleted)
 	}
 }
 
@@ -116,17 +134,16 @@ func (r *Roster) dropSandbox(id string, until time.Time) {
 func (r *Roster) RemoveSandbox(uid placement.PodUID, id string, now time.Time) {
 	r.StopSandbox(id, now)
 	if p := r.Pods[uid]; p != nil && p.Absent() && p.Sandbox == id && p.life == Unheard {
-		p.life = Deleted
+		p.become(Deleted)
 	}
 }
 
 // Supersede notes that a pod is starting, and so that any other of its name has been deleted.
 func (r *Roster) Supersede(by *Pod) {
 	for _, p := range r.Pods {
-		namesake := p != by && p.Name == by.Name && p.Namespace == by.Namespace
 		earlier := p.Absent() || p.FromAPI() && by.FromAPI() && !p.firstSeen.After(by.firstSeen)
-		if namesake && earlier && p.life != Alive {
-			p.life = Deleted
+		if p.isNamesake(by) && earlier && p.life != Alive {
+			p.become(Deleted)
 		}
 	}
 }
@@ -142,9 +159,11 @@ func (r *Roster) DropEnded(now time.Time, apiAway bool, deciding *Pod) (ended []
 			continue
 		}
 		if p.life == Alive || stalled {
+			p.awaitedUntil = time.Time{}
+		} else if p.awaitedUntil.IsZero() {
 			p.awaitedUntil = now.Add(rebootWait)
 		}
-		if !decide.HoldsAny(p.Grant) || p.life >= Ending || now.After(p.awaitedUntil) {
+		if !decide.HoldsAny(p.Grant) || p.life >= Ending || !p.awaitedUntil.IsZero() && now.After(p.awaitedUntil) {
 			delete(r.Pods, p.UID)
 			ended = append(ended, p)
 		}

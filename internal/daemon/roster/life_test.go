@@ -62,6 +62,16 @@ func TestHowLongAPodIsWaitedFor(t *testing.T) {
 		"the kubelet lists it":      {events: func(s *scene, _ *Pod) { stop(s); s.run("web", "web"); lists(s, "web", "db") }, lasts: sandboxWait - time.Second},
 		"the kubelet has just come": {events: func(s *scene, _ *Pod) { reboot(s); lists(s, "etcd") }, lasts: rebootWait},
 		"the cluster is down":       {events: func(s *scene, _ *Pod) { reboot(s) }, apiAway: true, lasts: forEver},
+		"the watch breaks long after the last look": {
+			events: func(s *scene, p *Pod) {
+				stop(s)
+				p.Hear(Alive)
+				s.DropEnded(s.terms.Now, false, nil)
+				s.terms.Now = s.terms.Now.Add(time.Hour)
+				p.Hear(Unheard)
+			},
+			lasts: rebootWait + time.Second,
+		},
 		"only berth is cut off": {
 			events: func(s *scene, _ *Pod) { reboot(s); s.run("web", "web") }, apiAway: true, lasts: rebootWait - time.Second,
 		},
@@ -91,6 +101,34 @@ func TestOnlyAPodThatWasSeenToGoGivesWay(t *testing.T) {
 	}
 	if pods := s.GiveWay(); !slices.Equal(pods, []*Pod{deleted}) || s.Lingering() {
 		t.Errorf("%v gave way", pods)
+	}
+}
+
+func TestAPodThatWasWronglyTakenForDeletedKeepsItsClaim(t *testing.T) {
+	s := newScene(t)
+	s.run("web", "web")
+	db := s.run("db", "db")
+	some, all := map[string]podresources.Chosen{"ns/web": {}}, map[string]podresources.Chosen{"ns/web": {}, "ns/db": {}}
+	s.HearKubelet(some, s.terms.Now)
+	s.HearKubelet(all, s.terms.Now)
+	if s.Lingering() {
+		t.Fatal("a pod that a starting kubelet had yet to list would give way")
+	}
+
+	s.HearKubelet(some, s.terms.Now)
+	s.GiveWay()
+	db.Stale = false
+	db.Hear(Alive)
+	if db.gaveWay || !db.Stale {
+		t.Fatal("a pod that lives does not ask for its CPUs again")
+	}
+
+	db.Hear(Unheard)
+	s.HearKubelet(some, s.terms.Now)
+	s.run("db", "next")
+	s.HearKubelet(all, s.terms.Now)
+	if !s.Lingering() {
+		t.Error("a pod was taken for the one that has its name")
 	}
 }
 

@@ -51,7 +51,9 @@ type Pod struct {
 	sandboxCount int
 	Rank
 	life Life
-	// awaitedUntil is when a pod without a sandbox is given up.
+	// unlisted is set if it is taken for deleted only because a kubelet did not list it.
+	unlisted bool
+	// awaitedUntil is when a pod without a sandbox is given up. It is zero while the time does not count.
 	awaitedUntil time.Time
 	// gaveWay is set once another pod has needed what this deleted one held.
 	gaveWay bool
@@ -124,6 +126,7 @@ func (r *Roster) Synchronized(pods []*nri.Pod, containers []*nri.Container, now 
 			p.lastCreated = was.lastCreated
 			p.Rank = was.Rank
 			p.life = was.life
+			p.unlisted = was.unlisted
 			p.gaveWay = was.gaveWay
 		}
 	}
@@ -138,7 +141,7 @@ func (r *Roster) AddPod(seen *nri.Pod, now time.Time) *Pod {
 	p := r.Expect(seen, now)
 	if p.Absent() {
 		// Whatever was said of it, it runs. A pod that was recalled had no annotations.
-		p.life = Unheard
+		p.become(Unheard)
 		p.annotations = nil
 		p.completed = nil
 	}
