@@ -66,6 +66,7 @@ func (a *allocator) releaseLocked(ctx context.Context, p *roster.Pod) {
 // makeRoomLocked comes before a pod's first grant. It serves the pods that have waited
 // and outrank it, and takes back what deleted pods hold if the pod needs that. A static
 // kubelet too hands on the CPUs of a pod that was deleted by force and is slow to end.
+// starting is nil at an admission, where only the choice of devices can tell the need.
 func (a *allocator) makeRoomLocked(ctx context.Context, p *roster.Pod, starting *roster.Container) {
 	if p.Grant != nil {
 		return
@@ -73,7 +74,7 @@ func (a *allocator) makeRoomLocked(ctx context.Context, p *roster.Pod, starting 
 	a.readManifestLocked(p)
 	a.roster.Supersede(p)
 	a.releaseEndedLocked(ctx, p)
-	if a.roster.Lingering() && !a.fitsLocked(ctx, p, starting) {
+	if starting != nil && a.roster.Lingering() && !a.fitsLocked(ctx, p, starting) {
 		a.giveWayLocked(ctx, p)
 	}
 	if p.MayBePinned() {

@@ -39,6 +39,29 @@ func (f *filling) concede() (*placement.Grant, error) {
 	return f.pinSome(r)
 }
 
+// stillConceded returns the old grant's shortfall if that was an annotation given up, and
+// the containers have stayed where they were. Revise does not judge those again.
+func (f *filling) stillConceded(next *placement.Grant) *placement.Refusal {
+	earlier := ShortfallOf(f.old)
+	if earlier == nil || faultOf(f.old) != nil || Same(&f.Request.Intent, &placement.Intent{Topology: f.Request.Intent.Topology}) {
+		return nil
+	}
+	for i, spec := range f.Request.Containers {
+		if _, held, had := f.before(spec.Name); had && spec.Role != placement.Init && !held.CPUs.Equal(next.Containers[i].CPUs) {
+			return nil
+		}
+	}
+	// It may instead have been that of an init container, which ended with it.
+	whole := &placement.Grant{Request: f.old.Request, Containers: slices.Clone(f.old.Containers)}
+	for i := range whole.Containers {
+		whole.Containers[i].Returned = false
+	}
+	if lacksAny(f.state.Policy(), whole) || earlier.Reason == placement.TopologyAffinityError && isWide(f.state, whole) {
+		return nil
+	}
+	return earlier
+}
+
 // withoutGrowth keeps the containers that have CPUs to those. A strict policy would
 // rather have one wait for more than spread it over nodes.
 func (f *filling) withoutGrowth() []placement.Container {

@@ -17,7 +17,7 @@ func (d *Decider) Narrow(s *placement.State, old *placement.Grant) placement.Cha
 	best := old
 	for _, moveCPUs := range []bool{false, true} {
 		next, err := d.refill(s, old, moveCPUs)
-		if err != nil || !keepsAll(s.Policy(), old, next) || moveCPUs && conceded(s.Policy(), next) {
+		if err != nil || !keepsAll(s.Policy(), old, next) || movesPinnedPages(old, next) || moveCPUs && conceded(s.Policy(), next) {
 			continue
 		}
 		if spread(s, next) < spread(s, best) {
@@ -78,6 +78,19 @@ func keepsAll(policy *placement.Policy, old, next *placement.Grant) bool {
 		}
 	}
 	return true
+}
+
+// movesPinnedPages reports whether a container with devices has its hugepages booked elsewhere.
+// The kernel cannot move those that are pinned for DMA, and the next pod would find them taken.
+func movesPinnedPages(old, next *placement.Grant) bool {
+	for i, c := range old.Containers {
+		for _, block := range c.Memory {
+			if len(c.Devices) > 0 && block.Resource.PageBytes() > 0 && !slices.Contains(next.Containers[i].Memory, block) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // spread adds up the nodes that each container, and in pod scope the pod, may touch.

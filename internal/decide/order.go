@@ -72,8 +72,12 @@ func (d *Decider) Fill(s *placement.State, order Order) (placement.Change, error
 	return placement.Change{Pod: order.Request.UID, Grant: grant}, nil
 }
 
-// Fits reports whether an order would get all that it is due.
+// Fits reports whether an order would get all that room can give it.
 func (d *Decider) Fits(s *placement.State, order Order) bool {
+	// Only that fault can be another pod's doing.
+	if Reason(order.Fault) != DevicesUnknown {
+		order.Fault = nil
+	}
 	g, err := d.fill(s, s.Grant(order.Request.UID), order)
 	return err == nil && g.Shortfall == nil
 }
@@ -121,7 +125,7 @@ func (d *Decider) fill(s *placement.State, old *placement.Grant, order Order) (*
 	shortfall := RefusalIn(err)
 	switch {
 	case err == nil:
-		shortfall = f.tooWide(grant)
+		shortfall = cmp.Or(f.tooWide(grant), f.stillConceded(grant))
 	case shortfall != nil && !mustFit:
 		grant, err = f.concede()
 	}
