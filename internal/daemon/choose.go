@@ -194,6 +194,10 @@ func (a *allocator) compareBooks(ctx context.Context, ad *admission, q front.Que
 	a.listDevicesLocked(ctx)
 	ad.held = a.heldLocked(seen, ad.suspect)
 	held, available, own := setOf(ad.held[q.Resource]), setOf(q.Available), ad.own(q.Resource)
+	// A listing that falls within an allocation can make the kubelet offer those devices again.
+	for _, id := range seen.listedBut(ad.suspect)[q.Resource] {
+		delete(available, id)
+	}
 	ad.held[q.Resource] = nil
 	for _, d := range offered {
 		switch {

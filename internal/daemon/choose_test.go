@@ -331,6 +331,30 @@ func TestAForcedReplacementIsNotRejected(t *testing.T) {
 	})
 }
 
+func TestADeletedPodKeepsItsCPUsFromADevicePodThatFits(t *testing.T) {
+	r := newChooserRig(t, 34).begin()
+	old := r.launch(wants("old", "app:cpu=2,nic=1"))
+	had := cpusOf(old.Container("app"))
+	r.API.Delete(old.Pod)
+	r.launch(wants("next", "app:cpu=2,nic=1"))
+	if g := must(r.manager().Snapshot()).Grant(placement.PodUID(old.Pod.UID)); g == nil || !g.CPUs().Equal(had) {
+		t.Errorf("it had CPUs %s, and has %+v", had, g)
+	}
+}
+
+func TestADeviceThatTheKubeletOffersAgainIsNotGivenTwice(t *testing.T) {
+	r := newChooserRig(t, 33).begin()
+	first, second := wants("first", "app:cpu=2,nic=1"), wants("second", "app:cpu=2,nic=1")
+	r.admit(first)
+	r.kubelet.LoseCount()
+	r.admit(second)
+	if ids := r.kubelet.Given(first, "app", nics); slices.Equal(ids, r.kubelet.Given(second, "app", nics)) {
+		t.Fatalf("both pods have %s", ids)
+	}
+	r.run(first)
+	r.run(second)
+}
+
 func TestChosenDevicesArePairedAndPreferred(t *testing.T) {
 	r := newChooserRig(t, 34)
 	machine, _, _ := r.Host.Machine()

@@ -134,26 +134,29 @@ func (seen census) givenTo(s *suspect) front.Given {
 	return given
 }
 
+// listedBut returns the devices that the kubelet lists for other pods than one.
+func (seen census) listedBut(but *suspect) decide.Devices {
+	var all []placement.Device
+	for name, chosen := range seen.listed {
+		if name != but.request.String() {
+			all = append(all, chosen.All()...)
+		}
+	}
+	return roster.ByResource(all)
+}
+
 // heldLocked returns the devices that the kubelet keeps for other pods than one. It keeps an
 // init container's for as long as the pod, and lists only the others.
 func (a *allocator) heldLocked(seen census, but *suspect) decide.Devices {
-	held := decide.Devices{}
-	add := func(devices decide.Devices) {
-		for resource, ids := range devices {
-			held[resource] = append(held[resource], ids...)
-		}
-	}
-	for name, chosen := range seen.listed {
-		if name != but.request.String() {
-			add(roster.ByResource(chosen.All()))
-		}
-	}
+	held := seen.listedBut(but)
 	for uid, given := range seen.given {
 		source, p := a.manifests.Get(uid), a.roster.Pods[uid]
 		lives := source != nil && seen.listed[source.String()] != nil && (!source.Finished() || len(seen.listed[source.String()].All()) > 0)
 		if uid != but.request.UID && (lives || source == nil && p != nil && !p.FromAPI() && !p.Absent()) {
 			for _, devices := range given {
-				add(devices)
+				for resource, ids := range devices {
+					held[resource] = append(held[resource], ids...)
+				}
 			}
 		}
 	}

@@ -90,6 +90,14 @@ func (k *DeviceKubelet) Forget(pod *corev1.Pod) {
 	k.inactive[string(pod.UID)] = true
 }
 
+// LoseCount makes it take all devices for free, though it lists their holders. A kubelet does
+// that to those that it is allocating, if a listing meanwhile finds that some pod has ended.
+func (k *DeviceKubelet) LoseCount() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	clear(k.inUse)
+}
+
 // Given returns the sorted ids that a container has of a resource.
 func (k *DeviceKubelet) Given(pod *corev1.Pod, container, resource string) []string {
 	k.mu.Lock()
