@@ -261,9 +261,11 @@ func (a *allocator) choose(ctx context.Context, ad *admission) (decide.Choice, e
 
 func (a *allocator) chooseLocked(ctx context.Context, p *roster.Pod, ad *admission) (decide.Choice, error) {
 	var order decide.Order
+	// The kubelet's list does not tell a deleted pod from one that has taken its name.
+	leaving := slices.Concat(ad.leaving, a.roster.Lingerers())
 	choice, err := a.engine.Choose(ctx, func(s *placement.State) decide.Admission {
 		order = p.AdmissionOrder(s, a.termsLocked(), a.devices.choose, ad.given)
-		return decide.Admission{Order: order, Container: ad.container, Resource: ad.resource, Taken: a.takenLocked(s, ad), Leaving: ad.leaving}
+		return decide.Admission{Order: order, Container: ad.container, Resource: ad.resource, Taken: a.takenLocked(s, ad), Leaving: leaving}
 	})
 	refusal := decide.RefusalIn(err)
 	if refusal == nil || order.Fault == nil && refusal.Reason != placement.UnexpectedAdmissionError && decide.Strict(a.engine.Idle().Policy(), &order.Request) {

@@ -331,6 +331,15 @@ func TestAForcedReplacementIsNotRejected(t *testing.T) {
 	})
 }
 
+func TestAForcedReplacementMayBeTheFirstWithDevices(t *testing.T) {
+	r := newChooserRig(t, 34).begin()
+	r.launch(wants("other", "app:cpu=6,gpu=1"))
+	old := r.launch(wants("db", "app:cpu=8"))
+	r.API.Delete(old.Pod)
+	r.kubelet.Forget(old.Pod)
+	r.launch(wants("db", "app:cpu=8,nic=1"))
+}
+
 func TestADeletedPodKeepsItsCPUsFromADevicePodThatFits(t *testing.T) {
 	r := newChooserRig(t, 34).begin()
 	old := r.launch(wants("old", "app:cpu=2,nic=1"))

@@ -186,4 +186,14 @@ func (r *Roster) GiveWay() (pods []*Pod) {
 // Lingering reports whether GiveWay would free anything.
 func (r *Roster) Lingering() bool { return r.any((*Pod).lingers) }
 
+// Lingerers returns the pods that GiveWay would unpin.
+func (r *Roster) Lingerers() (uids []placement.PodUID) {
+	for uid, p := range r.Pods {
+		if p.lingers() {
+			uids = append(uids, uid)
+		}
+	}
+	return uids
+}
+
 func (p *Pod) lingers() bool { return p.life == Deleted && !p.gaveWay && decide.HoldsAny(p.Grant) }
