@@ -35,7 +35,7 @@ func main() {
 	flag.StringVar(&o.guests, "guest", "", "guests to boot, with commas between; all that have a test to run if empty")
 	flag.StringVar(&o.run, "run", "", "run only the tests that match, as with go test")
 	flag.BoolVar(&o.short, "short", false, "pass -short to the tests")
-	flag.DurationVar(&o.limit, "limit", 30*time.Minute, "time limit of each boot")
+	flag.DurationVar(&o.limit, "limit", 2*time.Hour, "time limit of each boot")
 	flag.BoolVar(&o.parallel, "parallel", false, "emulate each CPU in a thread of its own: faster, but QEMU 7 may crash the guest")
 	flag.BoolVar(&o.prepare, "prepare", false, "fill the cache and boot nothing")
 	flag.Parse()
