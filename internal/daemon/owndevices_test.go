@@ -21,8 +21,10 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/device/host"
 	"github.com/berth/berth/internal/daemon"
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/devices/deviceplugin/plugintest"
 	"github.com/berth/berth/internal/testutil/runtimetest"
+	"github.com/berth/berth/placement"
 )
 
 const ownGPU, ownNIC = "example.com/gpu", "example.com/nic"
@@ -253,6 +255,27 @@ func TestFailedPluginCostsOnlyItsContainer(t *testing.T) {
 			d.holds("p/app[c] p/second[a b]")
 		})
 	}
+}
+
+func TestPluginsPreferenceOutlastsARevisionOfTheGrant(t *testing.T) {
+	d := newDeviceRig(t).serve()
+	pod := d.pod("p")
+	revise := sync.OnceValue(func() error {
+		_, _, err := d.env.Engine.Fill(t.Context(), "", func(s *placement.State) decide.Order {
+			request := decide.CloneRequest(s.Grant(placement.PodUID(pod.Pod.UID)).Request)
+			request.Containers[0].Requests[placement.Memory] /= 2
+			return decide.Order{Request: request}
+		})
+		return err
+	})
+	d.offer(&plugintest.Plugin{Prefer: plugintest.Last, Before: func(_ context.Context, called string) error {
+		if called != "GetPreferredAllocation" {
+			return nil
+		}
+		return revise()
+	}}, ownGPU, "a", "b", "c")
+	d.start(pod, "app", ownGPU+"=1")
+	d.holds("p/app[c]")
 }
 
 func TestMissingDeviceNodeLeavesNothingHeld(t *testing.T) {

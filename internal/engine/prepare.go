@@ -134,8 +134,13 @@ func (e *Engine) preferDevices(ctx context.Context, before, after *Record) (*Rec
 		return after, err
 	}
 	uid := after.Grant.Request.UID
+	var revised *Record
 	err = e.ledger.Update(ctx, func(tx *ledger.Tx) error {
-		if !decide.Same(tx.State().Grant(uid), after.Grant) || !devices.Available(tx.State(), after.Grant, preferred) {
+		if !decide.Same(tx.State().Grant(uid), after.Grant) {
+			revised = tx.Pod(uid)
+			return nil
+		}
+		if !devices.Available(tx.State(), after.Grant, preferred) {
 			return nil
 		}
 		if err := commit(tx, placement.Change{Pod: uid, Grant: preferred}); err != nil {
@@ -144,6 +149,11 @@ func (e *Engine) preferDevices(ctx context.Context, before, after *Record) (*Rec
 		after = tx.Pod(uid)
 		return nil
 	})
+	// The daemon may revise a grant that it stored earlier. The plugin is then asked
+	// again, for as long as ctx allows.
+	if err == nil && revised != nil && before == after {
+		return e.preferDevices(ctx, revised, revised)
+	}
 	return after, err
 }
 
