@@ -87,10 +87,19 @@ type change struct {
 	report Report
 }
 
+// A container would take the host's tasks for ended, and drop the record of their affinities.
+var errOutOfSight = errors.New("the host's tasks have been moved, and this PID namespace does not show them; run the command on the host")
+
 func apply(claim Claim, h host) (Report, error) {
 	r, err := h.load()
 	if err != nil {
 		return Report{}, err
+	}
+	if !claim.SteeringOnly {
+		if r.HostWide && len(r.Tasks.Claims) > 0 && !h.seesAllTasks() {
+			return Report{}, errOutOfSight
+		}
+		r.HostWide = h.seesAllTasks()
 	}
 	c := &change{host: h, record: r, claim: claim}
 	if c.cpus, err = h.online(); err != nil {

@@ -166,6 +166,9 @@ func TestSteeringFromAPodKeepsTheHostsRecord(t *testing.T) {
 	}
 	h.killedAfter(neverKilled, Claim{Owner: "job", CPUs: idset.Of(4, 5)})
 	steer(idset.Set{})
+	if _, err := apply(Claim{Owner: "job"}, inPod{h}); !errors.Is(err, errOutOfSight) {
+		t.Errorf("ending the host's claim from a pod: %v", err)
+	}
 	h.killedAfter(neverKilled, Claim{Owner: "job"})
 	if !maps.EqualFunc(h.masks, masks, idset.Set.Equal) || !maps.EqualFunc(h.files, files, idset.Set.Equal) {
 		t.Errorf("tasks are left on %v, and interrupts on %v", h.masks, h.files)
