@@ -236,7 +236,18 @@ func TestChecks(t *testing.T) {
 			requireBerth(f)
 			f.check(os.Symlink("/usr/lib/systemd/system/berth.service", f.path("/etc/systemd/system/multi-user.target.wants/berth.service")))
 		}, nil},
-		"berth as a pod":  {func(f *fake) { f.start(50, "/berth", "serve", "--in-cluster") }, []string{"note nri:...after a boot"}},
+		"berth as a pod": {func(f *fake) { f.start(50, "/berth", "serve", "--in-cluster") },
+			[]string{"note runtime: containerd holds up...Name their address", "note nri:...after a boot"}},
+		"a daemon with the metrics": {func(f *fake) {
+			f.remove("/etc/containerd")
+			f.start(50, "/berth", "serve", "--containerd-metrics=http://127.0.0.1:1338/v1/metrics")
+		}, nil},
+		"k3s's containerd": {func(f *fake) {
+			f.move("/etc/containerd/config.toml", "/var/lib/rancher/config.toml")
+			f.start(60, "containerd", "-c", "/var/lib/rancher/config.toml")
+		}, nil},
+		"kubepods names every CPU": {func(f *fake) { f.write("/sys/fs/cgroup/kubepods.slice/cpuset.cpus", "0-1\n") },
+			[]string{"note cgroups: kubepods.slice names CPUs 0-1...--isolate"}},
 		"another runtime": {func(f *fake) { f.name = "docker" }, []string{"note runtime: docker"}},
 		"NRI off in containerd": {func(f *fake) { f.version = "v1.7.27"; f.remove(nriSocket) },
 			[]string{"finding nri: there is no socket /var/run/nri/nri.sock | In /etc/containerd/config.toml...disable = false"}},

@@ -34,14 +34,39 @@ func (e *exam) noteRuntimeLimits() {
 	case e.runtime.IsCRIO():
 		e.say(Note, "CRI-O holds up all containers if one's grace period begins while it is being updated, and berth cannot connect during one",
 			"Give berth an API server, which tells it of deletions, and upgrade it while no pod is slow to stop.")
-	case e.runtime.IsContainerd() && e.runtime.StopsHoldUpJoining() && !containerdMetrics.MatchString(e.runtimeConfig()):
-		e.say(Note, "containerd holds up all containers if berth connects during one's grace period, and only its metrics show every such period",
-			`In /etc/containerd/config.toml, under [metrics], set address = "127.0.0.1:1338", and give berth serve --containerd-metrics http://127.0.0.1:1338/v1/metrics.`)
+	case e.runtime.IsContainerd() && e.runtime.StopsHoldUpJoining():
+		e.noteContainerdMetrics()
 	}
 	if e.kubelet.present && e.mayExist("/dev/nvidiactl") {
 		e.say(Note, "a container that got its NVIDIA GPUs through the toolkit's hook can lose them when its CPUs are updated",
 			"Run NVIDIA's device plugin with compatWithCPUManager (PASS_DEVICE_SPECS=true) or with CDI, and create those pods anew, before berth enforces.")
 	}
+}
+
+// noteContainerdMetrics goes by the flags of a daemon that runs, or else by what one could be given.
+func (e *exam) noteContainerdMetrics() {
+	const (
+		hazard = "containerd holds up all containers if berth connects during one's grace period, and only its metrics show every such period"
+		flag   = "berth serve --containerd-metrics http://127.0.0.1:1338/v1/metrics"
+	)
+	daemon, running := e.daemon()
+	switch {
+	case daemon.flag("containerd-metrics") != "":
+	case !containerdMetrics.MatchString(e.runtimeConfig()):
+		e.say(Note, hazard, `In containerd's config, under [metrics], set address = "127.0.0.1:1338", and run `+flag+".")
+	case running:
+		e.say(Note, hazard, "Name their address, as in "+flag+".")
+	}
+}
+
+// daemon returns a berth serve that runs.
+func (e *exam) daemon() (process, bool) {
+	for _, p := range e.processes {
+		if p.program() == "berth" && slices.Contains(p.args, "serve") {
+			return p, true
+		}
+	}
+	return process{}, false
 }
 
 var (
@@ -51,9 +76,14 @@ var (
 	migByIndex        = regexp.MustCompile(`^(mig)?\d+:\d+$`)
 )
 
-// runtimeConfig returns the text of the runtime's usual config files.
+// runtimeConfig returns the text of the runtime's usual config files, and of those that a containerd was started with.
 func (e *exam) runtimeConfig() string {
 	files := append(e.filesIn("/etc/containerd/conf.d"), "/etc/containerd/config.toml")
+	for _, p := range e.processes {
+		if named := p.flag("config", "c"); p.program() == "containerd" && named != "" {
+			files = append(files, named)
+		}
+	}
 	if e.runtime.IsCRIO() {
 		files = append(e.filesIn("/etc/crio/crio.conf.d"), "/etc/crio/crio.conf")
 	}
@@ -78,10 +108,8 @@ func (e *exam) filesIn(dir string) (files []string) {
 
 // noteBootRace is for a berth that runs as a pod.
 func (e *exam) noteBootRace() {
-	inPod := slices.ContainsFunc(e.processes, func(p process) bool {
-		return p.program() == "berth" && slices.Contains(p.args, "--in-cluster") && !slices.Contains(p.args, "--move-memory")
-	})
-	if inPod && !requiresBerth.MatchString(e.runtimeConfig()) {
+	daemon, _ := e.daemon()
+	if slices.Contains(daemon.args, "--in-cluster") && !slices.Contains(daemon.args, "--move-memory") && !requiresBerth.MatchString(e.runtimeConfig()) {
 		e.say(Note, "berth runs as a pod, so after a boot others can start before it, and their memory is then not bound",
 			"Run berth as a unit, give it --move-memory, or name it in the runtime's required_plugins.")
 	}

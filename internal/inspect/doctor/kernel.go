@@ -91,6 +91,14 @@ func (e *exam) checkCgroups() {
 	if version == cgroup.V1 {
 		e.say(Note, "cgroup v1 has no partitions, so other processes can come back to the CPUs of `berth run --isolate`",
 			"For that, boot with "+bootWithV2+".")
+		return
+	}
+	for _, pods := range []string{"kubepods", "kubepods.slice"} {
+		text, _ := os.ReadFile(e.path(path.Join(cgroupRoot, pods, "cpuset.cpus"))) // At most one exists.
+		if cpus := strings.TrimSpace(string(text)); cpus != "" {
+			e.say(Note, pods+" names CPUs "+cpus+", so `berth run --isolate` gets no partition there, and other processes can come back to its CPUs",
+				"Run such jobs on a machine without a kubelet, or as pods.")
+		}
 	}
 }
 

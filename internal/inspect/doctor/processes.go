@@ -5,6 +5,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -36,12 +37,16 @@ func readProcesses(proc string) (processes []process, err error) {
 
 func (p process) program() string { return path.Base(p.args[0]) }
 
-// flag returns the last value that the process was given for a long flag, or "".
-func (p process) flag(name string) (value string) {
+// flag returns the last value that the process was given for a flag of these names, or "".
+func (p process) flag(names ...string) (value string) {
 	for i, arg := range p.args {
-		if rest, ok := strings.CutPrefix(arg, "--"+name+"="); ok {
+		name, rest, joined := strings.Cut(arg, "=")
+		if !strings.HasPrefix(name, "-") || !slices.Contains(names, strings.TrimLeft(name, "-")) {
+			continue
+		}
+		if joined {
 			value = rest
-		} else if arg == "--"+name && i+1 < len(p.args) {
+		} else if i+1 < len(p.args) {
 			value = p.args[i+1]
 		}
 	}
