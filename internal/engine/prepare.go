@@ -40,7 +40,12 @@ func (e *Engine) Prepare(ctx context.Context, pod placement.PodUID, container st
 
 // allocateOrUndo completes the record after and returns it, or goes back to before.
 func (e *Engine) allocateOrUndo(ctx context.Context, before, after *Record) (*Record, error) {
-	after, err := e.preferDevices(ctx, before, after)
+	after, revised, err := e.preferDevices(ctx, before, after)
+	// The daemon may revise a grant that it stored earlier. The plugin is then asked
+	// again, for as long as ctx allows, and a failure leaves the revision.
+	if err == nil && revised != nil && before == after {
+		return e.allocateOrUndo(ctx, revised, revised)
+	}
 	if missing := e.unallocated(after); err == nil && len(missing) > 0 {
 		err = e.allocate(ctx, after.Grant, missing)
 	}
@@ -110,11 +115,12 @@ func (e *Engine) PreStart(ctx context.Context, pod placement.PodUID, container s
 
 // preferDevices takes the plugins' choice among the devices that are as good as
 // those just granted, and returns the pod's record. The grant holds its first
-// choice meanwhile, and keeps that if another pod has taken the plugin's.
-func (e *Engine) preferDevices(ctx context.Context, before, after *Record) (*Record, error) {
+// choice meanwhile, and keeps that if another pod has taken the plugin's. If another
+// call has changed the grant, nothing is taken and revised is the new record.
+func (e *Engine) preferDevices(ctx context.Context, before, after *Record) (pod, revised *Record, err error) {
 	sources := e.sources.now()
 	if !sources.Prefers(after.Grant) || before == after && len(e.unallocated(after)) == 0 {
-		return after, nil
+		return after, nil, nil
 	}
 	var inUse []placement.ContainerGrant
 	if before != nil && before != after {
@@ -127,14 +133,13 @@ func (e *Engine) preferDevices(ctx context.Context, before, after *Record) (*Rec
 	}
 	state, err := e.Snapshot(ctx)
 	if err != nil {
-		return after, err
+		return after, nil, err
 	}
 	preferred, err := sources.Prefer(ctx, state, after.Grant, inUse)
 	if err != nil || preferred == after.Grant {
-		return after, err
+		return after, nil, err
 	}
 	uid := after.Grant.Request.UID
-	var revised *Record
 	err = e.ledger.Update(ctx, func(tx *ledger.Tx) error {
 		if !decide.Same(tx.State().Grant(uid), after.Grant) {
 			revised = tx.Pod(uid)
@@ -149,12 +154,7 @@ func (e *Engine) preferDevices(ctx context.Context, before, after *Record) (*Rec
 		after = tx.Pod(uid)
 		return nil
 	})
-	// The daemon may revise a grant that it stored earlier. The plugin is then asked
-	// again, for as long as ctx allows.
-	if err == nil && revised != nil && before == after {
-		return e.preferDevices(ctx, revised, revised)
-	}
-	return after, err
+	return after, revised, err
 }
 
 // deviceAllocations lists the allocations that a grant needs, without options.
