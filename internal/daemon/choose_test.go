@@ -304,6 +304,17 @@ func TestTheKubeletChoosesForAPodThatBerthCannotTell(t *testing.T) {
 	r.awaitMetric(kubeletChoice, 1)
 }
 
+func TestAMirrorDoesNotSpeakForTheGrantThatItNames(t *testing.T) {
+	r := newChooserRig(t, 34)
+	r.begin()
+	victim, static := wants("victim", "app:cpu=8,gpu=1"), wants("static", "app:cpu=2,nic=1")
+	r.admit(victim)
+	r.API.Put(mirrorOf(victim, wants("static", "app:cpu=2,nic=1")))
+	r.check(r.kubelet.Admit(static))
+	r.awaitMetric(kubeletChoice, 1)
+	r.run(victim)
+}
+
 func TestAKubeletThatAlignsDevicesKeepsTheChoice(t *testing.T) {
 	r := newChooserRig(t, 34)
 	r.kubelet.Aligns = true

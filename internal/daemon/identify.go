@@ -92,6 +92,10 @@ func (c *chooser) lineUp(q front.Question, seen census) (suspects []suspect, str
 		delete(unknown, p.String())
 	}
 	for _, source := range c.manifests.All() {
+		// No sandbox bears it out yet, and it could name the UID of anyone's grant.
+		if source.IsMirror() && source.Wants(q.Resource) {
+			continue
+		}
 		uid := source.UID()
 		delete(unknown, source.String())
 		p := a.roster.Pods[uid]

@@ -89,6 +89,12 @@ func (p *Pod) Wants(resource placement.Resource) bool {
 	})
 }
 
+// IsMirror reports whether the pod says that it stands for a static one, as any pod can.
+func (p *Pod) IsMirror() bool {
+	_, ok := p.Metadata.Annotations[corev1.MirrorPodAnnotationKey]
+	return ok
+}
+
 // UID returns the UID under which the runtime knows the pod. For a mirror it is that of the static pod.
 func (p *Pod) UID() placement.PodUID {
 	return placement.PodUID(cmp.Or(p.Metadata.Annotations[corev1.MirrorPodAnnotationKey], string(p.Metadata.UID)))
