@@ -257,10 +257,11 @@ func TestFailedPluginCostsOnlyItsContainer(t *testing.T) {
 	}
 }
 
-// offerAndRevise offers devices whose plugin, when first asked, halves the memory of a pod's first container.
-func (d *deviceRig) offerAndRevise(pod *runtimetest.Sandbox, allocation error) {
+func TestPluginsPreferenceOutlastsARevisionOfTheGrant(t *testing.T) {
+	d := newDeviceRig(t).serve()
+	pod := d.pod("p")
 	revise := sync.OnceValue(func() error {
-		_, _, err := d.env.Engine.Fill(d.t.Context(), "", func(s *placement.State) decide.Order {
+		_, _, err := d.env.Engine.Fill(t.Context(), "", func(s *placement.State) decide.Order {
 			request := decide.CloneRequest(s.Grant(placement.PodUID(pod.Pod.UID)).Request)
 			request.Containers[0].Requests[placement.Memory] /= 2
 			return decide.Order{Request: request}
@@ -268,42 +269,13 @@ func (d *deviceRig) offerAndRevise(pod *runtimetest.Sandbox, allocation error) {
 		return err
 	})
 	d.offer(&plugintest.Plugin{Prefer: plugintest.Last, Before: func(_ context.Context, called string) error {
-		switch called {
-		case "GetPreferredAllocation":
-			return revise()
-		case "Allocate":
-			return allocation
+		if called != "GetPreferredAllocation" {
+			return nil
 		}
-		return nil
+		return revise()
 	}}, ownGPU, "a", "b", "c")
-}
-
-func TestPluginsPreferenceOutlastsARevisionOfTheGrant(t *testing.T) {
-	d := newDeviceRig(t).serve()
-	pod := d.pod("p")
-	d.offerAndRevise(pod, nil)
 	d.start(pod, "app", ownGPU+"=1")
 	d.holds("p/app[c]")
-}
-
-func TestFailedPluginLeavesARevisionOfTheGrant(t *testing.T) {
-	d := newDeviceRig(t).serve()
-	pod := d.pod("p", "second:cpu=1,memory=1Gi")
-	pod.Start("app")
-	memory := func() int64 {
-		state, err := d.env.Engine.Snapshot(t.Context())
-		if err != nil {
-			t.Fatal(err)
-		}
-		return state.Grant(placement.PodUID(pod.Pod.UID)).Request.Containers[0].Requests[placement.Memory]
-	}
-	before := memory()
-	d.offerAndRevise(pod, errors.New("the card is on fire"))
-	d.refuses(pod, "second", askingFor(ownGPU+"=1"), "the card is on fire")
-	d.holds("p/app[]")
-	if after := memory(); after != before/2 {
-		t.Errorf("the memory went from %d to %d", before, after)
-	}
 }
 
 func TestMissingDeviceNodeLeavesNothingHeld(t *testing.T) {

@@ -40,11 +40,15 @@ func (e *Engine) Prepare(ctx context.Context, pod placement.PodUID, container st
 
 // allocateOrUndo completes the record after and returns it, or goes back to before.
 func (e *Engine) allocateOrUndo(ctx context.Context, before, after *Record) (*Record, error) {
+	storedEarlier := before == after
 	after, revised, err := e.preferDevices(ctx, before, after)
-	// The daemon may revise a grant that it stored earlier. The plugin is then asked
-	// again, for as long as ctx allows, and a failure leaves the revision.
-	if err == nil && revised != nil && before == after {
+	// The daemon may revise such a grant at any time. The plugin is then asked again,
+	// for as long as ctx allows, and a failure has no change of this call's to undo.
+	if storedEarlier && err == nil && revised != nil {
 		return e.allocateOrUndo(ctx, revised, revised)
+	}
+	if storedEarlier {
+		before = after
 	}
 	if missing := e.unallocated(after); err == nil && len(missing) > 0 {
 		err = e.allocate(ctx, after.Grant, missing)

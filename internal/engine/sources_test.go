@@ -14,7 +14,8 @@ import (
 
 type quietFeed struct{ devices.Feed }
 
-func (quietFeed) Stop() {}
+func (quietFeed) Await(context.Context, placement.Resource, bool) error { return nil }
+func (quietFeed) Stop()                                                 {}
 
 func TestDevicesThatComeWhileTheLedgerIsBusyAreListedLater(t *testing.T) {
 	machine, _, err := topology.Load("cores=4")
