@@ -315,6 +315,18 @@ func TestAMirrorDoesNotSpeakForTheGrantThatItNames(t *testing.T) {
 	r.run(victim)
 }
 
+func TestAFailedStaticPodCostsNoOtherPodTheChoice(t *testing.T) {
+	r := newChooserRig(t, 30)
+	r.begin()
+	static := wants("static", "app:cpu=2,nic=1")
+	mirror := mirrorOf(static, wants("static", "app:cpu=2,nic=1"))
+	mirror.Status.Phase = corev1.PodFailed
+	r.API.Put(mirror)
+	r.kubelet.End(static)
+	r.admit(wants("next", "app:cpu=2,nic=1"))
+	r.awaitMetric(kubeletChoice, 0)
+}
+
 func TestAKubeletThatAlignsDevicesKeepsTheChoice(t *testing.T) {
 	r := newChooserRig(t, 34)
 	r.kubelet.Aligns = true

@@ -93,7 +93,7 @@ func (c *chooser) lineUp(q front.Question, seen census) (suspects []suspect, str
 	}
 	for _, source := range c.manifests.All() {
 		// No sandbox bears it out yet, and it could name the UID of anyone's grant.
-		if source.IsMirror() && source.Wants(q.Resource) {
+		if source.IsMirror() && !source.Finished() && source.Wants(q.Resource) {
 			continue
 		}
 		uid := source.UID()
