@@ -242,7 +242,13 @@ func TestChecks(t *testing.T) {
 			f.remove("/etc/containerd")
 			f.start(50, "/berth", "serve", "--containerd-metrics=http://127.0.0.1:1338/v1/metrics")
 		}, nil},
+		"a job that serves": {func(f *fake) { f.start(50, "/berth", "run", "--cpus", "8", "--", "vllm", "serve") }, nil},
 		"k3s's containerd": {func(f *fake) {
+			f.remove("/etc/containerd")
+			f.write("/var/lib/rancher/k3s/agent/etc/containerd/config.toml", "[metrics]\n  address = \"127.0.0.1:1338\"\n")
+			f.start(60, "containerd ")
+		}, nil},
+		"RKE2's containerd": {func(f *fake) {
 			f.move("/etc/containerd/config.toml", "/var/lib/rancher/config.toml")
 			f.start(60, "containerd", "-c", "/var/lib/rancher/config.toml")
 		}, nil},

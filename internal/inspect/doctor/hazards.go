@@ -62,7 +62,7 @@ func (e *exam) noteContainerdMetrics() {
 // daemon returns a berth serve that runs.
 func (e *exam) daemon() (process, bool) {
 	for _, p := range e.processes {
-		if p.program() == "berth" && slices.Contains(p.args, "serve") {
+		if p.program() == "berth" && slices.Index(p.args, "serve") == 1 {
 			return p, true
 		}
 	}
@@ -78,7 +78,8 @@ var (
 
 // runtimeConfig returns the text of the runtime's usual config files, and of those that a containerd was started with.
 func (e *exam) runtimeConfig() string {
-	files := append(e.filesIn("/etc/containerd/conf.d"), "/etc/containerd/config.toml")
+	// k3s hides its containerd's command line.
+	files := append(e.filesIn("/etc/containerd/conf.d"), "/etc/containerd/config.toml", "/var/lib/rancher/k3s/agent/etc/containerd/config.toml")
 	for _, p := range e.processes {
 		if named := p.flag("config", "c"); p.program() == "containerd" && named != "" {
 			files = append(files, named)
