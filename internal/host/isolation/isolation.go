@@ -96,10 +96,10 @@ func apply(claim Claim, h host) (Report, error) {
 		return Report{}, err
 	}
 	if !claim.SteeringOnly {
-		if r.HostWide && len(r.Tasks.Claims) > 0 && !h.seesAllTasks() {
+		if !r.Contained && len(r.Tasks.Claims) > 0 && !h.seesAllTasks() {
 			return Report{}, errOutOfSight
 		}
-		r.HostWide = h.seesAllTasks()
+		r.Contained = !h.seesAllTasks()
 	}
 	c := &change{host: h, record: r, claim: claim}
 	if c.cpus, err = h.online(); err != nil {

@@ -175,6 +175,18 @@ func TestSteeringFromAPodKeepsTheHostsRecord(t *testing.T) {
 	}
 }
 
+func TestAContainerEndsItsOwnClaim(t *testing.T) {
+	h := inPod{newFakeHost()}
+	for _, claim := range []Claim{{Owner: "job", CPUs: idset.Of(1)}, {Owner: "job"}} {
+		if _, err := apply(claim, h); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if h.stored != nil {
+		t.Errorf("left the record %s", h.stored)
+	}
+}
+
 func TestKeepsChangesOfOthers(t *testing.T) {
 	h := newFakeHost()
 	h.killedAfter(neverKilled, Claim{Owner: "a", CPUs: idset.Of(2, 3)})

@@ -23,8 +23,9 @@ type record struct {
 	Usual idset.Set `json:"usual"`
 	// Steady is the CPUs that were online at every change.
 	Steady idset.Set `json:"steady"`
-	// HostWide says that the thread ids are those of the first PID namespace.
-	HostWide bool `json:"hostWide"`
+	// Contained says that the thread ids are not those of the first PID namespace.
+	// A record without it is taken for the host's, which is the side that loses nothing.
+	Contained bool `json:"contained,omitempty"`
 	// Tasks go by thread id, and Steering by file. Every claim is in Steering.
 	Tasks    layer[int, taskRecord]   `json:"tasks"`
 	Steering layer[string, idset.Set] `json:"steering"`
