@@ -14,8 +14,6 @@ import (
 	"testing"
 	"time"
 
-	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
-
 	"github.com/berth/berth/internal/devices/deviceplugin/plugintest"
 	"github.com/berth/berth/internal/devices/front"
 	"github.com/berth/berth/internal/k8s/podresources"
@@ -157,16 +155,21 @@ func TestNoPodIsRejectedWhileTheFrontComesAndGoes(t *testing.T) {
 		}
 		// The kubelet must still notice the plugin's end, and take it back.
 		p.Stop()
-		plugintest.Eventually(r.t, func() error { return wantNone(r.Endpoint(nic)) })
+		r.awaitEnd()
 		r.await(vendor(nic).Start(r.t, r.PluginDir, "vendor.sock"), false)
 	})
 }
 
-func wantNone(options *api.DevicePluginOptions) error {
-	if options != nil {
-		return fmt.Errorf("the kubelet has an endpoint: %v", options)
-	}
-	return nil
+// awaitEnd returns once the kubelet has seen the end of a plugin, which takes less time than
+// a plugin does to start. Before 1.37, the late end of any list would drop its successor.
+func (r *rig) awaitEnd() {
+	r.t.Helper()
+	plugintest.Eventually(r.t, func() error {
+		if options, lists := r.Endpoint(nic), r.Lists(nic); options != nil || lists > 0 {
+			return fmt.Errorf("the kubelet has %d lists, and the endpoint %v", lists, options)
+		}
+		return nil
+	})
 }
 
 func TestRestartsInAnyOrder(t *testing.T) {
@@ -189,8 +192,7 @@ func TestRestartsInAnyOrder(t *testing.T) {
 			}
 			if restarts != "b" {
 				p.Stop()
-				// A plugin takes longer to start than a kubelet to see its end.
-				plugintest.Eventually(r.t, func() error { return wantNone(r.Endpoint(nic)) })
+				r.awaitEnd()
 				p = vendor(nic).Start(r.t, r.PluginDir, fmt.Sprintf("vendor-%d.sock", i/2))
 			}
 		}
@@ -232,7 +234,7 @@ func TestAKilledFrontIsHandedBack(t *testing.T) {
 					r.t.Errorf("%q is left", r.leftovers())
 				}
 				p.Stop()
-				plugintest.Eventually(r.t, func() error { return wantNone(r.Endpoint(nic)) })
+				r.awaitEnd()
 				r.await(vendor(nic).Start(r.t, r.PluginDir, "vendor.sock"), false)
 			})
 		})
@@ -303,7 +305,12 @@ func TestHealthAndOptionsPassThrough(t *testing.T) {
 			r.t.Error("the kubelet would not call PreStartContainer")
 		}
 		p.List(plugintest.Failed("7", 0))
-		plugintest.Eventually(r.t, func() error { return wantNone(r.Endpoint(nic)) })
+		plugintest.Eventually(r.t, func() error {
+			if r.Endpoint(nic) != nil {
+				return fmt.Errorf("the kubelet still has healthy devices")
+			}
+			return nil
+		})
 		p.List(plugintest.Device("7", 0))
 		r.await(p, true)
 	})

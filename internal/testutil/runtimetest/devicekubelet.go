@@ -60,6 +60,8 @@ type registry struct {
 	connected map[string]map[string]*pluginClient
 	healthy   map[string][]*pluginapi.Device
 	all       []*pluginClient
+	// lists counts those that it follows, by resource. That includes a replaced endpoint's.
+	lists map[string]int
 }
 
 type pluginClient struct {
@@ -95,6 +97,7 @@ func (k *DeviceKubelet) Stop() {
 	k.registry = registry{
 		clients: map[string][]*pluginClient{}, endpoints: map[string]*pluginClient{},
 		connected: map[string]map[string]*pluginClient{}, healthy: map[string][]*pluginapi.Device{},
+		lists: map[string]int{},
 	}
 }
 
@@ -176,6 +179,9 @@ func (k *DeviceKubelet) Connect(resource, path string) error {
 		k.connected[resource] = map[string]*pluginClient{}
 	}
 	k.endpoints[resource], k.connected[resource][path] = c, c
+	if slices.Contains(k.all, c) {
+		k.lists[resource]++
+	}
 	go k.follow(resource, c)
 	return nil
 }
@@ -208,6 +214,7 @@ func (k *DeviceKubelet) follow(resource string, c *pluginClient) {
 	if !slices.Contains(k.all, c) {
 		return
 	}
+	k.lists[resource]--
 	dropped := k.dropClientLocked(resource, c.path)
 	if dropped == nil {
 		return
@@ -221,6 +228,13 @@ func (k *DeviceKubelet) follow(resource string, c *pluginClient) {
 		k.healthy[resource] = nil
 		k.outages++
 	}
+}
+
+// Lists counts the lists of a resource whose end it has yet to see.
+func (k *DeviceKubelet) Lists(resource string) int {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.lists[resource]
 }
 
 // Outages counts the times that a resource has lost its endpoint.
