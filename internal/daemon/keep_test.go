@@ -38,7 +38,7 @@ func (r *rig) runner() *job.Runner {
 }
 
 func TestGrantsOutlastAReboot(t *testing.T) {
-	eitherWay(t, func(t *testing.T, r *rig) {
+	eitherWay(t, func(_ *testing.T, r *rig) {
 		r.configure(singleNode)
 		r.withKubelet().checking().start()
 		pods := []*runtimetest.Sandbox{
@@ -84,7 +84,7 @@ func TestInitContainerRunsAgainWithoutWhatItHadBorrowed(t *testing.T) {
 }
 
 func TestReplacementGetsWhatADeletedPodHeld(t *testing.T) {
-	eitherWay(t, func(t *testing.T, r *rig) {
+	eitherWay(t, func(_ *testing.T, r *rig) {
 		r.withKubelet().start()
 		r.app("first", "cpu=6,memory=1Gi")
 		slow := r.Run(pod("slow", "app:cpu=6,memory=1Gi"))

@@ -9,11 +9,11 @@ import (
 	"maps"
 	"net"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
-	"path"
 	"time"
 
 	"google.golang.org/grpc"
