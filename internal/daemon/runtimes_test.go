@@ -3,6 +3,7 @@ package daemon_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -201,6 +202,19 @@ func TestACgroupThatCannotBeWrittenIsReported(t *testing.T) {
 	r.check(os.Remove(filepath.Join(r.Host.Dir, slow.Container("app").Cgroup(), "container", "cpuset.cpus")))
 	r.app("db", "cpu=2,memory=1Gi")
 	r.awaitLog("cannot write a container's cgroup")
+}
+
+func TestBerthsOwnCgroupIsLeftToTheRuntime(t *testing.T) {
+	r := newRig(t).onCRIO().start()
+	own := r.app("berth", "")
+	dir := filepath.Join(r.Host.Dir, own.Cgroup(), "container")
+	r.check(os.WriteFile(filepath.Join(dir, "cgroup.procs"), fmt.Appendln(nil, os.Getpid()), 0o600))
+	r.check(os.Remove(filepath.Join(dir, "cpuset.cpus")))
+	r.app("db", "cpu=2,memory=1Gi")
+	r.await(own, "cpus=0-1,4-15")
+	if strings.Contains(r.log.String(), "cannot write a container's cgroup") {
+		t.Error("the daemon warns of what the kernel never allows")
+	}
 }
 
 func TestAContainerThatIsStartingLeavesPinnedCPUs(t *testing.T) {

@@ -1,6 +1,8 @@
 package enforce
 
 import (
+	"os"
+	"slices"
 	"time"
 
 	"github.com/berth/berth/cgroup"
@@ -70,11 +72,18 @@ func (e *Enforcer) moveLocked(c *container) {
 		_ = outer.Set(cgroup.Limits{CPUs: cpus}) // Only the inner one counts, and it is read back.
 		err = inner.Set(cgroup.Limits{CPUs: cpus})
 	}
-	if err != nil && outer.Exists() {
+	if err != nil && outer.Exists() && !isOwn(inner) {
 		e.log.Warn("cannot write a container's cgroup, so it may stay on others' exclusive CPUs until the runtime moves it",
 			"pod", c.pod.String(), "container", c.Name, "error", err)
 	}
 	c.moved = cpus
 	c.unsure = c.unsure.With(nri.Settings{CPUs: cpus})
 	c.changes++
+}
+
+// isOwn reports whether berth runs in a cgroup. Under nsdelegate the kernel lets nobody
+// write the root of their own cgroup namespace, so the runtime alone moves berth's pod.
+func isOwn(group cgroup.Group) bool {
+	pids, _ := group.Processes() // In doubt it is another's.
+	return slices.Contains(pids, os.Getpid())
 }
