@@ -18,8 +18,14 @@ type reporter struct {
 	*parts
 	api       *apiserver.Client
 	allocator *allocator
-	// told has what the API server was last given for a pod.
-	told map[placement.PodUID]trouble
+	told      map[placement.PodUID]telling
+}
+
+// telling is what the API server was last given for a pod.
+type telling struct {
+	trouble
+	// eventOnly is set until the condition has followed the event.
+	eventOnly bool
 }
 
 // trouble is the zero value when all is well.
@@ -44,11 +50,11 @@ func (o *outcome) trouble() trouble {
 }
 
 // lastTold has no message for what an earlier daemon has told.
-func (r *reporter) lastTold(o *outcome) trouble {
+func (r *reporter) lastTold(o *outcome) telling {
 	if told, known := r.told[o.uid]; known {
 		return told
 	}
-	return trouble{reason: placement.Reason(o.pod.Reported())}
+	return telling{trouble: trouble{reason: placement.Reason(o.pod.Reported())}}
 }
 
 func (r *reporter) run(ctx context.Context) error {
@@ -62,28 +68,48 @@ func (r *reporter) run(ctx context.Context) error {
 			}
 			continue
 		}
-		err := r.api.Send(ctx, r.describe(ctx, next))
-		if ctx.Err() == nil {
-			r.warn("cannot tell the API server how a pod was placed", err)
-		}
-		if err != nil && !apierrors.IsForbidden(err) {
+		if r.tell(ctx, next) {
+			pause.Reset()
+		} else {
 			pause.Wait(ctx)
-			continue
 		}
-		pause.Reset()
-		r.told[next.uid] = next.trouble()
 	}
 	return nil
 }
 
+// tell records an event if the reason is new, and sets the condition. That comes last,
+// because the next daemon takes it to mean that all was told.
+func (r *reporter) tell(ctx context.Context, o *outcome) (done bool) {
+	report, now := r.describe(ctx, o), o.trouble()
+	if r.lastTold(o).reason != now.reason {
+		if r.worthRetry(ctx, r.api.RecordEvent(ctx, report)) {
+			return false
+		}
+		r.told[o.uid] = telling{trouble: now, eventOnly: true}
+	}
+	if r.worthRetry(ctx, r.api.SetCondition(ctx, report)) {
+		return false
+	}
+	r.told[o.uid] = telling{trouble: now}
+	return true
+}
+
+// worthRetry logs an error, and reports whether another try can end otherwise.
+func (r *reporter) worthRetry(ctx context.Context, err error) bool {
+	if ctx.Err() == nil {
+		r.warn("cannot tell the API server how a pod was placed", err)
+	}
+	return err != nil && !apierrors.IsForbidden(err)
+}
+
 // next returns an outcome that the API server does not have, or nil.
 func (r *reporter) next() (next *outcome) {
-	told := map[placement.PodUID]trouble{}
+	told := map[placement.PodUID]telling{}
 	for _, o := range r.allocator.outcomes() {
 		if was, known := r.told[o.uid]; known {
 			told[o.uid] = was
 		}
-		if r.lastTold(&o) != o.trouble() {
+		if r.lastTold(&o) != (telling{trouble: o.trouble()}) {
 			next = new(o)
 		}
 	}
@@ -94,7 +120,6 @@ func (r *reporter) next() (next *outcome) {
 func (r *reporter) describe(ctx context.Context, o *outcome) apiserver.Report {
 	meta := &o.pod.Metadata
 	report := apiserver.Report{UID: meta.UID, Namespace: meta.Namespace, Name: meta.Name, Reason: string(o.trouble().reason)}
-	report.Reworded = r.lastTold(o).reason == o.trouble().reason
 	switch {
 	case o.refusal != nil:
 		report.Message = "refused: " + o.refusal.Message + r.remedies(ctx, o)

@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -85,30 +84,39 @@ func TestWatchResumesAndRelists(t *testing.T) {
 	}
 }
 
-func TestSend(t *testing.T) {
-	for patchStatus, want := range map[int]struct {
-		calls []string
-		is    func(error) bool
-	}{
-		http.StatusOK:                  {[]string{"PATCH", "POST"}, func(err error) bool { return err == nil }},
-		http.StatusNotFound:            {[]string{"PATCH"}, func(err error) bool { return err == nil }},
-		http.StatusForbidden:           {[]string{"PATCH", "POST"}, apierrors.IsForbidden},
-		http.StatusInternalServerError: {[]string{"PATCH"}, apierrors.IsInternalError},
+func TestReport(t *testing.T) {
+	report := apiserver.Report{UID: "u", Namespace: "ns", Name: "db", Reason: "Short", Message: strings.Repeat("é", 1000)}
+	for status, is := range map[int]func(error) bool{
+		http.StatusOK:                  func(err error) bool { return err == nil },
+		http.StatusNotFound:            func(err error) bool { return err == nil },
+		http.StatusForbidden:           apierrors.IsForbidden,
+		http.StatusInternalServerError: apierrors.IsInternalError,
 	} {
-		var calls []string
 		var event corev1.Event
-		err := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
-			if calls = append(calls, r.Method); r.Method == http.MethodPatch {
-				w.WriteHeader(patchStatus)
-			} else if err := json.NewDecoder(r.Body).Decode(&event); err != nil {
+		var patch corev1.Pod
+		client := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
+			var err error
+			if r.Method == http.MethodPatch {
+				err = json.NewDecoder(r.Body).Decode(&patch)
+			} else {
+				err = json.NewDecoder(r.Body).Decode(&event)
+			}
+			if err != nil {
 				t.Error(err)
 			}
-		}).Send(t.Context(), apiserver.Report{UID: "u", Namespace: "ns", Name: "db", Reason: "Short", Message: strings.Repeat("é", 1000)})
-		if !slices.Equal(calls, want.calls) || !want.is(err) {
-			t.Errorf("after status %d: calls %v, error %v", patchStatus, calls, err)
+			w.WriteHeader(status)
+		})
+		if err := client.RecordEvent(t.Context(), report); !is(err) {
+			t.Errorf("an event after status %d: %v", status, err)
 		}
-		if len(calls) == 2 && (len(event.Message) > 1024 || strings.ContainsRune(event.Message, utf8.RuneError) || event.Type != corev1.EventTypeWarning) {
+		if err := client.SetCondition(t.Context(), report); !is(err) {
+			t.Errorf("a condition after status %d: %v", status, err)
+		}
+		if len(event.Message) > 1024 || strings.ContainsRune(event.Message, utf8.RuneError) || event.Type != corev1.EventTypeWarning {
 			t.Errorf("the event is %+v", event)
+		}
+		if conditions := patch.Status.Conditions; patch.UID != "u" || len(conditions) != 1 || conditions[0].Message != event.Message {
+			t.Errorf("the patch is %+v", patch)
 		}
 	}
 }

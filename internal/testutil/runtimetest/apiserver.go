@@ -37,6 +37,8 @@ type APIServer struct {
 	lagging bool
 	news    chan struct{}
 	events  []corev1.Event
+	// failing is the method whose next request fails.
+	failing string
 }
 
 // StartAPIServer sets r.API.
@@ -44,8 +46,8 @@ func (r *Runtime) StartAPIServer() *APIServer {
 	r.tb.Helper()
 	a := &APIServer{Kubeconfig: filepath.Join(r.Dir, "kubeconfig"), Mux: http.NewServeMux(), pods: map[string]*corev1.Pod{}, news: make(chan struct{})}
 	a.Mux.HandleFunc("GET /api/v1/pods", a.list)
-	a.Mux.HandleFunc("PATCH /api/v1/namespaces/default/pods/{name}/status", a.patch)
-	a.Mux.HandleFunc("POST /api/v1/namespaces/default/events", a.record)
+	a.Mux.HandleFunc("PATCH /api/v1/namespaces/default/pods/{name}/status", a.unlessFailing(a.patch))
+	a.Mux.HandleFunc("POST /api/v1/namespaces/default/events", a.unlessFailing(a.record))
 	server := httptest.NewUnstartedServer(a.Mux)
 	server.EnableHTTP2 = true
 	server.StartTLS()
@@ -103,6 +105,29 @@ func (a *APIServer) SetLagging(lagging bool) {
 	defer a.mu.Unlock()
 	a.lagging = lagging
 	a.show()
+}
+
+// FailOnce has the next PATCH or POST fail, as when etcd is busy.
+func (a *APIServer) FailOnce(method string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.failing = method
+}
+
+func (a *APIServer) unlessFailing(handle http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		a.mu.Lock()
+		fails := a.failing == r.Method
+		if fails {
+			a.failing = ""
+		}
+		a.mu.Unlock()
+		if fails {
+			http.Error(w, "request timed out", http.StatusInternalServerError)
+			return
+		}
+		handle(w, r)
+	}
 }
 
 func (a *APIServer) announce(kind watch.EventType, pod *corev1.Pod) {
