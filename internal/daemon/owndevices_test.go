@@ -278,6 +278,32 @@ func TestPluginsPreferenceOutlastsARevisionOfTheGrant(t *testing.T) {
 	d.holds("p/app[c]")
 }
 
+func TestACheckDuringACreationLeavesMemoryBound(t *testing.T) {
+	t.Parallel()
+	d := newDeviceRig(t)
+	d.options.Interval = often
+	awaitChecks := func(ctx context.Context) error {
+		for until := d.Counts().Listings + 3; d.Counts().Listings < until && ctx.Err() == nil; {
+			time.Sleep(often)
+		}
+		return ctx.Err()
+	}
+	d.serve().offer(&plugintest.Plugin{Before: func(ctx context.Context, method string) error {
+		if method != "Allocate" {
+			return nil
+		}
+		return awaitChecks(ctx)
+	}}, ownGPU, ownGPUs[3])
+	d.awaitHealthy(1, 1)
+	c, env := d.start(d.pod("p"), "app", ownGPU+"=1")
+	if err := awaitChecks(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	if has := c.Has(); has.MemoryNodes != "1" || env["BERTH_MEMORY_NODES"] != "1" {
+		t.Errorf("it has %+v and is told %v, want the memory of its GPU's node", has, env)
+	}
+}
+
 func TestMissingDeviceNodeLeavesNothingHeld(t *testing.T) {
 	d := newDeviceRig(t).serve()
 	answer := &api.ContainerAllocateResponse{Devices: []*api.DeviceSpec{{HostPath: d.Dir + "/gpu0", ContainerPath: "/dev/gpu0"}}}

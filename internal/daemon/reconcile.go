@@ -92,7 +92,8 @@ func (a *allocator) reconcileLocked(ctx context.Context) {
 	cpusets := map[containermap.ID]nri.Settings{}
 	for id, status := range a.enforcer.Statuses() {
 		cpusets[id] = status.Sent
-		if c := a.roster.Containers[id]; c != nil && status.KeepsMemory {
+		// One that is being created has no pages, and gets its nodes in the reply.
+		if c := a.roster.Containers[id]; c != nil && c.Confirmed() && status.KeepsMemory {
 			c.Pages = status.Seen.MemoryNodes
 			c.Pod.Stale = true
 		}
