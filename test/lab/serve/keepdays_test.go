@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -129,12 +130,11 @@ func TestDayOfAReboot(t *testing.T) {
 // The machine is full, and a pod that is slow to end is deleted by force.
 func TestDayOfAForcedReplacement(t *testing.T) {
 	eachManager(t, "best-effort", "", func(t *testing.T, d *day) {
-		slow := sized("slow", 4)
-		slow.Spec.Containers[0].Command = []string{"sleep", "2147483647"}
-		slow.Spec.TerminationGracePeriodSeconds = new(int64(600))
 		d.c.Run(sized("first", 3))
-		d.c.Run(slow)
+		runSlow(d.c, sized("slow", 4), time.Hour)
 		cpus, old := d.wantAligned("slow", 4), d.process("slow")
+		// A kubelet does not shorten a stop that is under way. Forced at once, it kills within seconds.
+		stopSlowly(t, d.c)
 		d.check(d.c.API.Delete().Namespace(cluster.Namespace).Resource("pods").Name("slow").
 			Param("gracePeriodSeconds", "0").Do(t.Context()).Error())
 		d.c.Run(sized("replacement", 4))

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/berth/berth/test/lab"
 	"github.com/berth/berth/test/lab/cluster"
 )
@@ -37,6 +39,7 @@ func TestSlowStopDelaysNobody(t *testing.T) {
 		t.Run(r.name, func(t *testing.T) {
 			c, berth := cluster.Up(t, cluster.Config{Kubelet: kubeletConfig}), newDaemon(t, berthConfig)
 			berth.start(r.flags...)
+			runSlow(c, cluster.Pod("slow", cluster.Container("app", "")), gracePeriod)
 			slow := stopSlowly(t, c)
 			began := time.Now()
 			if r.restart {
@@ -64,11 +67,15 @@ func TestSlowStopDelaysNobody(t *testing.T) {
 	}
 }
 
-// stopSlowly deletes a shared pod that ignores SIGTERM, and returns its process once that has had the signal.
-func stopSlowly(t *testing.T, c *cluster.Cluster) int {
-	slow := cluster.Pod("slow", cluster.Container("app", ""))
+// runSlow runs a pod, named slow, so that it ignores SIGTERM.
+func runSlow(c *cluster.Cluster, slow *corev1.Pod, grace time.Duration) {
 	slow.Spec.Containers[0].Command = []string{"sh", "-c", "trap 'echo ignored' TERM; sleep 2147483647 & echo ready; while true; do wait; done"}
-	slow.Spec.TerminationGracePeriodSeconds = new(int64(gracePeriod.Seconds()))
+	slow.Spec.TerminationGracePeriodSeconds = new(int64(grace.Seconds()))
+	c.Run(slow)
+}
+
+// stopSlowly deletes the pod of runSlow, and returns its process once that has had the signal.
+func stopSlowly(t *testing.T, c *cluster.Cluster) int {
 	awaitOutput := func(word string) {
 		lab.Eventually(t, "the slow pod to say "+word, func() error {
 			if !strings.Contains(c.Log("slow", "app"), word) {
@@ -77,7 +84,6 @@ func stopSlowly(t *testing.T, c *cluster.Cluster) int {
 			return nil
 		})
 	}
-	c.Run(slow)
 	pid := c.PID("slow", "app")
 	awaitOutput("ready")
 	if err := c.API.Delete().Namespace(cluster.Namespace).Resource("pods").Name("slow").Do(context.Background()).Error(); err != nil {
