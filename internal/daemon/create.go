@@ -165,6 +165,7 @@ func (a *allocator) admit(ctx, event context.Context, creation *creation) error 
 		return fmt.Errorf("berth: %w", err)
 	}
 	a.retryLocked("cannot store a grant, so a container starts in the shared pool", err)
+	c.Unanswered = true
 	creation.container = c
 	return nil
 }
@@ -186,6 +187,7 @@ func (a *allocator) reply(ctx context.Context, creation *creation, failure error
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	c, p := creation.container, creation.container.Pod
+	c.Unanswered = false
 	// The lock was free since the admission, so the grant may have gone with the container or the mode.
 	if a.roster.Containers[c.ID] != c || a.mode == standingBy {
 		if len(c.DeviceRequests) == 0 {

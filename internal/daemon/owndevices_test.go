@@ -280,27 +280,39 @@ func TestPluginsPreferenceOutlastsARevisionOfTheGrant(t *testing.T) {
 
 func TestACheckDuringACreationLeavesMemoryBound(t *testing.T) {
 	t.Parallel()
-	d := newDeviceRig(t)
-	d.options.Interval = often
-	awaitChecks := func(ctx context.Context) error {
-		for until := d.Counts().Listings + 3; d.Counts().Listings < until && ctx.Err() == nil; {
-			time.Sleep(often)
-		}
-		return ctx.Err()
-	}
-	d.serve().offer(&plugintest.Plugin{Before: func(ctx context.Context, method string) error {
-		if method != "Allocate" {
-			return nil
-		}
-		return awaitChecks(ctx)
-	}}, ownGPU, ownGPUs[3])
-	d.awaitHealthy(1, 1)
-	c, env := d.start(d.pod("p"), "app", ownGPU+"=1")
-	if err := awaitChecks(t.Context()); err != nil {
-		t.Fatal(err)
-	}
-	if has := c.Has(); has.MemoryNodes != "1" || env["BERTH_MEMORY_NODES"] != "1" {
-		t.Errorf("it has %+v and is told %v, want the memory of its GPU's node", has, env)
+	for name, full := range map[string]bool{"with room": false, "with room that comes meanwhile": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			d := newDeviceRig(t)
+			d.options.Interval = often
+			awaitChecks := func(ctx context.Context) error {
+				for until := d.Counts().Listings + 3; d.Counts().Listings < until && ctx.Err() == nil; {
+					time.Sleep(often)
+				}
+				return ctx.Err()
+			}
+			d.serve()
+			makeRoom := func() {}
+			if full {
+				cpus := must(d.env.Engine.Snapshot(t.Context())).Machine().CPUs.Len() - 2
+				makeRoom = d.Run(runtimetest.Pod("large", fmt.Sprintf("app:cpu=%d,memory=1Gi", cpus))).End
+			}
+			d.offer(&plugintest.Plugin{Before: func(ctx context.Context, method string) error {
+				if method != "Allocate" {
+					return nil
+				}
+				makeRoom()
+				return awaitChecks(ctx)
+			}}, ownGPU, ownGPUs[3])
+			d.awaitHealthy(1, 1)
+			c, env := d.start(d.pod("p"), "app", ownGPU+"=1")
+			if err := awaitChecks(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+			if has := c.Has(); has.MemoryNodes != "1" || env["BERTH_MEMORY_NODES"] != "1" {
+				t.Errorf("it has %+v and is told %v, want the memory of its GPU's node", has, env)
+			}
+		})
 	}
 }
 

@@ -44,7 +44,7 @@ func (p *Pod) Order(s *placement.State, terms Terms, starting *Container) decide
 		if c != nil && c.Foreign {
 			spec.Pinning = placement.PinNone
 		}
-		if c != nil && !terms.MoveMemory {
+		if c != nil && !c.Unanswered && !terms.MoveMemory {
 			order.Running = append(order.Running, spec.Name)
 			order.Pages[spec.Name] = c.Pages
 		}

@@ -91,6 +91,8 @@ type Container struct {
 	Devices        decide.Devices
 	// Foreign is set if another manager pinned it at its creation.
 	Foreign bool
+	// Unanswered is set while the runtime waits for berth's reply to its creation. It has no pages yet.
+	Unanswered bool
 	// Pages has its memory nodes if it was started without them being its grant's,
 	// until the grant says so too.
 	Pages idset.Set
