@@ -20,12 +20,17 @@ type Pause struct {
 	last    time.Duration
 }
 
-// Wait returns after the next pause, or when ctx ends. The pause is cut by up to
-// a half, so that a cluster's machines do not all come back at once.
-func (p *Pause) Wait(ctx context.Context) {
+// After begins the next pause. It is cut by up to a half, so that a cluster's machines
+// do not all come back at once.
+func (p *Pause) After() <-chan time.Time {
 	p.last = min(max(2*p.last, first), cmp.Or(p.Longest, defaultLongest))
+	return time.After(p.last - rand.N(p.last/2))
+}
+
+// Wait returns after the next pause, or when ctx ends.
+func (p *Pause) Wait(ctx context.Context) {
 	select {
-	case <-time.After(p.last - rand.N(p.last/2)):
+	case <-p.After():
 	case <-ctx.Done():
 	}
 }

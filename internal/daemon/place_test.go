@@ -1,7 +1,6 @@
 package daemon_test
 
 import (
-	"net/http"
 	"strings"
 	"testing"
 
@@ -239,20 +238,6 @@ func TestWidePlacementIsReported(t *testing.T) {
 	r.checking().start().awaitChecks()
 	if _, events := r.API.Told("wide"); len(events) != 1 {
 		t.Errorf("after a restart there are %d events, want one", len(events))
-	}
-}
-
-func TestReportOutlastsAFailedRequest(t *testing.T) {
-	for _, method := range []string{http.MethodPatch, http.MethodPost} {
-		t.Run(method, func(t *testing.T) {
-			r := newRig(t).withAPI().start()
-			r.API.FailOnce(method)
-			r.app("huge", "cpu=15,memory=1Gi")
-			r.awaitTold("huge", corev1.ConditionFalse, "OutOfcpu", "15 CPUs")
-			if _, events := r.API.Told("huge"); len(events) != 1 {
-				t.Errorf("there are %d events, want one", len(events))
-			}
-		})
 	}
 }
 

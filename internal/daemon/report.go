@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/backoff"
 	"github.com/berth/berth/internal/k8s/apiserver"
@@ -18,14 +18,16 @@ type reporter struct {
 	*parts
 	api       *apiserver.Client
 	allocator *allocator
-	told      map[placement.PodUID]telling
+	// told goes by the API server's UID, which is new each time a static pod is mirrored.
+	told map[types.UID]telling
+	// failed has what waits for the next retry, so that it delays no other pod.
+	failed map[types.UID]trouble
 }
 
 // telling is what the API server was last given for a pod.
 type telling struct {
-	trouble
-	// eventOnly is set until the condition has followed the event.
-	eventOnly bool
+	event     placement.Reason
+	condition trouble
 }
 
 // trouble is the zero value when all is well.
@@ -51,65 +53,68 @@ func (o *outcome) trouble() trouble {
 
 // lastTold has no message for what an earlier daemon has told.
 func (r *reporter) lastTold(o *outcome) telling {
-	if told, known := r.told[o.uid]; known {
+	if told, known := r.told[o.pod.Metadata.UID]; known {
 		return told
 	}
-	return telling{trouble: trouble{reason: placement.Reason(o.pod.Reported())}}
+	reason := placement.Reason(o.pod.Reported())
+	return telling{event: reason, condition: trouble{reason: reason}}
 }
 
 func (r *reporter) run(ctx context.Context) error {
 	pause := backoff.Pause{Longest: time.Minute}
+	var retry <-chan time.Time
+	r.failed = map[types.UID]trouble{}
 	for ctx.Err() == nil {
-		next := r.next()
-		if next == nil {
-			select {
-			case <-r.news:
-			case <-ctx.Done():
-			}
+		if next := r.next(); next != nil {
+			r.tell(ctx, next)
 			continue
 		}
-		if r.tell(ctx, next) {
+		if len(r.failed) == 0 {
 			pause.Reset()
-		} else {
-			pause.Wait(ctx)
+		} else if retry == nil {
+			retry = pause.After()
+		}
+		select {
+		case <-r.news:
+		case <-retry:
+			retry = nil
+			clear(r.failed)
+		case <-ctx.Done():
 		}
 	}
 	return nil
 }
 
-// tell records an event if the reason is new, and sets the condition. That comes last,
-// because the next daemon takes it to mean that all was told.
-func (r *reporter) tell(ctx context.Context, o *outcome) (done bool) {
-	report, now := r.describe(ctx, o), o.trouble()
-	if r.lastTold(o).reason != now.reason {
-		if r.worthRetry(ctx, r.api.RecordEvent(ctx, report)) {
-			return false
+// tell records an event if the reason is new, and sets the condition even if that
+// fails. The condition comes last, because the next daemon takes it to mean that all was told.
+func (r *reporter) tell(ctx context.Context, o *outcome) {
+	report, told, now := r.describe(ctx, o), r.lastTold(o), o.trouble()
+	succeeds := func(send func(context.Context, apiserver.Report) error) bool {
+		err := send(ctx, report)
+		if err != nil && ctx.Err() == nil {
+			r.log.Warn("cannot tell the API server how a pod was placed", "pod", report.Namespace+"/"+report.Name, "error", err)
+			r.failed[report.UID] = now
 		}
-		r.told[o.uid] = telling{trouble: now, eventOnly: true}
+		return err == nil
 	}
-	if r.worthRetry(ctx, r.api.SetCondition(ctx, report)) {
-		return false
+	if told.event != now.reason && succeeds(r.api.RecordEvent) {
+		told.event = now.reason
 	}
-	r.told[o.uid] = telling{trouble: now}
-	return true
+	if told.condition != now && succeeds(r.api.SetCondition) {
+		told.condition = now
+	}
+	r.told[report.UID] = told
 }
 
-// worthRetry logs an error, and reports whether another try can end otherwise.
-func (r *reporter) worthRetry(ctx context.Context, err error) bool {
-	if ctx.Err() == nil {
-		r.warn("cannot tell the API server how a pod was placed", err)
-	}
-	return err != nil && !apierrors.IsForbidden(err)
-}
-
-// next returns an outcome that the API server does not have, or nil.
+// next returns an outcome that the API server does not have and that is worth a try, or nil.
 func (r *reporter) next() (next *outcome) {
-	told := map[placement.PodUID]telling{}
+	told := map[types.UID]telling{}
 	for _, o := range r.allocator.outcomes() {
-		if was, known := r.told[o.uid]; known {
-			told[o.uid] = was
+		uid, now := o.pod.Metadata.UID, o.trouble()
+		if was, known := r.told[uid]; known {
+			told[uid] = was
 		}
-		if r.lastTold(&o) != (telling{trouble: o.trouble()}) {
+		if tried, failed := r.failed[uid]; (!failed || tried != now) && r.lastTold(&o) != (telling{now.reason, now}) {
 			next = new(o)
 		}
 	}

@@ -35,7 +35,8 @@ func (a *allocator) outcomes() (all []outcome) {
 	defer a.mu.Unlock()
 	statuses := a.enforcer.Statuses()
 	for uid, p := range a.roster.Pods {
-		if source := a.read[uid]; source != nil && a.mode == enforcing && (p.Grant != nil || p.Refusal != nil) {
+		decided := a.mode == enforcing && (p.Grant != nil || p.Refusal != nil)
+		if source := a.read[uid]; decided && source != nil && a.manifestOf(p.Pod) != nil {
 			all = append(all, outcome{uid, source, p.Refusal, cmp.Or(astray(p, statuses), p.Shortfall)})
 		}
 	}

@@ -20,6 +20,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validation"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/client-go/rest"
 
 	"github.com/berth/berth/internal/k8s/apiserver"
@@ -84,12 +87,28 @@ func TestWatchResumesAndRelists(t *testing.T) {
 	}
 }
 
+func TestANamesakesConditionIsLeftAlone(t *testing.T) {
+	refusal := apierrors.NewInvalid(schema.GroupKind{Kind: "Pod"}, "db", validation.ValidateImmutableField("u", "v", field.NewPath("metadata", "uid"))).Status()
+	refusal.APIVersion, refusal.Kind = "v1", "Status"
+	client := clientOf(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(int(refusal.Code))
+		if err := json.NewEncoder(w).Encode(refusal); err != nil {
+			t.Error(err)
+		}
+	})
+	if err := client.SetCondition(t.Context(), apiserver.Report{UID: "u", Namespace: "ns", Name: "db"}); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestReport(t *testing.T) {
 	report := apiserver.Report{UID: "u", Namespace: "ns", Name: "db", Reason: "Short", Message: strings.Repeat("é", 1000)}
 	for status, is := range map[int]func(error) bool{
 		http.StatusOK:                  func(err error) bool { return err == nil },
 		http.StatusNotFound:            func(err error) bool { return err == nil },
 		http.StatusForbidden:           apierrors.IsForbidden,
+		http.StatusUnprocessableEntity: apierrors.IsInvalid,
 		http.StatusInternalServerError: apierrors.IsInternalError,
 	} {
 		var event corev1.Event

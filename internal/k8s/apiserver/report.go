@@ -66,7 +66,8 @@ func (c *Client) SetCondition(ctx context.Context, r Report) error {
 }
 
 func unlessGone(err error) error {
-	if apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsConflict(err) {
+	// An admission policy's denial is Invalid too, so the field must be looked at.
+	if cause, _ := apierrors.StatusCause(err, metav1.CauseTypeFieldValueInvalid); apierrors.IsNotFound(err) || cause.Field == "metadata.uid" {
 		return nil
 	}
 	return err

@@ -37,14 +37,18 @@ type APIServer struct {
 	lagging bool
 	news    chan struct{}
 	events  []corev1.Event
-	// failing is the method whose next request fails.
-	failing string
+	writes  []string
+	// failures has the status with which a method fails.
+	failures map[string]int
 }
 
 // StartAPIServer sets r.API.
 func (r *Runtime) StartAPIServer() *APIServer {
 	r.tb.Helper()
-	a := &APIServer{Kubeconfig: filepath.Join(r.Dir, "kubeconfig"), Mux: http.NewServeMux(), pods: map[string]*corev1.Pod{}, news: make(chan struct{})}
+	a := &APIServer{
+		Kubeconfig: filepath.Join(r.Dir, "kubeconfig"), Mux: http.NewServeMux(),
+		pods: map[string]*corev1.Pod{}, news: make(chan struct{}), failures: map[string]int{},
+	}
 	a.Mux.HandleFunc("GET /api/v1/pods", a.list)
 	a.Mux.HandleFunc("PATCH /api/v1/namespaces/default/pods/{name}/status", a.unlessFailing(a.patch))
 	a.Mux.HandleFunc("POST /api/v1/namespaces/default/events", a.unlessFailing(a.record))
@@ -107,23 +111,28 @@ func (a *APIServer) SetLagging(lagging bool) {
 	a.show()
 }
 
-// FailOnce has the next PATCH or POST fail, as when etcd is busy.
-func (a *APIServer) FailOnce(method string) {
+// Fail answers each PATCH or POST with a status, until that is 0.
+func (a *APIServer) Fail(method string, status int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.failing = method
+	a.failures[method] = status
+}
+
+// Writes returns the method of each PATCH and POST so far, failed ones included.
+func (a *APIServer) Writes() []string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Clone(a.writes)
 }
 
 func (a *APIServer) unlessFailing(handle http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		a.mu.Lock()
-		fails := a.failing == r.Method
-		if fails {
-			a.failing = ""
-		}
+		a.writes = append(a.writes, r.Method)
+		status := a.failures[r.Method]
 		a.mu.Unlock()
-		if fails {
-			http.Error(w, "request timed out", http.StatusInternalServerError)
+		if status != 0 {
+			http.Error(w, http.StatusText(status), status)
 			return
 		}
 		handle(w, r)
