@@ -3,6 +3,8 @@ package daemon
 import (
 	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -20,14 +22,21 @@ type reporter struct {
 	allocator *allocator
 	// told goes by the API server's UID, which is new each time a static pod is mirrored.
 	told map[types.UID]telling
-	// failed has what waits for the next retry, so that it delays no other pod.
-	failed map[types.UID]trouble
+	// failed is the queue for retries, so that one pod's failure holds back no other pod.
+	failed []attempt
+}
+
+type attempt struct {
+	pod     types.UID
+	trouble trouble
 }
 
 // telling is what the API server was last given for a pod.
 type telling struct {
 	event     placement.Reason
 	condition trouble
+	// inDoubt is set after a patch has failed, which may have been applied all the same.
+	inDoubt bool
 }
 
 // trouble is the zero value when all is well.
@@ -63,62 +72,71 @@ func (r *reporter) lastTold(o *outcome) telling {
 func (r *reporter) run(ctx context.Context) error {
 	pause := backoff.Pause{Longest: time.Minute}
 	var retry <-chan time.Time
-	r.failed = map[types.UID]trouble{}
 	for ctx.Err() == nil {
 		if next := r.next(); next != nil {
-			r.tell(ctx, next)
+			if r.tell(ctx, next) {
+				pause.Reset()
+			}
 			continue
 		}
-		if len(r.failed) == 0 {
-			pause.Reset()
-		} else if retry == nil {
+		if retry == nil && len(r.failed) > 0 {
 			retry = pause.After()
 		}
 		select {
 		case <-r.news:
 		case <-retry:
 			retry = nil
-			clear(r.failed)
+			// One pod a pause, as the API server may be overloaded.
+			if len(r.failed) > 0 {
+				r.failed = r.failed[1:]
+			}
 		case <-ctx.Done():
 		}
 	}
 	return nil
 }
 
-// tell records an event if the reason is new, and sets the condition even if that
-// fails. The condition comes last, because the next daemon takes it to mean that all was told.
-func (r *reporter) tell(ctx context.Context, o *outcome) {
+// tell records an event if the reason is new, and then sets the condition, which the next
+// daemon takes to mean that all was told. It matters more, so a failed event does not stop it.
+func (r *reporter) tell(ctx context.Context, o *outcome) (done bool) {
 	report, told, now := r.describe(ctx, o), r.lastTold(o), o.trouble()
-	succeeds := func(send func(context.Context, apiserver.Report) error) bool {
-		err := send(ctx, report)
-		if err != nil && ctx.Err() == nil {
-			r.log.Warn("cannot tell the API server how a pod was placed", "pod", report.Namespace+"/"+report.Name, "error", err)
-			r.failed[report.UID] = now
+	var eventErr, conditionErr error
+	if told.event != now.reason {
+		if eventErr = r.api.RecordEvent(ctx, report); eventErr == nil {
+			told.event = now.reason
 		}
-		return err == nil
 	}
-	if told.event != now.reason && succeeds(r.api.RecordEvent) {
-		told.event = now.reason
-	}
-	if told.condition != now && succeeds(r.api.SetCondition) {
-		told.condition = now
+	if told.condition != now || told.inDoubt {
+		conditionErr = r.api.SetCondition(ctx, report)
+		told.condition, told.inDoubt = now, conditionErr != nil
 	}
 	r.told[report.UID] = told
+	err := errors.Join(eventErr, conditionErr)
+	if err != nil && ctx.Err() == nil {
+		r.log.Warn("cannot tell the API server how a pod was placed", "pod", report.Namespace+"/"+report.Name, "error", err)
+		r.failed = append(r.failed, attempt{report.UID, now})
+	}
+	return err == nil
 }
 
-// next returns an outcome that the API server does not have and that is worth a try, or nil.
+// next returns an outcome that the API server does not have and that waits for no retry, or nil.
 func (r *reporter) next() (next *outcome) {
-	told := map[types.UID]telling{}
+	told, waiting := map[types.UID]telling{}, map[attempt]bool{}
 	for _, o := range r.allocator.outcomes() {
 		uid, now := o.pod.Metadata.UID, o.trouble()
 		if was, known := r.told[uid]; known {
 			told[uid] = was
 		}
-		if tried, failed := r.failed[uid]; (!failed || tried != now) && r.lastTold(&o) != (telling{now.reason, now}) {
+		switch this := (attempt{uid, now}); {
+		case r.lastTold(&o) == telling{event: now.reason, condition: now}:
+		case slices.Contains(r.failed, this):
+			waiting[this] = true
+		default:
 			next = new(o)
 		}
 	}
 	r.told = told
+	r.failed = slices.DeleteFunc(r.failed, func(a attempt) bool { return !waiting[a] })
 	return next
 }
 

@@ -5,8 +5,11 @@ import (
 	"net/http"
 	"slices"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/testutil/runtimetest"
 )
 
 const tooLarge = "cpu=15,memory=1Gi"
@@ -31,6 +34,33 @@ func TestReportOutlastsFailedRequests(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestRetriesArePaced(t *testing.T) {
+	r := newRig(t).withAPI().start()
+	r.API.Fail(http.MethodPost, http.StatusInternalServerError)
+	began := time.Now()
+	r.app("huge", tooLarge)
+	r.awaitTrue("it has tried five times", func() bool { return len(r.API.Writes()) > 5 })
+	// A slow machine only makes it longer.
+	if took := time.Since(began); took < 150*time.Millisecond {
+		t.Errorf("that took only %v", took)
+	}
+}
+
+func TestAPatchThatSeemedToFailIsTakenBack(t *testing.T) {
+	r := newRig(t).withAPI()
+	r.configure(singleNode)
+	r.start()
+	r.app("a", "cpu=6,memory=1Gi")
+	b := r.Run(pod("b", "app:cpu=6,memory=1Gi"))
+	r.API.Fail(http.MethodPatch, http.StatusGatewayTimeout)
+	if _, err := r.Sandbox(pod("late", "app:cpu=4,memory=1Gi")).Create("app", runtimetest.Creation{}); err == nil {
+		t.Fatal("a pod for which there is no room was created")
+	}
+	r.awaitTold("late", corev1.ConditionFalse, "TopologyAffinityError", "")
+	b.Remove()
+	r.awaitTold("late", corev1.ConditionTrue, "Placed", "")
 }
 
 // A daemon that starts between the two takes a condition to mean that the event was recorded.

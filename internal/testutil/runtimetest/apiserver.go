@@ -111,7 +111,8 @@ func (a *APIServer) SetLagging(lagging bool) {
 	a.show()
 }
 
-// Fail answers each PATCH or POST with a status, until that is 0.
+// Fail answers each PATCH or POST with a status, until that is 0. After a gateway's
+// timeout the request has taken effect.
 func (a *APIServer) Fail(method string, status int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -131,6 +132,9 @@ func (a *APIServer) unlessFailing(handle http.HandlerFunc) http.HandlerFunc {
 		a.writes = append(a.writes, r.Method)
 		status := a.failures[r.Method]
 		a.mu.Unlock()
+		if status == http.StatusGatewayTimeout {
+			handle(httptest.NewRecorder(), r)
+		}
 		if status != 0 {
 			http.Error(w, http.StatusText(status), status)
 			return
