@@ -287,13 +287,13 @@ func TestResize(t *testing.T) {
 		r.check(app.Resize("cpu=1500m,memory=2Gi"))
 		r.want(app, "cpus=0-15 mems=0 quota=150000")
 		r.awaitTrue("the pod has its quota", func() bool { return r.Host.Read(s.Cgroup).Quota == 150000 })
+		// A resize that overtook this update would leave it nothing to change.
+		r.await(web, "cpus=0-15")
+		r.check(web.Resize("cpu=700m"))
+		r.await(web, "cpus=0-15 mems=0-1 quota=70000")
 		if idle := r.Counts().IdleUpdates; idle > 0 {
 			t.Errorf("%d updates changed nothing", idle)
 		}
-
-		// This can overtake the update that gives it the pool back, which then changes nothing.
-		r.check(web.Resize("cpu=700m"))
-		r.await(web, "cpus=0-15 mems=0-1 quota=70000")
 	})
 }
 
