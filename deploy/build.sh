@@ -8,7 +8,7 @@ export CGO_ENABLED=0
 mkdir -p "$out"
 # TRIMPATH=false keeps this machine's paths in the binary, and reuses its build cache.
 go build "-trimpath=${TRIMPATH:-true}" -buildvcs=false -o "$out/" \
-	-ldflags "-s -w -X github.com/berth/berth/internal/cli.version=$version" ./cmd/berth
+	-ldflags "-s -w -X github.com/berth/berth/internal/version.release=$version" ./cmd/berth
 
 cp LICENSE "$out/"
 go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/berth | LC_ALL=C sort -u |

@@ -14,8 +14,8 @@ import (
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/daemon/metrics"
 	"github.com/berth/berth/internal/host/isolation"
+	"github.com/berth/berth/internal/host/monitor"
 	"github.com/berth/berth/internal/job"
 	"github.com/berth/berth/kube"
 )
@@ -30,7 +30,7 @@ type serveFlags struct {
 	runtime  *runtimeFlags
 	api      *apiFlags
 	log      *logFlags
-	endpoint metrics.Endpoint
+	endpoint monitor.Endpoint
 	steer    bool
 }
 
@@ -57,9 +57,7 @@ With --device-plugins and no runtime, it only hosts device plugins for "berth ru
 	flags.DurationVar(&f.options.Interval, "check-interval", daemon.DefaultInterval, "time between full checks of the runtime and the cgroups")
 	flags.StringVar(&f.options.ContainerdMetrics, "containerd-metrics", "", "`URL` of containerd's metrics, which show when connecting would hold up other containers")
 	flags.StringVar(&f.endpoint.Address, "listen", "127.0.0.1:9477", "`address` for /metrics, /healthz and /readyz, or \"\" for none")
-	flags.StringVar(&f.endpoint.CertFile, "tls-cert", "", "`file` with a certificate, to serve HTTPS")
-	flags.StringVar(&f.endpoint.KeyFile, "tls-key", "", "`file` with the certificate's key")
-	flags.StringVar(&f.endpoint.TokenFile, "token-file", "", "`file` with the bearer token that /metrics then needs")
+	f.endpoint.AddFlags(flags)
 	publish := addPublishFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
@@ -79,7 +77,7 @@ With --device-plugins and no runtime, it only hosts device plugins for "berth ru
 			return err
 		}
 		if f.endpoint.Address != "" {
-			if options.HTTP, err = metrics.Listen(f.endpoint, options.Log); err != nil {
+			if options.HTTP, err = monitor.Listen(f.endpoint, options.Log); err != nil {
 				return err
 			}
 			defer options.HTTP.Close()

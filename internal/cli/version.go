@@ -1,18 +1,14 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"runtime"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/plan"
+	"github.com/berth/berth/internal/version"
 )
-
-// version is set by the linker in a release, and otherwise comes from the build.
-var version string
 
 // kubeletVersion is the kubelet whose decisions --placement kubelet makes.
 const kubeletVersion = "v1.37.2"
@@ -22,14 +18,6 @@ type versionInfo struct {
 	Kubelet  string `json:"kubelet"`
 	Go       string `json:"go"`
 	Platform string `json:"platform"`
-}
-
-func currentVersion() string {
-	var built string
-	if build, ok := debug.ReadBuildInfo(); ok {
-		built = build.Main.Version
-	}
-	return cmp.Or(version, built, "(devel)")
 }
 
 func newVersionCommand() *cobra.Command {
@@ -42,7 +30,7 @@ func newVersionCommand() *cobra.Command {
 	}
 	output := addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		info := versionInfo{currentVersion(), kubeletVersion, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+		info := versionInfo{version.Current(), kubeletVersion, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
 		if *output == plan.JSON {
 			return writeJSON(cmd.OutOrStdout(), info)
 		}

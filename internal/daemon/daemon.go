@@ -26,6 +26,7 @@ import (
 	"github.com/berth/berth/internal/daemon/roster"
 	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/host/monitor"
 	"github.com/berth/berth/internal/job"
 	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/internal/k8s/cri"
@@ -54,7 +55,7 @@ type Options struct {
 	// ContainerdMetrics, if set, is the URL of the metrics that show when containers are being stopped.
 	ContainerdMetrics string
 	// HTTP, if set, is served until the daemon ends.
-	HTTP *metrics.Server
+	HTTP *monitor.Server
 
 	// Observe changes nothing, and logs what would be done.
 	Observe bool
@@ -212,7 +213,7 @@ func serve(parent context.Context, l *loop) error {
 	group.Go(func() error { return a.chooser.fronts.run(ctx) })
 	if o.HTTP != nil {
 		l.log.Info("serving metrics and probes", "address", o.HTTP.Address())
-		group.Go(func() error { return o.HTTP.Serve(ctx, l.metrics, a.alive, a.ready) })
+		group.Go(func() error { return o.HTTP.Serve(ctx, l.metrics.Registry, a.alive, a.ready) })
 	}
 	if o.API != nil {
 		group.Go(func() error { return (&reporter{parts: l.parts, api: o.API, allocator: a}).run(ctx) })

@@ -17,7 +17,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/daemon"
-	"github.com/berth/berth/internal/daemon/metrics"
+	"github.com/berth/berth/internal/host/monitor"
 	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/internal/testutil/runtimetest"
 	"github.com/berth/berth/kube"
@@ -127,7 +127,7 @@ func (r *rig) start() *rig {
 // launch is start without the wait for its connection.
 func (r *rig) launch() {
 	r.stop()
-	r.options.HTTP = must(metrics.Listen(metrics.Endpoint{Address: "127.0.0.1:0"}, r.options.Log))
+	r.options.HTTP = must(monitor.Listen(monitor.Endpoint{Address: "127.0.0.1:0"}, r.options.Log))
 	ctx, cancel := context.WithCancel(context.Background())
 	options, ended := r.options, make(chan error, 1)
 	r.stop = sync.OnceFunc(func() {

@@ -98,10 +98,7 @@ func withhold(trial *placement.State, taken Devices) error {
 			return !listed || stock.Holder != ""
 		})
 	}
-	return trial.Apply(placement.Change{Pod: withheld, Grant: &placement.Grant{
-		Request:    placement.Request{UID: withheld, QoS: placement.BestEffort, Containers: []placement.Container{{Name: "devices"}}},
-		Containers: []placement.ContainerGrant{{Devices: free}},
-	}})
+	return hold(trial, withheld, placement.ContainerGrant{Devices: free})
 }
 
 // keep returns the pod's grant under the present request, or nil unless that has just

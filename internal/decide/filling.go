@@ -23,6 +23,9 @@ type filling struct {
 // try places a version of the request, beside its pages if it can.
 func (f *filling) try(r placement.Request) (*placement.Grant, error) {
 	if f.old == nil && f.basis == nil && len(f.Ended) == 0 {
+		if grant := f.Promise.keep(f.placer, f.state, r); grant != nil {
+			return grant, nil
+		}
 		// The usual case needs no copy of the state.
 		if change, err := f.placer.Place(f.state, r); err == nil {
 			return change.Grant, nil

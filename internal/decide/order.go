@@ -33,6 +33,8 @@ type Order struct {
 	MayRefuse bool
 	// Fault is a shortfall that the caller already knows of.
 	Fault *placement.Refusal
+	// Promise says where the first grant should lie.
+	Promise Promise
 }
 
 // Strict reports whether a pod is refused when it cannot have all that it is due.

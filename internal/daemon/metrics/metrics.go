@@ -1,4 +1,4 @@
-// Package metrics has what `berth serve` tells Prometheus, and its HTTP server.
+// Package metrics has what `berth serve` tells Prometheus.
 package metrics
 
 import (

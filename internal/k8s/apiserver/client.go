@@ -20,6 +20,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/berth/berth/internal/k8s/machinestate"
 )
 
 // callTimeout bounds a call, and the wait for a watch to open.
@@ -29,8 +31,8 @@ const callTimeout = time.Minute
 type Client struct {
 	// Node is the name of the Kubernetes node.
 	Node string
-	// Core and Topology are the API groups that berth uses.
-	Core, Topology *rest.RESTClient
+	// Core, Topology and Machines are the API groups that berth uses.
+	Core, Topology, Machines *rest.RESTClient
 }
 
 // LoadConfig reads a kubeconfig file or, for "", the service account of the pod
@@ -52,16 +54,19 @@ func LoadConfig(kubeconfig string) (*rest.Config, error) {
 
 // New returns a client that connects when it is first used.
 func New(config *rest.Config, node string) (*Client, error) {
-	core, coreErr := group(*config, "/api", corev1.SchemeGroupVersion,
-		&corev1.Pod{}, &corev1.PodList{}, &corev1.Event{}, &corev1.Node{})
-	topology, err := group(*config, "/apis", v1alpha2.SchemeGroupVersion, &v1alpha2.NodeResourceTopology{})
-	if err := cmp.Or(coreErr, err); err != nil {
+	core, coreErr := Group(*config, "/api", corev1.SchemeGroupVersion,
+		&corev1.Pod{}, &corev1.PodList{}, &corev1.Event{}, &corev1.Node{}, &corev1.NodeList{},
+		&corev1.PersistentVolumeClaim{}, &corev1.PersistentVolumeClaimList{})
+	machines, machinesErr := Group(*config, "/apis", machinestate.GroupVersion, &machinestate.MachineState{}, &machinestate.MachineStateList{})
+	topology, err := Group(*config, "/apis", v1alpha2.SchemeGroupVersion, &v1alpha2.NodeResourceTopology{})
+	if err := cmp.Or(coreErr, machinesErr, err); err != nil {
 		return nil, fmt.Errorf("API server %s: %w", config.Host, err)
 	}
-	return &Client{node, core, topology}, nil
+	return &Client{node, core, topology, machines}, nil
 }
 
-func group(config rest.Config, path string, version schema.GroupVersion, kinds ...runtime.Object) (*rest.RESTClient, error) {
+// Group returns a client for one API group, whose objects are of these kinds.
+func Group(config rest.Config, path string, version schema.GroupVersion, kinds ...runtime.Object) (*rest.RESTClient, error) {
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypes(version, kinds...)
 	metav1.AddToGroupVersion(scheme, version)

@@ -143,21 +143,3 @@ func withPinning(r placement.Request, pinning placement.Pinning) placement.Reque
 	}
 	return r
 }
-
-// eachSubset visits the subsets of a size, those of early items first, until visit returns false.
-func eachSubset[T any](items []T, size int, visit func([]T) bool) bool {
-	subset := make([]T, size)
-	var fill func(slot, end int) bool
-	fill = func(slot, end int) bool {
-		if slot < 0 {
-			return visit(subset)
-		}
-		for i := slot; i < end; i++ {
-			if subset[slot] = items[i]; !fill(slot-1, i) {
-				return false
-			}
-		}
-		return true
-	}
-	return fill(size-1, len(items))
-}

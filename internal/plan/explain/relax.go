@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/decide/fewest"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/kubelet"
@@ -156,7 +157,7 @@ func (h *search) admitsFromTheStart(policy placement.Policy, last placement.Requ
 // combinations returns the sets of a few options with different names, cheapest first.
 func combinations(options []option) (sets [][]option) {
 	for size := 1; size <= mostSettings; size++ {
-		eachSubset(options, size, func(set []option) bool {
+		fewest.EachSubset(options, size, func(set []option) bool {
 			// Options of one name stand side by side.
 			for i := 1; i < len(set); i++ {
 				if set[i].Name == set[i-1].Name {

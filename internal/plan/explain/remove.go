@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/berth/berth/internal/decide/fewest"
 	"github.com/berth/berth/placement"
 )
 
@@ -38,7 +39,7 @@ func (h *search) removal() *Remedy {
 			best = set
 		}
 	}
-	best = h.fewer(rivals, h.withNoneToSpare(best))
+	best = h.fewer(rivals, fewest.Spare(best, func(set []*rival) bool { return !h.exhausted() && h.fitsWithout(set) }))
 	remedy := &Remedy{Kind: RemovePods}
 	var names []string
 	for _, pod := range best {
@@ -122,20 +123,11 @@ func (h *search) removeInOrder(order []*rival) []*rival {
 	return nil
 }
 
-func (h *search) withNoneToSpare(set []*rival) []*rival {
-	for i := len(set) - 1; i >= 0 && len(set) > 1 && !h.exhausted(); i-- {
-		if rest := slices.Delete(slices.Clone(set), i, i+1); h.fitsWithout(rest) {
-			set = rest
-		}
-	}
-	return set
-}
-
 // fewer returns the first set that is enough, in order of size, and else best.
 func (h *search) fewer(rivals, best []*rival) []*rival {
 	looks := 0
 	for size, more := 1, true; more && size <= len(best); size++ {
-		more = eachSubset(rivals, size, func(set []*rival) bool {
+		more = fewest.EachSubset(rivals, size, func(set []*rival) bool {
 			if h.fitsWithout(set) {
 				best = slices.Clone(set)
 				return false

@@ -1,4 +1,4 @@
-package metrics_test
+package monitor_test
 
 import (
 	"context"
@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/daemon/metrics"
+	"github.com/berth/berth/internal/host/monitor"
 )
 
 func write(t *testing.T, path string, content []byte) string {
@@ -41,7 +42,7 @@ func certificate(t *testing.T) (certFile, keyFile string, client *http.Client) {
 func TestTLSAndToken(t *testing.T) {
 	certFile, keyFile, client := certificate(t)
 	tokenFile := write(t, filepath.Join(t.TempDir(), "token"), []byte("\xef\xbb\xbffirst\r\n"))
-	server, err := metrics.Listen(metrics.Endpoint{Address: ":0", CertFile: certFile, KeyFile: keyFile, TokenFile: tokenFile}, slog.New(slog.DiscardHandler))
+	server, err := monitor.Listen(monitor.Endpoint{Address: ":0", CertFile: certFile, KeyFile: keyFile, TokenFile: tokenFile}, slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -52,7 +53,9 @@ func TestTLSAndToken(t *testing.T) {
 	ended := make(chan error)
 	unready := errors.New("not yet")
 	m := metrics.New(func() (metrics.Reading, error) { return metrics.Reading{}, unready })
-	go func() { ended <- server.Serve(ctx, m, func() error { return nil }, func() error { return unready }) }()
+	go func() {
+		ended <- server.Serve(ctx, m.Registry, func() error { return nil }, func() error { return unready })
+	}()
 
 	want := func(url, authorization string, status int, text string) {
 		t.Helper()
@@ -90,14 +93,14 @@ func TestTLSAndToken(t *testing.T) {
 func TestBadEndpoints(t *testing.T) {
 	certFile, _, _ := certificate(t)
 	twoWords := write(t, filepath.Join(t.TempDir(), "token"), []byte("Bearer x"))
-	for want, endpoint := range map[string]metrics.Endpoint{
+	for want, endpoint := range map[string]monitor.Endpoint{
 		"host:port":                    {Address: "9477"},
 		"both a certificate and its":   {Address: ":0", CertFile: certFile},
 		"certificate " + certFile:      {Address: ":0", CertFile: certFile, KeyFile: certFile},
 		"one token and nothing else":   {Address: ":0", TokenFile: twoWords},
 		"open " + twoWords + ".absent": {Address: ":0", TokenFile: twoWords + ".absent"},
 	} {
-		if _, err := metrics.Listen(endpoint, slog.New(slog.DiscardHandler)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := monitor.Listen(endpoint, slog.New(slog.DiscardHandler)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v: got %v, want %q", endpoint, err, want)
 		}
 	}

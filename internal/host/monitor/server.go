@@ -1,4 +1,5 @@
-package metrics
+// Package monitor serves the metrics and probes of a program that runs for good.
+package monitor
 
 import (
 	"bytes"
@@ -16,7 +17,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/spf13/pflag"
 
 	"github.com/berth/berth/internal/text/textfile"
 )
@@ -33,11 +36,20 @@ type Endpoint struct {
 	TokenFile string
 }
 
+// AddFlags adds those for all but the address.
+func (e *Endpoint) AddFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&e.CertFile, "tls-cert", "", "`file` with a certificate, to serve HTTPS")
+	flags.StringVar(&e.KeyFile, "tls-key", "", "`file` with the certificate's key")
+	flags.StringVar(&e.TokenFile, "token-file", "", "`file` with the bearer token that /metrics then needs")
+}
+
 // Server serves /metrics, /healthz and /readyz.
 type Server struct {
 	endpoint Endpoint
 	listener net.Listener
 	log      *slog.Logger
+	// Mux takes further routes, until Serve is called.
+	Mux *http.ServeMux
 }
 
 // Listen checks the endpoint's files and opens its port.
@@ -53,13 +65,10 @@ func Listen(e Endpoint, log *slog.Logger) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if address, ok := listener.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() && (e.CertFile == "" || e.TokenFile == "") {
-		log.Warn("metrics are served beyond loopback without both TLS and a token", "address", address)
-	}
 	if e.CertFile != "" {
 		listener = tls.NewListener(listener, &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: e.certificate})
 	}
-	return &Server{e, listener, log}, nil
+	return &Server{e, listener, log, http.NewServeMux()}, nil
 }
 
 func (e Endpoint) check() (err error) {
@@ -102,13 +111,22 @@ func (e Endpoint) token() ([]byte, error) {
 // Address returns where the server listens.
 func (s *Server) Address() string { return s.listener.Addr().String() }
 
+// IsLocal reports whether only this machine, or this pod, can reach the server.
+func (s *Server) IsLocal() bool {
+	address, ok := s.listener.Addr().(*net.TCPAddr)
+	return ok && address.IP.IsLoopback()
+}
+
 // Close frees the port.
 func (s *Server) Close() { _ = s.listener.Close() } // It fails only when already closed.
 
 // Serve answers until ctx ends. The probes need no token, as a kubelet has none.
-func (s *Server) Serve(ctx context.Context, m *Metrics, alive, ready func() error) error {
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", s.guard(promhttp.HandlerFor(m.Registry, promhttp.HandlerOpts{
+func (s *Server) Serve(ctx context.Context, metrics prometheus.Gatherer, alive, ready func() error) error {
+	if !s.IsLocal() && (s.endpoint.CertFile == "" || s.endpoint.TokenFile == "") {
+		s.log.Warn("metrics are served beyond loopback without both TLS and a token", "address", s.Address())
+	}
+	mux := s.Mux
+	mux.Handle("GET /metrics", s.guard(promhttp.HandlerFor(metrics, promhttp.HandlerOpts{
 		MaxRequestsInFlight: 4, DisableCompression: true, ErrorHandling: promhttp.ContinueOnError,
 	})))
 	mux.Handle("GET /healthz", probe(alive))

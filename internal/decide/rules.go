@@ -1,0 +1,30 @@
+package decide
+
+import (
+	"slices"
+
+	"github.com/berth/berth/placement"
+)
+
+// Rules are how a machine decides, beyond what its state says. They are published,
+// so their JSON is a stored format.
+type Rules struct {
+	Placement Placement `json:"placement"`
+	Limits    Limits    `json:"allowedAnnotations,omitzero"`
+	// KubeletDevices is only for the joint placement.
+	KubeletDevices KubeletDevices `json:"kubeletDevices,omitzero"`
+}
+
+// KubeletDevices are those that a kubelet which pins nothing chooses, and its settings.
+type KubeletDevices struct {
+	// Resources is sorted. berth chooses the devices of all others.
+	Resources []placement.Resource     `json:"resources"`
+	Topology  placement.TopologyPolicy `json:"topology"`
+	Scope     placement.Scope          `json:"scope"`
+}
+
+// MayHold reports whether any machine could give a pod CPUs, memory or devices of its own.
+func MayHold(r *placement.Request) bool {
+	everything := placement.DefaultPolicy()
+	return PinsAny(&everything, r) || slices.ContainsFunc(r.AppendResources(nil), placement.Resource.IsDevice)
+}

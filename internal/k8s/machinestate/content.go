@@ -1,0 +1,124 @@
+package machinestate
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/text/suggest"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/topology"
+)
+
+// Format goes up when a reader that passes over a new field would decide wrongly.
+const Format = 1
+
+// Spec is what seldom changes. Equal machines have equal specs.
+type Spec struct {
+	Format int `json:"format"`
+	decide.Rules
+	Machine *topology.Machine  `json:"machine"`
+	Policy  placement.Policy   `json:"policy"`
+	Devices []placement.Device `json:"devices,omitempty"`
+}
+
+// Status is what is held.
+type Status struct {
+	// BootID is the kernel's. It is set exactly when a daemon keeps the object current.
+	BootID string `json:"bootID,omitempty"`
+	// Pods has the grants of the API server's pods that hold something, could (decide.MayHold)
+	// or have a shortfall. A static pod has the UID that its mirror's annotation gives.
+	Pods []*placement.Grant `json:"pods,omitempty"`
+	// Others has what is held by anything else, such as a job of `berth run`.
+	Others []*placement.Grant `json:"others,omitempty"`
+	// Memory is the kubelet's own account, under its placement.
+	Memory []placement.NodeMemory `json:"memory,omitempty"`
+}
+
+// SpecOf describes a machine that decides by some rules. Of its PCI devices, only those
+// that can be granted bear on that.
+func SpecOf(s *placement.State, rules decide.Rules) Spec {
+	machine, devices := *s.Machine(), s.AllDevices()
+	granted := map[topology.PCIAddress]bool{}
+	for _, d := range devices {
+		granted[d.PCI] = true
+	}
+	machine.PCI = slices.DeleteFunc(slices.Clone(machine.PCI), func(d topology.PCIDevice) bool { return !granted[d.Address] })
+	return Spec{Format, rules, &machine, *s.Policy(), devices}
+}
+
+// New returns the object of a Kubernetes node.
+func New(node string, spec Spec, status Status) (*MachineState, error) {
+	specText, specErr := json.Marshal(spec)
+	statusText, err := json.Marshal(status)
+	return &MachineState{
+		metav1.TypeMeta{APIVersion: GroupVersion.String(), Kind: Kind}, metav1.ObjectMeta{Name: node}, specText, statusText,
+	}, cmp.Or(specErr, err)
+}
+
+// ErrWithdrawn is for an object without a spec.
+var ErrWithdrawn = errors.New("its daemon cannot tell how the machine decides")
+
+// ReadSpec returns the machine's rules, and its state with nothing held.
+func (m *MachineState) ReadSpec() (rules decide.Rules, idle *placement.State, err error) {
+	if len(m.Spec) == 0 {
+		return rules, nil, ErrWithdrawn
+	}
+	var spec Spec
+	err = json.Unmarshal(m.Spec, &spec)
+	switch {
+	case spec.Format > Format:
+		err = fmt.Errorf("it has format %d, and this berth reads up to %d; upgrade it", spec.Format, Format)
+	case err != nil:
+	case spec.Format < 1 || spec.Machine == nil:
+		err = errors.New("it has no format or no machine")
+	default:
+		err = suggest.OneOf("placement", spec.Placement, decide.Joint, decide.Kubelet)
+	}
+	if err == nil {
+		// The scheduler and the kubelet count the pods.
+		spec.Policy.MaxPods = 0
+		idle, err = placement.NewState(spec.Machine, spec.Policy, spec.Devices)
+	}
+	if err != nil {
+		return rules, nil, fmt.Errorf("spec: %w", err)
+	}
+	return spec.Rules, idle, nil
+}
+
+// ReadStatus returns what is held, and the state that this makes of the spec's idle one.
+// That is idle itself if nothing is held, so it must not be changed.
+func (m *MachineState) ReadStatus(idle *placement.State) (status Status, held *placement.State, err error) {
+	if len(m.Status) > 0 {
+		err = json.Unmarshal(m.Status, &status)
+	}
+	if err == nil {
+		held, err = status.on(idle)
+	}
+	if err != nil {
+		return Status{}, nil, fmt.Errorf("status: %w", err)
+	}
+	return status, held, nil
+}
+
+func (s *Status) on(idle *placement.State) (*placement.State, error) {
+	grants := slices.Concat(s.Pods, s.Others)
+	if len(grants)+len(s.Memory) == 0 {
+		return idle, nil
+	}
+	held := idle.Clone()
+	for _, g := range grants {
+		if g == nil {
+			return nil, errors.New("a grant is null")
+		}
+		if err := cmp.Or(g.Request.Validate(), held.Apply(placement.Change{Pod: g.Request.UID, Grant: g})); err != nil {
+			return nil, err
+		}
+	}
+	return held, held.Apply(placement.Change{Memory: s.Memory})
+}
