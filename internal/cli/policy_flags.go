@@ -55,10 +55,17 @@ func (f *policyFlags) paths() []string {
 }
 
 // load reads the files into a state that holds nothing, and prints the warnings about them.
-func (f *policyFlags) load(cmd *cobra.Command, machine *topology.Machine) (idle *placement.State, limits decide.Limits, err error) {
-	paths := f.paths()
-	config, err := kube.LoadConfig(paths...)
+func (f *policyFlags) load(cmd *cobra.Command, machine *topology.Machine) (*placement.State, decide.Limits, error) {
+	idle, config, err := f.loadWithConfig(cmd, machine)
 	if err != nil {
+		return nil, nil, err
+	}
+	return idle, config.AllowedAnnotations(), nil
+}
+
+func (f *policyFlags) loadWithConfig(cmd *cobra.Command, machine *topology.Machine) (idle *placement.State, config *kube.Config, err error) {
+	paths := f.paths()
+	if config, err = kube.LoadConfig(paths...); err != nil {
 		return nil, nil, err
 	}
 	var devices []placement.Device
@@ -88,5 +95,5 @@ func (f *policyFlags) load(cmd *cobra.Command, machine *topology.Machine) (idle 
 	if err != nil && len(paths) > 0 {
 		err = fmt.Errorf("%s: %w", paths[0], err)
 	}
-	return idle, config.AllowedAnnotations(), err
+	return idle, config, err
 }

@@ -64,6 +64,7 @@ func NewRootCommand() *cobra.Command {
 		newImportCommand(),
 		newMendCommand(),
 		newPlanCommand(),
+		newPublishCommand(),
 		newReleaseCommand(),
 		newResetCommand(),
 		newResizeCommand(),
