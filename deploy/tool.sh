@@ -6,7 +6,7 @@ set -euo pipefail
 case ${1:-} in
 nfpm) pins=(github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0) ;;
 # The lab takes the same Kubernetes and etcd, so micromamba fetches them once.
-cluster) pins=(kubernetes-server=1.34 etcd kubernetes-helm=4) ;;
+cluster) pins=(kubernetes-server=1.34 kubernetes-client=1.34 etcd kubernetes-helm=4) ;;
 buildah) pins=(buildah=1.43 netavark) ;;
 linters) pins=(actionlint=1.7 shellcheck) ;;
 *)

@@ -1,0 +1,45 @@
+package controlplane
+
+import (
+	"path/filepath"
+	"sync"
+	"testing"
+)
+
+var (
+	found     = map[string]string{}
+	foundLock sync.Mutex
+)
+
+// once remembers a path for as long as the tests run.
+func once(key string, find func() string) string {
+	foundLock.Lock()
+	defer foundLock.Unlock()
+	if found[key] == "" {
+		found[key] = find()
+	}
+	return found[key]
+}
+
+// Source returns the top of the checkout, from any of its modules.
+func Source(t testing.TB) string {
+	return once("source", func() string {
+		return Shell{T: t}.Run("go", "list", "-m", "-f={{.Dir}}", "github.com/berth/berth")
+	})
+}
+
+// Tool returns the path of etcd, helm, kubectl or one of Kubernetes' servers.
+func Tool(t testing.TB, name string) string {
+	source := Shell{T: t, Dir: Source(t)}
+	return filepath.Join(once("tools", func() string { return source.Run("deploy/tool.sh", "cluster") }), name)
+}
+
+// Program builds cmd/NAME, and returns its path. All are in one folder.
+func Program(t testing.TB, name string) string {
+	source := Shell{T: t, Dir: Source(t), Env: []string{"CGO_ENABLED=0"}}
+	return once("cmd/"+name, func() string {
+		path := filepath.Join(source.Dir, "bin", "test", name)
+		source.Run("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path, "./cmd/"+name)
+		return path
+	})
+}
