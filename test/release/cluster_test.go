@@ -5,7 +5,6 @@ package release
 import (
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -25,34 +24,32 @@ import (
 
 	"github.com/berth/berth/internal/host/proc"
 	"github.com/berth/berth/internal/testutil/runtimetest"
+	"github.com/berth/berth/test/controlplane"
 	"github.com/berth/berth/topology"
 )
 
 const (
-	namespace  = "berth-system"
 	node       = "worker"
-	chart      = "deploy/helm/berth"
 	crds       = "apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 	topologies = "apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies"
 	pods       = "api/v1/namespaces/default/pods"
-	daemonPods = "api/v1/namespaces/" + namespace + "/pods"
 	daemonSet  = "apis/apps/v1/namespaces/" + namespace + "/daemonsets/berth"
 )
 
 // cluster is the real binary between a real API server and a runtime that runs nothing.
 type cluster struct {
-	*controlPlane
+	controlPlane
 	berth, values, metrics string
 	runtime                *runtimetest.Runtime
-	daemon                 *server
-	account                user
+	daemon                 *controlplane.Process
+	account                controlplane.User
 	running                []*runtimetest.Sandbox
 }
 
 func TestCluster(t *testing.T) {
-	c := &cluster{berth: filepath.Join(t.TempDir(), "berth"), metrics: freeAddress()}
-	shell{t: t, dir: source}.run("go", "build", "-ldflags=-s -w", "-o", c.berth, "./cmd/berth")
-	c.controlPlane = startControlPlane(t)
+	admission := shell{T: t, Dir: t.TempDir()}.Write("admission.yaml", admissionConfig)
+	c := &cluster{berth: controlplane.Program(t, "berth"), metrics: controlplane.FreeAddress(t)}
+	c.controlPlane = startControlPlane(t, "--admission-control-config-file="+admission)
 	c.install()
 	c.startDaemon()
 
@@ -65,18 +62,18 @@ func TestCluster(t *testing.T) {
 	c.awaitCurrent("published once there is a CRD")
 
 	t.Log("Under churn it stays current, at a bounded rate, and then writes nothing.")
-	began, before, logged := time.Now(), c.object().Generation, len(c.daemon.logged())
+	began, before, logged := time.Now(), c.object().Generation, len(c.daemon.Log())
 	c.churn(200)
 	c.awaitCurrent("current after churn")
 	settled, took := c.object(), time.Since(began)
 	if writes := settled.Generation - before; writes < 1 || writes > int64(took/time.Second)+1 {
 		t.Errorf("%d writes in %v", writes, took)
 	}
-	if log := c.daemon.logged()[logged:]; strings.Contains(log, "cannot tell the scheduler") || strings.Contains(log, "cannot follow") {
+	if log := c.daemon.Log()[logged:]; strings.Contains(log, "cannot tell the scheduler") || strings.Contains(log, "cannot follow") {
 		t.Errorf("a watch failed:\n%s", log)
 	}
 	t.Logf("200 changes in %v took %d writes; the object has %d bytes, and berth %s resident",
-		took.Round(time.Millisecond), settled.Generation-before, len(toJSON(settled)), proc.Field(c.daemon.cmd.Process.Pid, "status", "VmRSS:"))
+		took.Round(time.Millisecond), settled.Generation-before, len(toJSON(settled)), proc.Field(c.daemon.PID(), "status", "VmRSS:"))
 	c.runtime.Run(c.submit(runtimetest.Pod("shared", "app:cpu=10m")))
 	c.checkRefusalIsReported()
 	c.checkPrivileges()
@@ -86,24 +83,24 @@ func TestCluster(t *testing.T) {
 
 	t.Log("While the API server is away, pods come and go.")
 	early := c.submit(runtimetest.Pod("during-outage", "app:cpu=10m,memory=48Mi"))
-	c.server.kill()
+	c.Server.Kill()
 	gone := c.running[0]
 	gone.Remove()
 	c.running = append(c.running[1:], c.runtime.Run(early))
-	c.startServer()
-	c.awaitServer()
+	c.Server.Restart()
+	c.AwaitServer()
 	c.setPhase(early, corev1.PodRunning)
 	c.setPhase(gone.Pod, corev1.PodSucceeded)
 	c.awaitCurrent("current after the API server's restart")
 
 	t.Log("The object and its CRD come back from deletion.")
-	check(t, c.admin.call(http.MethodDelete, topologies+"/"+node, "", nil))
+	check(t, c.Admin.Call(http.MethodDelete, topologies+"/"+node, "", nil))
 	c.awaitCurrent("back after its deletion")
-	check(t, c.admin.call(http.MethodDelete, crds+"/noderesourcetopologies.topology.node.k8s.io", "", nil))
+	check(t, c.Admin.Call(http.MethodDelete, crds+"/noderesourcetopologies.topology.node.k8s.io", "", nil))
 	c.createCRD()
 	c.awaitCurrent("back after the CRD's deletion")
 
-	served := must(fetch(c.metrics + "/metrics"))
+	served := must(controlplane.Fetch(c.metrics + "/metrics"))
 	c.checkReset()
 	c.checkOptions(served)
 	c.checkPlatforms()
@@ -114,16 +111,14 @@ func TestCluster(t *testing.T) {
 // install gives the chart a machine whose paths are all the test's own.
 func (c *cluster) install() {
 	machine, _, err := topology.Local()
-	check(c.t, err)
-	c.runtime = runtimetest.New(c.t, write(c.t, filepath.Join(c.dir, "machine.json"), toJSON(machine)))
-	c.values = write(c.t, filepath.Join(c.dir, "values.yaml"), fmt.Sprintf(`
+	check(c.T, err)
+	c.runtime = runtimetest.New(c.T, c.Write("machine.json", toJSON(machine)))
+	c.values = c.Write("values.yaml", fmt.Sprintf(`
 config: {topologyManagerPolicy: single-numa-node, reservedSystemCPUs: "%d"}
 port: %s
 host: {criSocket: %q, nriSocket: %q, kubeletDir: %q, stateDir: %q}`,
-		machine.CPUs.Min(), strings.TrimPrefix(c.metrics, "127.0.0.1:"), c.runtime.CRISocket, c.runtime.NRISocket, c.dir+"/kubelet", c.dir+"/state"))
-	c.admin.create("api/v1/nodes", "metadata: {name: "+node+"}")
-	// No controller is here to make this.
-	c.admin.create("api/v1/namespaces/default/serviceaccounts", "metadata: {name: default}")
+		machine.CPUs.Min(), strings.TrimPrefix(c.metrics, "127.0.0.1:"), c.runtime.CRISocket, c.runtime.NRISocket, c.Dir+"/kubelet", c.Dir+"/state"))
+	c.Admin.Create("api/v1/nodes", "metadata: {name: "+node+"}")
 	c.helm("lint", "--strict", chart)
 	c.helm("install", "berth", chart, "--create-namespace", "--values", c.values)
 }
@@ -131,13 +126,13 @@ host: {criSocket: %q, nriSocket: %q, kubeletDir: %q, stateDir: %q}`,
 // submitDaemonPod does the controller's job, so that the API server judges the pod too.
 func (c *cluster) submitDaemonPod(name string) corev1.Pod {
 	pod := c.daemonPod(name)
-	check(c.t, c.admin.call(http.MethodPost, daemonPods, toJSON(pod), &pod))
+	check(c.T, c.Admin.Call(http.MethodPost, chartPods, toJSON(pod), &pod))
 	return pod
 }
 
 func (c *cluster) daemonPod(name string) (pod corev1.Pod) {
 	var set appsv1.DaemonSet
-	check(c.t, c.admin.call(http.MethodGet, daemonSet, "", &set))
+	check(c.T, c.Admin.Call(http.MethodGet, daemonSet, "", &set))
 	pod.ObjectMeta, pod.Spec = set.Spec.Template.ObjectMeta, set.Spec.Template.Spec
 	pod.Name, pod.Spec.NodeName = name, node
 	return pod
@@ -146,44 +141,30 @@ func (c *cluster) daemonPod(name string) (pod corev1.Pod) {
 // startDaemon does the kubelet's job: the pod's arguments, its config and its token.
 func (c *cluster) startDaemon() {
 	pod := c.submitDaemonPod("berth")
-	var token struct{ Status struct{ Token string } }
-	check(c.t, c.admin.call(http.MethodPost, "api/v1/namespaces/"+namespace+"/serviceaccounts/"+pod.Spec.ServiceAccountName+"/token",
-		"spec: {boundObjectRef: {apiVersion: v1, kind: Pod, name: berth}}", &token))
-	c.account = c.user("berth", token.Status.Token)
+	c.account = c.accountOf(pod)
 	var config corev1.ConfigMap
-	check(c.t, c.admin.call(http.MethodGet, "api/v1/namespaces/"+namespace+"/configmaps/berth", "", &config))
-	write(c.t, filepath.Join(c.dir, "config.yaml"), config.Data["config.yaml"])
+	check(c.T, c.Admin.Call(http.MethodGet, "api/v1/namespaces/"+namespace+"/configmaps/berth", "", &config))
+	c.Write("config.yaml", config.Data["config.yaml"])
 
 	container := pod.Spec.Containers[0]
-	mounted := strings.NewReplacer("--in-cluster", "--kubeconfig="+c.account.kubeconfig, "/etc/berth", c.dir)
+	mounted := strings.NewReplacer("--in-cluster", "--kubeconfig="+c.account.Kubeconfig, "/etc/berth", c.Dir)
 	for i, arg := range container.Args {
 		container.Args[i] = mounted.Replace(arg)
 	}
-	c.runtime.AwaitPlugin(func() { c.daemon = shell{c.t, c.dir, []string{"NODE_NAME=" + node}}.start(c.berth, container.Args...) })
+	c.runtime.AwaitPlugin(func() {
+		c.daemon = shell{T: c.T, Dir: c.Dir, Env: []string{"NODE_NAME=" + node}}.Start(c.berth, container.Args...)
+	})
 	for _, probe := range []*corev1.Probe{container.LivenessProbe, container.ReadinessProbe} {
-		eventually(c.t, probe.HTTPGet.Path, func() error {
-			_, err := fetch(fmt.Sprintf("%s:%d%s", probe.HTTPGet.Host, container.Ports[0].ContainerPort, probe.HTTPGet.Path))
+		eventually(c.T, probe.HTTPGet.Path, func() error {
+			_, err := controlplane.Fetch(fmt.Sprintf("%s:%d%s", probe.HTTPGet.Host, container.Ports[0].ContainerPort, probe.HTTPGet.Path))
 			return err
 		})
 	}
 }
 
-func fetch(address string) (string, error) {
-	reply, err := http.Get("http://" + address)
-	if err != nil {
-		return "", err
-	}
-	defer reply.Body.Close()
-	body, err := io.ReadAll(reply.Body)
-	if reply.StatusCode != http.StatusOK {
-		err = fmt.Errorf("%s: %s", reply.Status, body)
-	}
-	return string(body), err
-}
-
 func (c *cluster) awaitLog(text string) {
-	eventually(c.t, "logged "+text, func() error {
-		if !strings.Contains(c.daemon.logged(), text) {
+	eventually(c.T, "logged "+text, func() error {
+		if !strings.Contains(c.daemon.Log(), text) {
 			return errors.New("it is not in the log")
 		}
 		return nil
@@ -191,22 +172,22 @@ func (c *cluster) awaitLog(text string) {
 }
 
 func (c *cluster) createCRD() {
-	api := shell{t: c.t, dir: source}.run("go", "list", "-m", "-f={{.Dir}}", "github.com/k8stopologyawareschedwg/noderesourcetopology-api")
+	api := shell{T: c.T, Dir: source}.Run("go", "list", "-m", "-f={{.Dir}}", "github.com/k8stopologyawareschedwg/noderesourcetopology-api")
 	crd := string(must(os.ReadFile(filepath.Join(api, "manifests/crd.yaml"))))
-	eventually(c.t, "created the CRD", func() error { return c.admin.call(http.MethodPost, crds, crd, nil) })
+	eventually(c.T, "created the CRD", func() error { return c.Admin.Call(http.MethodPost, crds, crd, nil) })
 }
 
 // submit creates a pod on the API server, which gives it its UID.
 func (c *cluster) submit(pod *corev1.Pod) *corev1.Pod {
 	pod.UID, pod.Spec.NodeName, pod.Spec.Containers[0].Image = "", node, "none"
 	pod.Spec.TerminationGracePeriodSeconds = new(int64)
-	check(c.t, c.admin.call(http.MethodPost, pods, toJSON(pod), pod))
+	check(c.T, c.Admin.Call(http.MethodPost, pods, toJSON(pod), pod))
 	return pod
 }
 
 // setPhase does the kubelet's job.
 func (c *cluster) setPhase(pod *corev1.Pod, phase corev1.PodPhase) {
-	check(c.t, c.admin.call(http.MethodPatch, pods+"/"+pod.Name+"/status", "status: {phase: "+string(phase)+"}", nil))
+	check(c.T, c.Admin.Call(http.MethodPatch, pods+"/"+pod.Name+"/status", "status: {phase: "+string(phase)+"}", nil))
 }
 
 // run starts a Guaranteed pod.
@@ -227,29 +208,29 @@ func (c *cluster) churn(changes int) {
 		}
 		victim := 1 + random.IntN(len(c.running)-1)
 		c.running[victim].Remove()
-		check(c.t, c.admin.call(http.MethodDelete, pods+"/"+c.running[victim].Pod.Name, "", nil))
+		check(c.T, c.Admin.Call(http.MethodDelete, pods+"/"+c.running[victim].Pod.Name, "", nil))
 		c.running = slices.Delete(c.running, victim, victim+1)
 	}
 }
 
 func (c *cluster) object() (object v1alpha2.NodeResourceTopology) {
-	check(c.t, c.admin.call(http.MethodGet, topologies+"/"+node, "", &object))
+	check(c.T, c.Admin.Call(http.MethodGet, topologies+"/"+node, "", &object))
 	return object
 }
 
 // awaitCurrent compares the object with the test's own list of pods.
 func (c *cluster) awaitCurrent(what string) {
-	c.t.Helper()
+	c.T.Helper()
 	fingerprint, want := podfingerprint.NewFingerprint(0), map[string]int64{"cpu": 0, "memory": 0}
 	for _, s := range c.running {
-		check(c.t, fingerprint.AddPod(s.Pod))
+		check(c.T, fingerprint.AddPod(s.Pod))
 		requests := s.Pod.Spec.Containers[0].Resources.Requests
 		want["cpu"] += requests.Cpu().MilliValue() / 1000
 		want["memory"] += requests.Memory().Value()
 	}
-	eventually(c.t, what, func() error {
+	eventually(c.T, what, func() error {
 		var object v1alpha2.NodeResourceTopology
-		if err := c.admin.call(http.MethodGet, topologies+"/"+node, "", &object); err != nil {
+		if err := c.Admin.Call(http.MethodGet, topologies+"/"+node, "", &object); err != nil {
 			return err
 		}
 		held := map[string]int64{}
@@ -272,24 +253,24 @@ func (c *cluster) checkRefusalIsReported() {
 	sandbox := c.runtime.Sandbox(c.submit(runtimetest.Pod("huge", "app:cpu=4000,memory=16Mi")))
 	defer sandbox.Remove()
 	if _, err := sandbox.Create("app", runtimetest.Creation{}); err == nil {
-		c.t.Fatal("a pod of 4,000 CPUs was admitted")
+		c.T.Fatal("a pod of 4,000 CPUs was admitted")
 	}
-	eventually(c.t, "the refusal is on the pod and in an event", func() error {
+	eventually(c.T, "the refusal is on the pod and in an event", func() error {
 		var pod corev1.Pod
 		var events corev1.EventList
-		err := errors.Join(c.admin.call(http.MethodGet, pods+"/huge", "", &pod), c.admin.call(http.MethodGet, "api/v1/namespaces/default/events", "", &events))
+		err := errors.Join(c.Admin.Call(http.MethodGet, pods+"/huge", "", &pod), c.Admin.Call(http.MethodGet, "api/v1/namespaces/default/events", "", &events))
 		if err == nil && (len(pod.Status.Conditions) == 0 || !slices.ContainsFunc(events.Items, func(e corev1.Event) bool { return e.InvolvedObject.Name == "huge" })) {
 			err = fmt.Errorf("conditions %v, events %v", pod.Status.Conditions, events.Items)
 		}
 		return err
 	})
-	if log := c.daemon.logged(); strings.Contains(log, "forbidden") {
-		c.t.Errorf("the role lacks something:\n%s", log)
+	if log := c.daemon.Log(); strings.Contains(log, "forbidden") {
+		c.T.Errorf("the role lacks something:\n%s", log)
 	}
 }
 
 func (c *cluster) checkPrivileges() {
-	c.admin.create(pods, "{metadata: {name: elsewhere}, spec: {nodeName: other, containers: [{name: app, image: none}]}}")
+	c.Admin.Create(pods, "{metadata: {name: elsewhere}, spec: {nodeName: other, containers: [{name: app, image: none}]}}")
 	other := v1alpha2.NodeResourceTopology{TypeMeta: c.object().TypeMeta, ObjectMeta: metav1.ObjectMeta{Name: "other"}, Zones: v1alpha2.ZoneList{}}
 	for _, call := range [][3]string{
 		{http.MethodGet, "api/v1/secrets"},
@@ -303,12 +284,12 @@ func (c *cluster) checkPrivileges() {
 		{http.MethodPatch, pods + "/exclusive/status", "metadata: {annotations: {a: b}}"},
 		{http.MethodPatch, pods + "/exclusive/status", "metadata: {finalizers: [example.com/a]}"},
 	} {
-		if err := c.account.call(call[0], call[1], call[2], nil); !apierrors.IsForbidden(err) {
-			c.t.Errorf("%q is not forbidden: %v", call, err)
+		if err := c.account.Call(call[0], call[1], call[2], nil); !apierrors.IsForbidden(err) {
+			c.T.Errorf("%q is not forbidden: %v", call, err)
 		}
 	}
-	c.admin.create(pods, "{metadata: {name: marked, labels: {a: b}, annotations: {a: b}}, spec: {nodeName: "+node+", containers: [{name: app, image: none}]}}")
-	check(c.t, c.account.call(http.MethodPatch, pods+"/marked/status", "status: {message: hello}", nil))
+	c.Admin.Create(pods, "{metadata: {name: marked, labels: {a: b}, annotations: {a: b}}, spec: {nodeName: "+node+", containers: [{name: app, image: none}]}}")
+	check(c.T, c.account.Call(http.MethodPatch, pods+"/marked/status", "status: {message: hello}", nil))
 }
 
 // checkReset uninstalls as the docs say, as far as the runtime is concerned.
@@ -317,20 +298,20 @@ func (c *cluster) checkReset() {
 	c.awaitCurrent("current before the reset")
 	pinned := container.Spec()
 	c.helm("upgrade", "berth", chart, "--reuse-values", "--set=reset=true")
-	c.daemon.kill()
+	c.daemon.Kill()
 	reset := append(c.submitDaemonPod("berth-reset").Spec.InitContainers[0].Args, "--config=config.yaml")
-	c.shell.run(c.berth, reset...)
+	c.Run(c.berth, reset...)
 	if now := container.Spec(); now.CPUs == pinned.CPUs || now.Quota != 100000 {
-		c.t.Errorf("the container had %+v, and after the reset has %+v", pinned, now)
+		c.T.Errorf("the container had %+v, and after the reset has %+v", pinned, now)
 	}
 	// On a machine where berth has only observed, the kubelet makes an empty state folder.
-	c.shell.run(c.berth, append(reset, "--state-dir="+c.t.TempDir())...)
+	c.Run(c.berth, append(reset, "--state-dir="+c.T.TempDir())...)
 }
 
 // checkOptions has the API server and the binary judge the chart's other forms.
 func (c *cluster) checkOptions(served string) {
 	for kind, plural := range map[string]string{"PodMonitor": "podmonitors", "PrometheusRule": "prometheusrules"} {
-		c.admin.create(crds, fmt.Sprintf(`{metadata: {name: %s.monitoring.coreos.com},
+		c.Admin.Create(crds, fmt.Sprintf(`{metadata: {name: %s.monitoring.coreos.com},
 spec: {group: monitoring.coreos.com, scope: Namespaced, names: {kind: %s, plural: %[1]s}, versions: [{name: v1, served: true, storage: true,
 schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`, plural, kind))
 	}
@@ -345,12 +326,12 @@ schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: t
 		pod := c.submitDaemonPod(fmt.Sprint("berth-", i))
 		// The flags are parsed, and nothing is done.
 		for _, container := range pod.Spec.Containers {
-			c.shell.run(c.berth, append(container.Args, "--help")...)
+			c.Run(c.berth, append(container.Args, "--help")...)
 		}
 	}
 	for word := range strings.FieldsFuncSeq(c.helm("get", "manifest", "berth"), func(r rune) bool { return strings.ContainsRune(` "({`, r) }) {
 		if strings.HasPrefix(word, "berth_") && !strings.Contains(served, "# TYPE "+word+" ") {
-			c.t.Errorf("an alert reads %s, which berth does not serve", word)
+			c.T.Errorf("an alert reads %s, which berth does not serve", word)
 		}
 	}
 }

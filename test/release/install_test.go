@@ -17,21 +17,21 @@ import (
 // use runs plan and run as a newcomer would, away from the checkout.
 func use(t *testing.T, berth, examples string) {
 	t.Helper()
-	outside := shell{t: t, dir: t.TempDir()}
+	outside := shell{T: t, Dir: t.TempDir()}
 	var plan struct {
 		Pods []struct {
 			Admitted   bool
 			Containers []struct{ CPUs string }
 		}
 	}
-	check(t, json.Unmarshal([]byte(outside.run(berth, "plan", "-o", "json", "--machine", examples+"/machine.json",
+	check(t, json.Unmarshal([]byte(outside.Run(berth, "plan", "-o", "json", "--machine", examples+"/machine.json",
 		"--config", examples+"/config.yaml", "--devices", examples+"/devices.yaml", "-f", examples+"/pods")), &plan))
 	if len(plan.Pods) == 0 || !strings.ContainsAny(toJSON(plan.Pods[0].Containers), "0123456789") {
 		t.Errorf("the plan grants no CPUs: %+v", plan)
 	}
 
-	config := write(t, filepath.Join(outside.dir, "config.yaml"), "apiVersion: berth/v1\nkind: Config\n")
-	words := strings.Fields(outside.run(berth, "run", "--state-dir=state", "--config", config, "--cpus=1", "--",
+	config := outside.Write("config.yaml", "apiVersion: berth/v1\nkind: Config\n")
+	words := strings.Fields(outside.Run(berth, "run", "--state-dir=state", "--config", config, "--cpus=1", "--",
 		"sh", "-c", `echo "$BERTH_CPUS"; grep Cpus_allowed_list /proc/self/status`))
 	if len(words) != 3 || words[0] != words[2] || strings.ContainsAny(words[0], ",-") {
 		t.Errorf("the job's grant and its affinity are not one and the same CPU: %q", words)
@@ -41,36 +41,36 @@ func use(t *testing.T, berth, examples string) {
 func TestInstallFromDeb(t *testing.T) {
 	t.Parallel()
 	dist, root := t.TempDir(), t.TempDir()
-	shell{t, source, []string{"DIST=" + dist, "VERSION=v1.2.3-rc.1", "TRIMPATH=false"}}.run("deploy/dist.sh", "linux/"+runtime.GOARCH)
-	sh := shell{t, dist, []string{"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin"}}
-	if sums := sh.run("sha256sum", "--check", "SHA256SUMS"); strings.Count(sums, "OK") != 3 {
+	shell{T: t, Dir: source, Env: []string{"DIST=" + dist, "VERSION=v1.2.3-rc.1", "TRIMPATH=false"}}.Run("deploy/dist.sh", "linux/"+runtime.GOARCH)
+	sh := shell{T: t, Dir: dist, Env: []string{"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin"}}
+	if sums := sh.Run("sha256sum", "--check", "SHA256SUMS"); strings.Count(sums, "OK") != 3 {
 		t.Errorf("want an archive, a deb and an rpm:\n%s", sums)
 	}
 
 	check(t, os.MkdirAll(root+"/var/lib/dpkg", 0o755))
 	dpkg := func(args ...string) {
-		sh.run("dpkg", append([]string{"--root=" + root, "--log=" + dist + "/dpkg.log", "--force-not-root", "--force-script-chrootless", "--path-include=*"}, args...)...)
+		sh.Run("dpkg", append([]string{"--root=" + root, "--log=" + dist + "/dpkg.log", "--force-not-root", "--force-script-chrootless", "--path-include=*"}, args...)...)
 	}
 	dpkg("--install", "berth_1.2.3~rc.1_"+runtime.GOARCH+".deb")
 	berth := root + "/usr/bin/berth"
-	if version := sh.run(berth, "version"); !strings.HasPrefix(version, "berth v1.2.3-rc.1 ") {
+	if version := sh.Run(berth, "version"); !strings.HasPrefix(version, "berth v1.2.3-rc.1 ") {
 		t.Errorf("the version is %q", version)
 	}
 	use(t, berth, root+"/usr/share/doc/berth/examples")
 
-	_, commands, _ := strings.Cut(sh.run(berth, "--help"), "Commands:")
+	_, commands, _ := strings.Cut(sh.Run(berth, "--help"), "Commands:")
 	listed := regexp.MustCompile(`(?m)^  (\w+)  `).FindAllStringSubmatch(commands, -1)
 	for _, command := range listed {
 		if name := command[1]; name != "help" && name != "completion" {
-			sh.run("zgrep", "-q", "berth-"+name, root+"/usr/share/man/man1/berth-"+name+".1.gz")
+			sh.Run("zgrep", "-q", "berth-"+name, root+"/usr/share/man/man1/berth-"+name+".1.gz")
 		}
 	}
 	if len(listed) < 5 {
 		t.Errorf("found only %q in %s", listed, commands)
 	}
-	sh.run("bash", "-c", `source "$0" && complete -p berth`, root+"/usr/share/bash-completion/completions/berth")
+	sh.Run("bash", "-c", `source "$0" && complete -p berth`, root+"/usr/share/bash-completion/completions/berth")
 	// The unit's own words, with its flags parsed and nothing done.
-	sh.run("sh", "-ec", `. "$0/etc/default/berth"; eval "$0$(sed -n s/^ExecStart=//p "$0/usr/lib/systemd/system/berth.service") --help"`, root)
+	sh.Run("sh", "-ec", `. "$0/etc/default/berth"; eval "$0$(sed -n s/^ExecStart=//p "$0/usr/lib/systemd/system/berth.service") --help"`, root)
 
 	dpkg("--purge", "berth")
 	for _, left := range []string{"/usr", "/etc"} {
@@ -85,34 +85,34 @@ func TestInstallFromGit(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	repository := filepath.Join(dir, "berth.git")
-	git := shell{t, source, []string{"GIT_DIR=" + repository, "GIT_WORK_TREE=" + source, "GIT_CONFIG_GLOBAL=/dev/null"}}
-	git.run("git", "init", "--quiet")
-	git.run("git", "add", "--all")
-	git.run("git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "--quiet", "--message=Test")
-	query := module + "@" + git.run("git", "rev-parse", "HEAD")
+	git := shell{T: t, Dir: source, Env: []string{"GIT_DIR=" + repository, "GIT_WORK_TREE=" + source, "GIT_CONFIG_GLOBAL=/dev/null"}}
+	git.Run("git", "init", "--quiet")
+	git.Run("git", "add", "--all")
+	git.Run("git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "--quiet", "--message=Test")
+	query := module + "@" + git.Run("git", "rev-parse", "HEAD")
 
-	sh := shell{t, filepath.Join(dir, "consumer"), []string{
+	sh := shell{T: t, Dir: filepath.Join(dir, "consumer"), Env: []string{
 		"GOBIN=" + dir, "GOPRIVATE=" + module, "GOWORK=off", "GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_GLOBAL=/dev/null",
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
 	}}
-	check(t, os.CopyFS(sh.dir, os.DirFS("testdata/consumer")))
-	sh.run("go", "mod", "init", "example.com/consumer")
+	check(t, os.CopyFS(sh.Dir, os.DirFS("testdata/consumer")))
+	sh.Run("go", "mod", "init", "example.com/consumer")
 	var fetched struct{ Version, Dir, Info string }
-	check(t, json.Unmarshal([]byte(sh.run("go", "mod", "download", "-json", query)), &fetched))
+	check(t, json.Unmarshal([]byte(sh.Run("go", "mod", "download", "-json", query)), &fetched))
 	t.Cleanup(func() {
 		// No other test will ask the module cache for this version.
-		sh.run("chmod", "-R", "u+w", fetched.Dir)
-		sh.run("rm", append([]string{"-r", fetched.Dir}, must(filepath.Glob(strings.TrimSuffix(fetched.Info, "info")+"*"))...)...)
+		sh.Run("chmod", "-R", "u+w", fetched.Dir)
+		sh.Run("rm", append([]string{"-r", fetched.Dir}, must(filepath.Glob(strings.TrimSuffix(fetched.Info, "info")+"*"))...)...)
 	})
 
-	sh.run("go", "install", module+"/cmd/berth@"+fetched.Version)
-	if version := sh.run(dir+"/berth", "version"); !strings.HasPrefix(version, "berth "+fetched.Version+" ") {
+	sh.Run("go", "install", module+"/cmd/berth@"+fetched.Version)
+	if version := sh.Run(dir+"/berth", "version"); !strings.HasPrefix(version, "berth "+fetched.Version+" ") {
 		t.Errorf("the version is %q, want %s", version, fetched.Version)
 	}
 	use(t, dir+"/berth", fetched.Dir+"/examples")
 
-	sh.run("go", "get", module+"@"+fetched.Version, module+"/kube@"+fetched.Version)
-	if got, want := sh.run("go", "run", "."), "4 CPUs on 1 node, with memory there: true"; got != want {
+	sh.Run("go", "get", module+"@"+fetched.Version, module+"/kube@"+fetched.Version)
+	if got, want := sh.Run("go", "run", "."), "4 CPUs on 1 node, with memory there: true"; got != want {
 		t.Errorf("the consumer printed %q, want %q", got, want)
 	}
 }

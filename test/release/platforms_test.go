@@ -29,23 +29,23 @@ func (c *cluster) checkPlatforms() {
 	// Helm sees these two for itself.
 	for flag, want := range map[string]string{"--kube-version=v1.34.1-gke.1000": "kind: ResourceQuota", "--api-versions=security.openshift.io/v1": "securitycontextconstraints"} {
 		if !strings.Contains(c.helm("template", chart, flag), want) || strings.Contains(c.helm("template", chart), want) {
-			c.t.Errorf("want %q with %s, and only then", want, flag)
+			c.T.Errorf("want %q with %s, and only then", want, flag)
 		}
 	}
 }
 
 func (c *cluster) checkQuotaAdmits() {
 	// No controller is here to count the pods.
-	check(c.t, c.admin.call(http.MethodPatch, "api/v1/namespaces/"+namespace+"/resourcequotas/berth/status", "status: {hard: {pods: 1G}, used: {pods: 0}}", nil))
-	eventually(c.t, "the quota admits the pod", func() error { return c.admin.call(http.MethodPost, daemonPods, toJSON(c.daemonPod("critical")), nil) })
+	check(c.T, c.Admin.Call(http.MethodPatch, "api/v1/namespaces/"+namespace+"/resourcequotas/berth/status", "status: {hard: {pods: 1G}, used: {pods: 0}}", nil))
+	eventually(c.T, "the quota admits the pod", func() error { return c.Admin.Call(http.MethodPost, chartPods, toJSON(c.daemonPod("critical")), nil) })
 }
 
 // checkRefusedWithoutQuota also shows that the pod is valid, as quotas are the last to judge it.
 func (c *cluster) checkRefusedWithoutQuota() {
 	pod := c.daemonPod("")
 	pod.GenerateName = "critical-"
-	eventually(c.t, "no quota admits the pod", func() error {
-		err := c.admin.call(http.MethodPost, daemonPods, toJSON(pod), nil)
+	eventually(c.T, "no quota admits the pod", func() error {
+		err := c.Admin.Call(http.MethodPost, chartPods, toJSON(pod), nil)
 		if err == nil || !strings.Contains(err.Error(), "insufficient quota to match these scopes") {
 			return errors.Join(errors.New("it is not refused for that"), err)
 		}
@@ -57,9 +57,9 @@ func (c *cluster) checkRefusedWithoutQuota() {
 func (c *cluster) awaitSCC(want bool) {
 	review := fmt.Sprintf(`spec: {user: "system:serviceaccount:%s:berth",
   resourceAttributes: {namespace: %[1]s, verb: use, group: security.openshift.io, resource: securitycontextconstraints, name: privileged}}`, namespace)
-	eventually(c.t, fmt.Sprint("the use of the SCC is allowed: ", want), func() error {
+	eventually(c.T, fmt.Sprint("the use of the SCC is allowed: ", want), func() error {
 		var reply struct{ Status struct{ Allowed bool } }
-		if err := c.admin.call(http.MethodPost, "apis/authorization.k8s.io/v1/subjectaccessreviews", review, &reply); err != nil || reply.Status.Allowed == want {
+		if err := c.Admin.Call(http.MethodPost, "apis/authorization.k8s.io/v1/subjectaccessreviews", review, &reply); err != nil || reply.Status.Allowed == want {
 			return err
 		}
 		return errors.New("it is the opposite")
@@ -68,10 +68,10 @@ func (c *cluster) awaitSCC(want bool) {
 
 // checkReleasedValues renders as `helm upgrade --reuse-values` does, which brings in no new default.
 func (c *cluster) checkReleasedValues() {
-	old := filepath.Join(c.t.TempDir(), "berth")
-	check(c.t, os.CopyFS(old, os.DirFS(filepath.Join(source, chart))))
-	write(c.t, filepath.Join(old, "values.yaml"), string(must(os.ReadFile("testdata/released-values.yaml"))))
+	old := filepath.Join(c.T.TempDir(), "berth")
+	check(c.T, os.CopyFS(old, os.DirFS(filepath.Join(source, chart))))
+	shell{T: c.T, Dir: old}.Write("values.yaml", string(must(os.ReadFile("testdata/released-values.yaml"))))
 	if was, is := c.helm("template", old, "--values", c.values), c.helm("template", chart, "--values", c.values); was != is {
-		c.t.Errorf("the released defaults give:\n%s\nand today's:\n%s", was, is)
+		c.T.Errorf("the released defaults give:\n%s\nand today's:\n%s", was, is)
 	}
 }
