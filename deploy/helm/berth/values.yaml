@@ -8,7 +8,7 @@ image:
   pullSecrets: []
 
 # The fields of berth's config (docs/config.md). A change reaches running daemons.
-# While this is empty, berth only observes.
+# While this is empty, berth changes nothing on a machine.
 config: {}
 #  topologyManagerPolicy: single-numa-node
 #  reservedSystemCPUs: "0,1"
@@ -16,6 +16,8 @@ config: {}
 #    - {numaNode: 0, limits: {memory: 2Gi}}
 #  chooseDevices: [nvidia.com/gpu]
 
+# Leave the pinning to static kubelets, and only tell the scheduler what they hold.
+watchKubelet: false
 # Change nothing, and log what berth would do.
 observe: false
 # Undo all that berth has changed on each machine, and then observe. Use it before uninstalling.
@@ -36,6 +38,8 @@ host:
   criSocket: ""
   nriSocket: /var/run/nri/nri.sock
   kubeletDir: /var/lib/kubelet
+  # For watchKubelet, if the kubelet's config is not config.yaml in that folder. Its whole folder is mounted.
+  kubeletConfig: ""
   # Mounted for config.chooseDevices. The kubelet's --root-dir does not move it.
   devicePluginDir: /var/lib/kubelet/device-plugins
   stateDir: /var/lib/berth
@@ -50,8 +54,39 @@ apiServer: {}
 #  host: localhost
 #  port: 6443
 
-# Keep a NodeResourceTopology object for the scheduler (docs/scheduler.md).
+# Keep a MachineState object for berth's scheduler, and a NodeResourceTopology for others (docs/scheduler.md).
+publishState: true
 publishTopology: true
+
+# A second scheduler, which sends no pod to a machine that would refuse it. Enable it in one release only.
+scheduler:
+  enabled: false
+  # What pods give as their schedulerName.
+  name: berth
+  # The stock kube-scheduler. The repository is required. The default tag is the cluster's version.
+  image: {repository: "", tag: "", digest: ""}
+  # The fields of a KubeSchedulerConfiguration, to which berth adds its own.
+  config: {}
+  #  profiles:
+  #    - pluginConfig:
+  #        - {name: NodeResourcesFit, args: {scoringStrategy: {type: MostAllocated}}}
+  # Evict pods of lower priority also where only their place on a machine is in the way.
+  preempt: false
+  # Evict a pod that its machine refuses and that has a controller, at most once in this time, such as 30s.
+  evictStuck: ""
+  # More flags of berth-scheduler, and of kube-scheduler.
+  extraArgs: []
+  kubeSchedulerArgs: []
+  replicas: 2
+  priorityClassName: system-cluster-critical
+  # Of each of the two programs. Their memory grows with the cluster, so there is no limit.
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  nodeSelector: {}
+  affinity: {}
+  tolerations: []
+  podLabels: {}
+  podAnnotations: {}
 
 serviceAccount:
   create: true
@@ -59,7 +94,8 @@ serviceAccount:
   name: ""
 rbac:
   create: true
-  # Let each daemon write only what belongs to its own Kubernetes node. Needs Kubernetes 1.30.
+  # Let each daemon write only what belongs to its own Kubernetes node, and the scheduler
+  # only its own annotations. Needs Kubernetes 1.30.
   ownNodeOnly: true
   # Let the pod use OpenShift's privileged SCC, even if Helm does not see OpenShift.
   openShift: false
@@ -70,6 +106,7 @@ port: 9477
 metrics:
   # Serve them on the machine's address instead.
   expose: false
+  # The rest is for the scheduler too, whose metrics are on its pods' addresses.
   # A Secret with tls.crt and tls.key, and one with the key "token".
   tlsSecret: ""
   tokenSecret: ""
@@ -84,7 +121,7 @@ metrics:
     labels: {}
 
 priorityClassName: system-node-critical
-# Add a ResourceQuota that admits this class, even if Helm does not see GKE.
+# Add a ResourceQuota that admits this class and the scheduler's, even if Helm does not see GKE.
 priorityClassQuota: false
 # Without a CPU limit the pod is never throttled while a container waits for it.
 resources:

@@ -18,6 +18,10 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 
 {{- define "berth.labels" -}}
 {{ include "berth.selector" . }}
+{{ include "berth.origin" . }}
+{{- end }}
+
+{{- define "berth.origin" -}}
 app.kubernetes.io/version: {{ .Chart.AppVersion | replace "+" "_" | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
@@ -25,6 +29,20 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{/* "true" if the daemon changes anything, and otherwise empty. */}}
 {{- define "berth.enforcing" -}}
 {{ if and .Values.config (not .Values.observe) (not .Values.reset) }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if the daemon keeps a MachineState. Under --reuse-values, publishState can be absent. */}}
+{{- define "berth.publishing" -}}
+{{ if and (or .Values.watchKubelet (include "berth.enforcing" .)) (ne (toString .Values.publishState) "false") }}true{{ end }}
+{{- end }}
+
+{{- define "berth.openShift" -}}
+{{ if or .Values.rbac.openShift (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if admission policies narrow what RBAC allows. */}}
+{{- define "berth.policies" -}}
+{{ if and .Values.rbac.create .Values.rbac.ownNodeOnly (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}true{{ end }}
 {{- end }}
 
 {{- define "berth.criSocket" -}}
@@ -36,6 +54,15 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 image: "{{ $image.repository }}{{ if $image.digest }}@{{ $image.digest }}{{ else }}:{{ $image.tag | default .Chart.AppVersion }}{{ end }}"
 imagePullPolicy: {{ $image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
+{{- define "berth.pullSecrets" -}}
+{{- with .Values.image.pullSecrets -}}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
 {{- end }}
 
 {{/* Not empty if berth stands before device plugins. */}}
@@ -71,11 +98,17 @@ folder, because a restarted runtime makes a new one.
 {{- $host := .Values.host }}
 {{- $writes := or (include "berth.enforcing" .) .Values.reset }}
 {{- $cri := dir (include "berth.criSocket" .) }}
+kubelet: {path: {{ quote $host.kubeletDir }}, type: Directory, follow: true}
+{{- if .Values.watchKubelet }}
+{{- /* A mount of the file alone would go on showing the old one after it is replaced. */}}
+{{- if and $host.kubeletConfig (not (hasPrefix (printf "%s/" $host.kubeletDir) $host.kubeletConfig)) }}
+kubelet-config: {path: {{ dir $host.kubeletConfig | quote }}, type: Directory}
+{{- end }}
+{{- else }}
 cri: {path: {{ quote $cri }}, type: Directory, follow: true}
 {{- if ne $cri (dir $host.nriSocket) }}
 nri: {path: {{ dir $host.nriSocket | quote }}, type: DirectoryOrCreate}
 {{- end }}
-kubelet: {path: {{ quote $host.kubeletDir }}, type: Directory, follow: true}
 {{- if include "berth.choosing" . }}
 device-plugins: {path: {{ include "berth.devicePluginDir" . | quote }}, type: Directory, write: true}
 {{- end }}
@@ -87,6 +120,7 @@ systemd: {path: /run/systemd, type: DirectoryOrCreate}
 {{- end }}
 {{- if .Values.steerInterrupts }}
 isolation: {path: /run/berth, type: DirectoryOrCreate, write: true}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}
@@ -105,10 +139,5 @@ volumeMounts:
   {{- if .Values.config }}
   - {name: config, mountPath: /etc/berth, readOnly: true}
   {{- end }}
-  {{- if .Values.metrics.tlsSecret }}
-  - {name: tls, mountPath: /etc/berth-tls, readOnly: true}
-  {{- end }}
-  {{- if .Values.metrics.tokenSecret }}
-  - {name: token, mountPath: /etc/berth-token, readOnly: true}
-  {{- end }}
+  {{- include "berth.metrics.mounts" . | indent 2 }}
 {{- end }}

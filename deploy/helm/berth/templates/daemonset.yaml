@@ -1,5 +1,11 @@
 {{- $metrics := .Values.metrics }}
 {{- $exposed := or $metrics.expose $metrics.podMonitor.enabled }}
+{{- if .Values.watchKubelet }}
+{{- range list "config" "observe" "reset" "steerInterrupts" }}
+{{- if get $.Values . }}{{ fail (printf "with watchKubelet berth only reads the kubelet, so leave out %s or watchKubelet" .) }}{{ end }}
+{{- end }}
+{{- if not (include "berth.publishing" .) }}{{ fail "watchKubelet does nothing without publishState" }}{{ end }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -27,12 +33,7 @@ spec:
       nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toJson }}
       affinity: {{ toJson .Values.affinity }}
       tolerations: {{ toJson .Values.tolerations }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
-      {{- end }}
+      {{- include "berth.pullSecrets" . | nindent 6 }}
       {{- if .Values.reset }}
       initContainers:
         - name: reset
@@ -50,15 +51,21 @@ spec:
           {{- include "berth.image" . | nindent 10 }}
           args:
             - serve
+            - {{ printf "--kubelet-dir=%s" .Values.host.kubeletDir | quote }}
+            - --in-cluster
+            - "--listen={{ if $exposed }}[$(HOST_IP)]{{ else }}127.0.0.1{{ end }}:{{ int .Values.port }}"
+            {{- if .Values.watchKubelet }}
+            - --watch-kubelet
+            {{- with .Values.host.kubeletConfig }}
+            - {{ printf "--kubelet-config=%s" . | quote }}
+            {{- end }}
+            {{- else }}
             - {{ printf "--cri-socket=%s" (include "berth.criSocket" .) | quote }}
             - {{ printf "--nri-socket=%s" .Values.host.nriSocket | quote }}
-            - {{ printf "--kubelet-dir=%s" .Values.host.kubeletDir | quote }}
             - {{ printf "--state-dir=%s" .Values.host.stateDir | quote }}
             {{- if include "berth.choosing" . }}
             - {{ printf "--kubelet-plugin-dir=%s" (include "berth.devicePluginDir" .) | quote }}
             {{- end }}
-            - --in-cluster
-            - "--listen={{ if $exposed }}[$(HOST_IP)]{{ else }}127.0.0.1{{ end }}:{{ int .Values.port }}"
             {{- with .Values.containerdMetrics }}
             - {{ printf "--containerd-metrics=%s" . | quote }}
             {{- end }}
@@ -67,19 +74,19 @@ spec:
             {{- end }}
             {{- if not (include "berth.enforcing" .) }}
             - --observe
-            {{- else if .Values.steerInterrupts }}
+            {{- else }}
+            {{- if .Values.steerInterrupts }}
             - --steer-interrupts
+            {{- end }}
+            {{- if not (include "berth.publishing" .) }}
+            - --publish-state=false
+            {{- end }}
             {{- end }}
             {{- if not .Values.publishTopology }}
             - --publish-topology=false
             {{- end }}
-            {{- if $metrics.tlsSecret }}
-            - --tls-cert=/etc/berth-tls/tls.crt
-            - --tls-key=/etc/berth-tls/tls.key
             {{- end }}
-            {{- if $metrics.tokenSecret }}
-            - --token-file=/etc/berth-token/token
-            {{- end }}
+            {{- include "berth.metrics.args" . | indent 12 }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -129,9 +136,4 @@ spec:
         {{- if .Values.config }}
         - {name: config, configMap: {name: {{ include "berth.name" . }}}}
         {{- end }}
-        {{- with $metrics.tlsSecret }}
-        - {name: tls, secret: {secretName: {{ quote . }}}}
-        {{- end }}
-        {{- with $metrics.tokenSecret }}
-        - {name: token, secret: {secretName: {{ quote . }}}}
-        {{- end }}
+        {{- include "berth.metrics.volumes" . | indent 8 }}

@@ -1,5 +1,5 @@
 {{- /* RBAC cannot say "its own Kubernetes node", but a pod's token names that. */}}
-{{- if and .Values.rbac.create .Values.rbac.ownNodeOnly (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
+{{- if include "berth.policies" . }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -9,6 +9,7 @@ metadata:
 spec:
   matchConstraints:
     resourceRules:
+      - {apiGroups: [berth.internal], apiVersions: ["*"], resources: [machinestates], operations: [CREATE, UPDATE]}
       - {apiGroups: [topology.node.k8s.io], apiVersions: ["*"], resources: [noderesourcetopologies], operations: [CREATE, UPDATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
   matchConditions:

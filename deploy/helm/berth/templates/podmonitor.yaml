@@ -1,16 +1,18 @@
 {{- $metrics := .Values.metrics }}
 {{- if $metrics.podMonitor.enabled }}
+{{- range $part := list "berth" (ternary "berth.scheduler" "" (include "berth.scheduler.values" . | fromYaml).enabled) | compact }}
+---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  name: {{ include "berth.name" . }}
-  namespace: {{ quote .Release.Namespace }}
+  name: {{ include (print $part ".name") $ }}
+  namespace: {{ quote $.Release.Namespace }}
   labels:
-    {{- merge (include "berth.labels" . | fromYaml) $metrics.podMonitor.labels | toYaml | nindent 4 }}
+    {{- merge (include (print $part ".labels") $ | fromYaml) $metrics.podMonitor.labels | toYaml | nindent 4 }}
 spec:
   selector:
     matchLabels:
-      {{- include "berth.selector" . | nindent 6 }}
+      {{- include (print $part ".selector") $ | nindent 6 }}
   podMetricsEndpoints:
     - port: metrics
       interval: {{ $metrics.podMonitor.interval }}
@@ -24,4 +26,5 @@ spec:
       authorization:
         credentials: {name: {{ quote . }}, key: token}
       {{- end }}
+{{- end }}
 {{- end }}

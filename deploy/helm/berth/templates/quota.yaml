@@ -1,5 +1,7 @@
 {{- /* Outside kube-system, GKE admits a critical pod only where a quota names its class. */}}
-{{- if and .Values.priorityClassName (or .Values.priorityClassQuota (contains "-gke." .Capabilities.KubeVersion.Version)) }}
+{{- $scheduler := include "berth.scheduler.values" . | fromYaml }}
+{{- $classes := list .Values.priorityClassName (ternary $scheduler.priorityClassName "" $scheduler.enabled) | compact | uniq }}
+{{- if and $classes (or .Values.priorityClassQuota (contains "-gke." .Capabilities.KubeVersion.Version)) }}
 apiVersion: v1
 kind: ResourceQuota
 metadata:
@@ -12,5 +14,5 @@ spec:
   hard: {pods: 1G}
   scopeSelector:
     matchExpressions:
-      - {scopeName: PriorityClass, operator: In, values: [{{ quote .Values.priorityClassName }}]}
+      - {scopeName: PriorityClass, operator: In, values: {{ toJson $classes }}}
 {{- end }}

@@ -18,7 +18,7 @@ metadata:
 rules:
   # To place a pod whole: the runtime shows one container at a time.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-  {{- if or .Values.rbac.openShift (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+  {{- if include "berth.openShift" . }}
   # No lesser SCC allows the machine's folders and network, root and a seccomp profile.
   - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
   {{- end }}
@@ -28,9 +28,14 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if .Values.publishTopology }}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [get, watch, create, update]}
-  # To have that object deleted with its Kubernetes node.
-  - {apiGroups: [""], resources: [nodes], verbs: [get]}
   {{- end }}
+  {{- end }}
+  {{- if include "berth.publishing" . }}
+  - {apiGroups: [berth.internal], resources: [machinestates], verbs: [get, watch, create, update]}
+  {{- end }}
+  {{- if or (include "berth.publishing" .) (and (include "berth.enforcing" .) .Values.publishTopology) }}
+  # To have what it publishes deleted with its Kubernetes node.
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
