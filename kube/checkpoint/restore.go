@@ -51,15 +51,11 @@ type Stale struct {
 // A pod that is not among them is then stale. It is freed unless one such pod has
 // CPUs: the kubelet frees those within seconds, so the list must be incomplete.
 func (f *Files) Restore(s *placement.State, pods []*corev1.Pod) (*Restored, error) {
-	if err := f.CheckMachine(s.Machine()); err != nil {
+	r, err := f.newRestoration(s)
+	if err != nil {
 		return nil, err
 	}
-	r := restoration{state: s.Clone(), unlisted: f.holdings(), Restored: Restored{Warnings: f.warnings(s)}}
-	for _, uid := range slices.Sorted(maps.Keys(r.unlisted)) {
-		if count := len(r.unlisted[uid].containers); count > placement.MaxContainers {
-			return nil, fmt.Errorf("pod %q has %d containers, above the limit of %d", uid, count, placement.MaxContainers)
-		}
-	}
+	r.Warnings = f.warnings(s)
 	// A watch can show one pod many times, and the first is how it began.
 	seen := map[placement.PodUID]bool{}
 	for _, pod := range pods {
@@ -73,12 +69,10 @@ func (f *Files) Restore(s *placement.State, pods []*corev1.Pod) (*Restored, erro
 	if err := r.addUnlisted(); err != nil {
 		return nil, err
 	}
-	if f.memory != nil {
-		if err := r.state.Apply(placement.Change{Memory: f.memory.account()}); err != nil {
-			return nil, err
-		}
+	if err := r.sweep(f.memory); err != nil {
+		return nil, err
 	}
-	return r.finish()
+	return r.finish(), nil
 }
 
 type restoration struct {
@@ -86,6 +80,19 @@ type restoration struct {
 	state    *placement.State
 	unlisted holdings
 	havePods bool
+}
+
+func (f *Files) newRestoration(s *placement.State) (*restoration, error) {
+	if err := f.CheckMachine(s.Machine()); err != nil {
+		return nil, err
+	}
+	r := &restoration{state: s.Clone(), unlisted: f.holdings()}
+	for _, uid := range slices.Sorted(maps.Keys(r.unlisted)) {
+		if count := len(r.unlisted[uid].containers); count > placement.MaxContainers {
+			return nil, fmt.Errorf("pod %q has %d containers, above the limit of %d", uid, count, placement.MaxContainers)
+		}
+	}
+	return r, nil
 }
 
 func (r *restoration) addListed(pod *corev1.Pod) error {
@@ -143,17 +150,24 @@ func (r *restoration) add(held *holding, request placement.Request) (*placement.
 	return g, r.state.Apply(placement.Change{Pod: request.UID, Grant: g})
 }
 
-func (r *restoration) finish() (*Restored, error) {
+// sweep takes up the account of memory, which may be nil, and frees the stale pods as the kubelet will.
+func (r *restoration) sweep(memory *memoryState) error {
+	if memory != nil {
+		if err := r.state.Apply(placement.Change{Memory: memory.account()}); err != nil {
+			return err
+		}
+	}
 	for _, stale := range r.Stale {
 		if stale.Freed {
 			if err := r.state.Apply(kubelet.New().Release(r.state, stale.Grant.Request.UID)); err != nil {
-				return nil, err
+				return err
 			}
 		}
 	}
-	if err := r.state.Verify(); err != nil {
-		return nil, err
-	}
+	return r.state.Verify()
+}
+
+func (r *restoration) finish() *Restored {
 	for _, change := range r.state.Snapshot() {
 		if change.Grant == nil {
 			r.Account = change
@@ -162,7 +176,7 @@ func (r *restoration) finish() (*Restored, error) {
 		}
 	}
 	slices.SortStableFunc(r.Leaks, func(a, b Leak) int { return a.CPUs.Min() - b.CPUs.Min() })
-	return &r.Restored, nil
+	return &r.Restored
 }
 
 func leaks(g *placement.Grant, pod *corev1.Pod) []Leak {
