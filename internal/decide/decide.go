@@ -44,18 +44,18 @@ type Decider struct {
 type placer = placement.Placer
 
 // New returns a Decider. The kubelet placement reads no annotation, and so has no limits.
-func New(how Placement, limits Limits) *Decider { return newDecider(how, limits, joint.New()) }
+func New(how Placement, limits Limits) *Decider { return newDecider(how, limits, joint.New(), kubelet.New()) }
 
 // NewDiscreet is New for refusals that the owners of pods will read; see joint.NewDiscreet.
 func NewDiscreet(how Placement, limits Limits) *Decider {
-	return newDecider(how, limits, joint.NewDiscreet())
+	return newDecider(how, limits, joint.NewDiscreet(), kubelet.NewDiscreet())
 }
 
-func newDecider(how Placement, limits Limits, placer *joint.Placer) *Decider {
-	d := &Decider{placement: how, joint: placer}
+func newDecider(how Placement, limits Limits, j *joint.Placer, k *kubelet.Placer) *Decider {
+	d := &Decider{placement: how, joint: j}
 	switch how {
 	case Kubelet:
-		d.placer = kubelet.New()
+		d.placer = k
 	case Noop:
 		d.placer = noopPlacer{}
 	default:
@@ -80,6 +80,18 @@ func (d *Decider) Place(s *placement.State, r placement.Request) (placement.Chan
 func (d *Decider) CanRevise() error {
 	if d.placement == Kubelet {
 		return fmt.Errorf("the %s placement cannot change a grant: %w", d.placement, errors.ErrUnsupported)
+	}
+	return nil
+}
+
+// EndInits runs the init containers of a grant to their end. Unlike all else here, it changes s.
+func EndInits(s *placement.State, placer placement.Placer, g *placement.Grant) error {
+	for _, c := range g.Request.Containers {
+		if c.Role == placement.Init {
+			if err := s.Apply(placer.Finish(s, g.Request.UID, c.Name)); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -88,28 +89,54 @@ func (f follower) Place(s *placement.State, r placement.Request) (placement.Chan
 			change.Grant.Notes = append(change.Grant.Notes, "wider than need be, because of the kubelet's choice of "+describeChoice(s, chosen))
 		}
 	}
-	for i, spec := range r.Containers {
-		if spec.Role == placement.Init {
-			change.Grant.Request.Containers[i] = spec
-			change.Grant.Containers[i].Devices = chosen.Containers[i].Devices
-		}
-	}
+	addInitDevices(change.Grant, &r, chosen)
 	return change, nil
 }
 
-// choose returns the kubelet's grant, which has only devices.
-func (f follower) choose(s *placement.State, r placement.Request) (*placement.Grant, error) {
-	view, err := withInitDevicesHeld(s)
-	if err != nil {
-		return nil, err
+// addInitDevices puts back into a grant that is not yet committed what Beside took out of a request.
+func addInitDevices(g *placement.Grant, r *placement.Request, chosen *placement.Grant) {
+	for i, spec := range r.Containers {
+		if spec.Role == placement.Init && len(chosen.Containers[i].Devices) > 0 {
+			devices := maps.Clone(chosen.Containers[i].Devices)
+			maps.Copy(devices, g.Containers[i].Devices)
+			g.Request.Containers[i], g.Containers[i].Devices = spec, devices
+		}
 	}
-	// The device manager treats every class alike, and the other managers pass this one over.
-	r.QoS = placement.Burstable
-	change, err := f.kubelet.Place(view, r)
-	if refusal := RefusalIn(err); refusal != nil && refusal.Reason != placement.SearchLimit {
-		refusal.Message = "the kubelet rejects the pod: " + refusal.Message
+}
+
+// choose returns the likeliest of the kubelet's choices.
+func (f follower) choose(s *placement.State, r placement.Request) (chosen *placement.Grant, err error) {
+	for chosen, err = range kubeletChoices(f.kubelet, s, r, s.Policy().Topology, s.Policy().Scope) {
+		break
 	}
-	return change.Grant, err
+	return chosen, err
+}
+
+// kubeletChoices yields the grants that a kubelet which pins nothing may make. They have only devices.
+func kubeletChoices(
+	placer *kubelet.Placer, s *placement.State, r placement.Request, topology placement.TopologyPolicy, scope placement.Scope,
+) iter.Seq2[*placement.Grant, error] {
+	return func(yield func(*placement.Grant, error) bool) {
+		view, err := withInitDevicesHeld(s)
+		if policy := *s.Policy(); err == nil && (policy.Topology != topology || policy.Scope != scope) {
+			policy.Topology, policy.Scope, policy.CPUOptions = topology, scope, placement.CPUOptions{}
+			view, err = view.With(s.Machine(), policy, s.AllDevices())
+		}
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		// The device manager treats every class alike, and the other managers pass this one over.
+		r.QoS = placement.Burstable
+		for change, err := range placer.Outcomes(view, r) {
+			if refusal := RefusalIn(err); refusal != nil && refusal.Reason != placement.SearchLimit {
+				refusal.Message = "the kubelet rejects the pod: " + refusal.Message
+			}
+			if !yield(change.Grant, err) {
+				return
+			}
+		}
+	}
 }
 
 // ownChoice returns the grant with devices that berth chooses, or nil for a refusal.

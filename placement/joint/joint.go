@@ -11,9 +11,9 @@ import (
 // Placer makes joint decisions. It is safe for concurrent use, and remembers
 // nothing that could change an answer.
 type Placer struct {
-	layout   atomic.Pointer[layout]
-	scratch  sync.Pool
-	discreet bool
+	layout          atomic.Pointer[layout]
+	scratch         sync.Pool
+	discreet, terse bool
 }
 
 var _ placement.Placer = (*Placer)(nil)
@@ -24,6 +24,10 @@ func New() *Placer { return &Placer{} }
 // NewDiscreet returns a Placer whose messages name only the pods of the refused pod's
 // own namespace, and count the rest. Refusal.Short still has them all.
 func NewDiscreet() *Placer { return &Placer{discreet: true} }
+
+// NewTerse returns a Placer that decides alike, but spends no time on explaining: of a
+// refusal, rely only on the reason.
+func NewTerse() *Placer { return &Placer{discreet: true, terse: true} }
 
 // Place implements placement.Placer.
 func (j *Placer) Place(s *placement.State, r placement.Request) (placement.Change, error) {
@@ -91,7 +95,7 @@ func (j *Placer) newProblem(s *placement.State, r *placement.Request) *problem {
 	}
 	p.layout, p.state, p.policy, p.request = l, s, s.Policy(), r
 	p.budget = searchSteps
-	p.discreet = j.discreet
+	p.discreet, p.terse = j.discreet, j.terse
 	return p
 }
 

@@ -10,10 +10,10 @@ type problem struct {
 	*layout
 	scratch
 
-	state    *placement.State
-	policy   *placement.Policy
-	request  *placement.Request
-	discreet bool
+	state           *placement.State
+	policy          *placement.Policy
+	request         *placement.Request
+	discreet, terse bool
 	// unchanged marks the containers that a revision leaves exactly as they are.
 	unchanged []bool
 

@@ -26,6 +26,9 @@ func (p *problem) refuse(it *item, st stock) *placement.Refusal {
 	case p.topologyPolicy().Strict() && it.limit < len(p.cells) || short < 0:
 		refusal.Width = it.limit
 	}
+	if p.terse {
+		return refusal
+	}
 	dims := p.obstacles(it, st, refusal.Width)
 	for _, dim := range dims {
 		refusal.Short = append(refusal.Short, p.shortfall(it, st, dim))
@@ -123,6 +126,9 @@ func (p *problem) refuseTogether(pod *item) *placement.Refusal {
 		return p.refuseSearchLimit()
 	}
 	refusal := &placement.Refusal{Reason: placement.TopologyAffinityError}
+	if p.terse {
+		return refusal
+	}
 	for i := range p.items {
 		refusal.Width = max(refusal.Width, p.items[i].limit)
 	}

@@ -21,9 +21,11 @@ type admission struct {
 	// guaranteed reports whether the CPU and memory managers act on the pod.
 	guaranteed bool
 
-	grant  *placement.Grant
-	notes  []string
-	budget budget
+	grant   *placement.Grant
+	notes   []string
+	budget  budget
+	wording wording
+	dice    *dice
 
 	picker                 picker
 	freeCPUs, reusableCPUs idset.Set

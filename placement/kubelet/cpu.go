@@ -112,7 +112,7 @@ func (a *admission) checkWholeCores(c *placement.Container, count int64) *placem
 		return nil
 	}
 	short := a.shortfall(wanted)
-	message := fmt.Sprintf("needs %s, but full-pcpus-only counts %d free outside the reserved cores (%s)", wanted, countable, describeRooms(short))
+	message := fmt.Sprintf("needs %s, but full-pcpus-only counts %d free outside the reserved cores (%s)", wanted, countable, a.describeRooms(short))
 	if !a.reusableCPUs.IsZero() {
 		message += fmt.Sprintf(", and does not count CPUs %s, which init containers left for reuse", a.reusableCPUs)
 	}

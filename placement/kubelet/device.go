@@ -184,6 +184,7 @@ func (a *admission) chooseDevices(p *pool, chosen []*pooled, count int64, near m
 		if int64(len(class)) > missing {
 			if slices.ContainsFunc(class, func(d *pooled) bool { return !d.Nodes.Equal(class[0].Nodes) }) {
 				a.note(fmt.Sprintf("the kubelet picks %s at random among devices on different nodes, which can change what fits afterwards", p.resource))
+				class = a.dice.pick(class, int(missing))
 			}
 			class = class[:missing]
 		}

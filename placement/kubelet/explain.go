@@ -32,21 +32,30 @@ func (a *admission) refuse(reason placement.Reason, c *placement.Container, pred
 }
 
 func (a *admission) tooFew(c *placement.Container, n need) *placement.Refusal {
+	if a.wording == terse {
+		return &placement.Refusal{Reason: placement.UnexpectedAdmissionError}
+	}
 	short := a.shortfall(n)
 	message := fmt.Sprintf("needs %s, but the machine has %s free", n, n.resource.Format(short.Free))
 	if len(short.Nodes) > 0 {
-		message += " (" + describeRooms(short) + ")"
+		message += " (" + a.describeRooms(short) + ")"
 	}
 	return a.refuse(placement.UnexpectedAdmissionError, c, message, short)
 }
 
 func (a *admission) noMemory(c *placement.Container, needs []need, cause string) *placement.Refusal {
+	if a.wording == terse {
+		return &placement.Refusal{Reason: placement.UnexpectedAdmissionError}
+	}
 	short, rooms := a.shortfalls(needs)
 	return a.refuse(placement.UnexpectedAdmissionError, c, fmt.Sprintf("needs %s, but %s (%s)%s", joinNeeds(needs), cause, rooms, a.describeGroups(true)), short...)
 }
 
 // misaligned says where each resource would fit, so that the disagreement shows.
 func (a *admission) misaligned(c *placement.Container, offers []*offer) *placement.Refusal {
+	if a.wording == terse {
+		return &placement.Refusal{Reason: placement.TopologyAffinityError}
+	}
 	// Words are not worth a refusal to predict, so they get a budget of their own.
 	b := &budget{steps: maxSteps - 1<<19}
 	single := a.policy.Topology == placement.TopologySingleNode
@@ -164,7 +173,7 @@ func (a *admission) shortfalls(needs []need) (short []placement.Shortfall, rooms
 	texts := make([]string, len(needs))
 	for i, n := range needs {
 		short = append(short, a.shortfall(n))
-		if texts[i] = describeRooms(short[i]); len(needs) > 1 {
+		if texts[i] = a.describeRooms(short[i]); len(needs) > 1 {
 			texts[i] = string(n.resource) + ": " + texts[i]
 		}
 	}
@@ -214,7 +223,7 @@ func (a *admission) freeOn(position int, resource placement.Resource) (free int6
 	return free, present
 }
 
-func describeRooms(short placement.Shortfall) string {
+func (a *admission) describeRooms(short placement.Shortfall) string {
 	if len(short.Nodes) == 0 {
 		return "no node has any"
 	}
@@ -225,10 +234,11 @@ func describeRooms(short placement.Shortfall) string {
 			amount = "an unknown amount"
 		}
 		text := fmt.Sprintf("node %d has %s free", room.Node, amount)
-		for _, holder := range room.Holders[:min(len(room.Holders), shownHolders)] {
+		named := a.nameable(room.Holders)
+		for _, holder := range named {
 			text += fmt.Sprintf(", %s holds %s", holder.Pod, short.Resource.Format(holder.Amount))
 		}
-		if others := len(room.Holders) - shownHolders; others > 0 {
+		if others := len(room.Holders) - len(named); others > 0 && len(named) > 0 {
 			text += fmt.Sprintf(", %d more hold the rest", others)
 		}
 		parts = append(parts, text)
@@ -237,4 +247,13 @@ func describeRooms(short placement.Shortfall) string {
 		parts = append(parts, fmt.Sprintf("%d more nodes", others))
 	}
 	return strings.Join(parts, "; ")
+}
+
+func (a *admission) nameable(holders []placement.Holder) []placement.Holder {
+	if a.wording != frank {
+		holders = slices.DeleteFunc(slices.Clone(holders), func(h placement.Holder) bool {
+			return a.state.Grant(h.UID).Request.Namespace != a.request.Namespace
+		})
+	}
+	return holders[:min(len(holders), shownHolders)]
 }

@@ -18,12 +18,30 @@ import (
 // Placer is the kubelet placement. It is safe for concurrent use.
 type Placer struct {
 	lastLayout atomic.Pointer[layout]
+	wording    wording
 }
+
+// wording is how much a refusal says.
+type wording uint8
+
+const (
+	frank wording = iota
+	discreet
+	terse
+)
 
 var _ placement.Placer = (*Placer)(nil)
 
 // New returns a Placer. Pass the policy through Resolve before making its state.
 func New() *Placer { return &Placer{} }
+
+// NewDiscreet returns a Placer whose messages name only the pods of the refused pod's
+// own namespace. Refusal.Short still has them all.
+func NewDiscreet() *Placer { return &Placer{wording: discreet} }
+
+// NewTerse returns a Placer that decides alike, but spends no time on explaining: of a
+// refusal, rely only on the reason.
+func NewTerse() *Placer { return &Placer{wording: terse} }
 
 func (p *Placer) layoutOf(m *topology.Machine) *layout {
 	l := p.lastLayout.Load()
@@ -41,6 +59,10 @@ func (p *Placer) layoutOf(m *topology.Machine) *layout {
 // it charged. So a refusal can come with a Change that holds only Memory; apply
 // it to keep in step with the kubelet.
 func (p *Placer) Place(s *placement.State, r placement.Request) (placement.Change, error) {
+	return p.place(s, r, nil)
+}
+
+func (p *Placer) place(s *placement.State, r placement.Request, d *dice) (placement.Change, error) {
 	if err := r.Validate(); err != nil {
 		return placement.Change{}, err
 	}
@@ -48,6 +70,7 @@ func (p *Placer) Place(s *placement.State, r placement.Request) (placement.Chang
 		return placement.Change{Pod: r.UID, Grant: g}, nil
 	}
 	a := newAdmission(s, p.layoutOf(s.Machine()), r)
+	a.wording, a.dice = p.wording, d
 	refusal := a.run()
 	if refusal == nil {
 		a.grant.Notes = a.notes

@@ -59,14 +59,7 @@ func Start(s *placement.State, placer placement.Placer, change placement.Change)
 	if err := s.Apply(change); err != nil {
 		return err
 	}
-	for _, c := range change.Grant.Request.Containers {
-		if c.Role == placement.Init {
-			if err := s.Apply(placer.Finish(s, change.Pod, c.Name)); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return decide.EndInits(s, placer, change.Grant)
 }
 
 // SharedPool returns the pool that a plan shows, which is decide's. But where berth
