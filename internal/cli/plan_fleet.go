@@ -9,11 +9,13 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/plan"
 	"github.com/berth/berth/internal/plan/fleet"
 	"github.com/berth/berth/internal/text/document"
+	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/topology"
 )
 
@@ -31,7 +33,7 @@ func addFleetFlags(cmd *cobra.Command) *fleetFlags {
 	cmd.Flags().StringVar(&f.options.Memory, "machine-memory", "", machineMemoryUsage)
 	cmd.Flags().StringVar(&f.count, "count", "", "plan for a fleet with this `number` of each machine, or auto for as many as the pods need")
 	completeWith(cmd, "count", autoCount)
-	cmd.Flags().StringVar(&f.file, "fleet", "", "`file` that lists a fleet as {name, count, machine, memory, config, devices}")
+	cmd.Flags().StringVar(&f.file, "fleet", "", "`file` that lists a fleet as {name, count, machine, memory, config, devices, labels, taints}")
 	return f
 }
 
@@ -65,6 +67,8 @@ type fleetEntry struct {
 	count   int
 	machine machineFlag
 	policy  policyFlags
+	labels  map[string]string
+	taints  []corev1.Taint
 }
 
 func (e *fleetEntry) load(cmd *cobra.Command) (*fleet.Kind, error) {
@@ -73,7 +77,7 @@ func (e *fleetEntry) load(cmd *cobra.Command) (*fleet.Kind, error) {
 		return nil, err
 	}
 	idle, limits, err := e.policy.load(cmd, machine)
-	return &fleet.Kind{Name: e.name, Count: e.count, Idle: idle, Decider: decide.New(e.policy.placement, limits)}, err
+	return &fleet.Kind{Name: e.name, Count: e.count, Idle: idle, Decider: decide.New(e.policy.placement, limits), Labels: e.labels, Taints: e.taints}, err
 }
 
 const autoCount = "auto"
@@ -111,7 +115,7 @@ func (f *fleetFlags) entries(policy *policyFlags) (entries []fleetEntry, err err
 		if uses[name] > 1 {
 			name += "#" + strconv.Itoa(uses[name])
 		}
-		entries = append(entries, fleetEntry{name, count, machineFlag{source: source, options: f.options}, *policy})
+		entries = append(entries, fleetEntry{name: name, count: count, machine: machineFlag{source: source, options: f.options}, policy: *policy})
 	}
 	return entries, nil
 }
@@ -153,7 +157,7 @@ func (f *fleetFlags) readFile(policy *policyFlags) (entries []fleetEntry, err er
 
 func (f *fleetFlags) readEntry(v *document.Value, policy *policyFlags) (entry fleetEntry, err error) {
 	keys := []string{"name", "count", "machine", "memory", "config", "devices"}
-	if err := v.Only(keys...); err != nil {
+	if err := v.Only(append(keys, "labels", "taints")...); err != nil {
 		return entry, err
 	}
 	text := map[string]string{}
@@ -187,5 +191,18 @@ func (f *fleetFlags) readEntry(v *document.Value, policy *policyFlags) (entry fl
 	if entry.count, err = parseCount(text["count"]); err != nil {
 		return entry, v.Get("count").Wrap(err)
 	}
-	return entry, nil
+	return entry, cmp.Or(document.Decode(v.Get("labels"), &entry.labels), entry.readTaints(v.Get("taints")))
+}
+
+// readTaints takes them as a Kubernetes node has them.
+func (e *fleetEntry) readTaints(v *document.Value) error {
+	if err := document.DecodeStrict(v, &e.taints); err != nil {
+		return err
+	}
+	for _, taint := range e.taints {
+		if err := suggest.OneOf("effect", taint.Effect, corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute); err != nil {
+			return v.Wrap(err)
+		}
+	}
+	return nil
 }

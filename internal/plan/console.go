@@ -50,7 +50,7 @@ func NewConsole(stdout, stderr io.Writer) *Console {
 	return c
 }
 
-// Write is for out alone.
+// Write writes to standard output, past what out holds back.
 func (c *Console) Write(p []byte) (int, error) {
 	c.clearProgress()
 	return c.stdout.Write(p)
@@ -85,11 +85,16 @@ func (c *Console) warnAbout(event *workload.Event, policy *placement.Policy) {
 }
 
 func (c *Console) progress(events, refused int) {
+	c.Progress(func() string { return fmt.Sprintf("%d events replayed, %d pods refused", events, refused) })
+}
+
+// Progress shows a terminal how far long work has come, a few times a second.
+func (c *Console) Progress(describe func() string) {
 	if c.nextProgress.IsZero() || time.Now().Before(c.nextProgress) {
 		return
 	}
 	c.nextProgress = time.Now().Add(progressInterval)
-	line := fmt.Sprintf("berth: %d events replayed, %d pods refused", events, refused)
+	line := fmt.Sprintf("%-*s", c.shown, "berth: "+describe())
 	c.shown = len(line)
 	fmt.Fprint(c.stderr, "\r", line)
 }

@@ -3,14 +3,17 @@ package plan
 import (
 	"fmt"
 	"io"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/plan/eligible"
 	"github.com/berth/berth/internal/plan/explain"
 	"github.com/berth/berth/internal/plan/fleet"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/plan/workload"
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/internal/text/printable"
 	"github.com/berth/berth/internal/text/render"
 	"github.com/berth/berth/placement"
@@ -25,6 +28,11 @@ type fleetPlan struct {
 	subject capacitySubject
 	// advised is the pod, or the template of the replicas, that the adviser's advice is for.
 	advised *corev1.Pod
+	// subjectRules are those of the pod of --capacity.
+	subjectRules eligible.Rules
+	// labelled is false for a fleet whose labels are not known, so that selectors cannot be weighed.
+	labelled  bool
+	unweighed []eligible.Constraint
 
 	// pods has the arrivals in order; the pods of DaemonSets are not among them.
 	pods     []plannedPod
@@ -37,6 +45,7 @@ type fleetPlan struct {
 func RunFleet(kinds []*fleet.Kind, options Options) (refused int, err error) {
 	p := &fleetPlan{Options: options, kinds: kinds, subject: capacitySubject{name: options.Capacity}}
 	p.adviser = newAdviser(kinds[0].Decider, p.Remedies, p.Console)
+	p.labelled = slices.ContainsFunc(kinds, func(kind *fleet.Kind) bool { return kind.Labels != nil })
 	events, daemons, err := p.read()
 	if err != nil {
 		return 0, err
@@ -58,7 +67,7 @@ func RunFleet(kinds []*fleet.Kind, options Options) (refused int, err error) {
 }
 
 // read takes the DaemonSets out of the input, as every machine starts with them.
-func (p *fleetPlan) read() (events []*workload.Event, daemons []placement.Request, err error) {
+func (p *fleetPlan) read() (events []*workload.Event, daemons []fleet.Daemon, err error) {
 	seen := map[string]bool{}
 	p.Input.Fleet = true
 	err = workload.Read(p.Input, func(event *workload.Event) error {
@@ -69,19 +78,41 @@ func (p *fleetPlan) read() (events []*workload.Event, daemons []placement.Reques
 			events = append(events, event)
 		} else if !seen[event.DaemonSet] {
 			seen[event.DaemonSet] = true
-			daemons = append(daemons, event.Request)
+			daemons = append(daemons, fleet.Daemon{Request: event.Request, Rules: p.rulesOf(event)})
 		}
 		return nil
 	})
 	return events, daemons, err
 }
 
+// rulesOf notes what it leaves out of them.
+func (p *fleetPlan) rulesOf(event *workload.Event) eligible.Rules {
+	spec := event.Pod.Spec
+	unweighed := eligible.Unweighed(&spec)
+	if !p.labelled && eligible.Selects(&spec) {
+		spec.NodeSelector, spec.Affinity = nil, nil
+		unweighed = append(unweighed, "selectors and node affinity (give the machines labels in --fleet)")
+	}
+	for _, constraint := range unweighed {
+		if !slices.Contains(p.unweighed, constraint) {
+			p.unweighed = append(p.unweighed, constraint)
+		}
+	}
+	if event.DaemonSet != "" {
+		return eligible.OfDaemon(&spec)
+	}
+	return eligible.Of(&spec)
+}
+
 func (p *fleetPlan) step(event *workload.Event) error {
-	outcome, err := p.fleet.Step(event.Event, event.Pod.Spec.NodeName)
+	rules := p.rulesOf(event)
+	outcome, err := p.fleet.Step(event.Event, event.Pod.Spec.NodeName, &rules)
 	if err != nil || outcome == nil {
 		return err
 	}
-	p.subject.consider(&outcome.Request)
+	if p.subject.consider(&outcome.Request); p.subject.request == &outcome.Request {
+		p.subjectRules = rules
+	}
 	pod := plannedPod{Pod: describe(outcome.Kind.Idle, &outcome.Decision)}
 	if outcome.Refusal == nil {
 		pod.Machine = outcome.Machine
@@ -90,13 +121,12 @@ func (p *fleetPlan) step(event *workload.Event) error {
 	}
 	p.refused++
 	pod.Message = outcome.Where + ": " + pod.Message
-	// Where more machines would help, that is the remedy.
-	if outcome.Hopeless && event.Pod == p.advised {
+	if outcome.On != nil && event.Pod == p.advised {
 		pod.advice = p.adviser.advice
 		pod.repeated = true
-	} else if outcome.Hopeless {
+	} else if outcome.On != nil {
 		p.adviser.planner.Placer = outcome.Kind.Placer
-		p.adviser.advice = p.adviser.advise(outcome.Kind.Fresh, outcome.Request, outcome.Refusal)
+		p.adviser.advice = p.adviser.advise(outcome.On, outcome.Request, outcome.Refusal)
 		pod.advice = p.adviser.advice
 		p.advised = event.Pod
 	}
@@ -128,7 +158,7 @@ func (p *fleetPlan) addDaemons() {
 func (p *fleetPlan) finish() error {
 	subject, err := p.subject.find()
 	if subject != nil {
-		p.capacity, err = p.fleet.Capacity(*subject)
+		p.capacity, err = p.fleet.Capacity(*subject, &p.subjectRules)
 	}
 	if err != nil {
 		return err
@@ -166,6 +196,7 @@ func (p *fleetPlan) writeJSON(size fleet.Size) error {
 		{"machinesLowerBound", size.LowerBound, size.LowerBound != 0},
 		{"machinesToAdd", size.Add, len(size.Add) > 0},
 		{"podsThatFitNoMachine", size.Hopeless, true},
+		{"notWeighed", p.unweighed, len(p.unweighed) > 0},
 		{"capacity", p.capacity, p.capacity != nil},
 	})
 }
@@ -189,6 +220,9 @@ func (p *fleetPlan) writeText(machines []*fleet.Machine, size fleet.Size) {
 	fmt.Fprintf(out, "%d admitted, %d refused (%s)\n", len(p.pods)-p.refused, p.refused, describeDecider(p.kinds[0].Decider))
 	writeSize(out, len(machines), size)
 	writeCapacity(out, "Capacity", p.capacity)
+	if len(p.unweighed) > 0 {
+		fmt.Fprintln(out, "Not weighed:", phrase.Join(p.unweighed, ", "))
+	}
 }
 
 func writeSize(out io.Writer, machines int, size fleet.Size) {

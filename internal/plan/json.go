@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/text/printable"
 )
 
 // jsonWriter writes a plan's object a piece at a time, so that no pod need be kept.
@@ -34,7 +35,7 @@ func (j *jsonWriter) write(before string, value any) {
 	j.value.Reset()
 	j.value.WriteString(before)
 	j.err = cmp.Or(j.err, j.encoder.Encode(value))
-	_, err := j.out.Write(bytes.TrimSuffix(j.value.Bytes(), []byte("\n")))
+	_, err := j.out.Write(printable.JSON(bytes.TrimSuffix(j.value.Bytes(), []byte("\n"))))
 	j.err = cmp.Or(j.err, err)
 }
 

@@ -106,16 +106,18 @@ func (c *inquiry) asNarrow(g *placement.Grant) bool {
 	return c.width(g) <= c.width(c.witness)
 }
 
-// width is what the joint placement minimises first.
-func (c *inquiry) width(g *placement.Grant) (sum int) {
+func (c *inquiry) width(g *placement.Grant) int { return Width(c.state, g) }
+
+// Width is what the joint placement minimises first.
+func Width(s *placement.State, g *placement.Grant) (sum int) {
 	var union idset.Set
 	for i := range g.Containers {
 		if g.Request.Containers[i].Role != placement.Init {
-			nodes := touchedNodes(c.state, &g.Containers[i])
+			nodes := touchedNodes(s, &g.Containers[i])
 			sum, union = sum+nodes.Len(), union.Union(nodes)
 		}
 	}
-	if c.state.Policy().Scope == placement.PodScope {
+	if s.Policy().Scope == placement.PodScope {
 		return union.Len()
 	}
 	return sum

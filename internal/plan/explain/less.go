@@ -127,6 +127,16 @@ func (h *search) less() *Remedy {
 	return remedy
 }
 
+// Most returns a request with as much of a resource as is admitted, up to what it has, and whether any amount is.
+func Most(s *placement.State, placer placement.Placer, r placement.Request, resource placement.Resource) (placement.Request, bool) {
+	h := &search{Planner: &Planner{Placer: placer}, state: s, request: r, left: workPerKind}
+	if h.admits(s, r) {
+		return r, true
+	}
+	lowered := decide.CloneRequest(r)
+	return lowered, h.turnUp(&lowered, h.dials(resource), -1)
+}
+
 // lowerOne returns requests that fit with less of one resource.
 func (h *search) lowerOne(resource placement.Resource, dials []dial) (fitting []placement.Request) {
 	if len(dials) == 0 {

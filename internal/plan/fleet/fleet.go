@@ -6,11 +6,16 @@ package fleet
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/plan/eligible"
 	"github.com/berth/berth/internal/plan/explain"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/placement"
@@ -30,6 +35,9 @@ type Kind struct {
 	// Idle holds nothing, and is not changed.
 	Idle    *placement.State
 	Decider *decide.Decider
+	// Labels and Taints are those of each machine's Kubernetes node.
+	Labels map[string]string
+	Taints []corev1.Taint
 
 	// New sets the rest. Placer is the Decider, behind a scheduler if it is the kubelet's.
 	Placer placement.Placer
@@ -38,6 +46,25 @@ type Kind struct {
 	Daemons     []replay.Decision
 	Fresh       *placement.State
 	index, made int
+	// next is the Kubernetes node of the machine that would be added next.
+	next *corev1.Node
+}
+
+// nameNext gives next the labels that every kubelet sets, too.
+func (k *Kind) nameNext() {
+	name := k.Name
+	if k.Count != 1 || k.made > 0 {
+		name += "-" + strconv.Itoa(k.made+1)
+	}
+	labels := map[string]string{corev1.LabelHostname: name, corev1.LabelOSStable: string(corev1.Linux)}
+	maps.Copy(labels, k.Labels)
+	k.next = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}, Spec: corev1.NodeSpec{Taints: k.Taints}}
+}
+
+// Daemon is the pod of a DaemonSet.
+type Daemon struct {
+	Request placement.Request
+	Rules   eligible.Rules
 }
 
 func (k *Kind) isKubelet() bool { return k.Decider.Placement() == decide.Kubelet }
@@ -48,6 +75,7 @@ type Machine struct {
 	Kind  *Kind
 	State *placement.State
 
+	node *corev1.Node
 	// spare marks a machine that the fleet lacks. It takes what the others refuse,
 	// which shows how many are missing.
 	spare, used bool
@@ -72,8 +100,8 @@ type Fleet struct {
 	hopeless     int
 }
 
-// New takes over the kinds, and returns a fleet in which every machine has been offered the pods of the DaemonSets.
-func New(kinds []*Kind, daemons []placement.Request) (*Fleet, error) {
+// New takes over the kinds, and returns a fleet in which every machine has been offered the pods of its DaemonSets.
+func New(kinds []*Kind, daemons []Daemon) (*Fleet, error) {
 	f := &Fleet{
 		kinds: kinds, byName: map[string]*Machine{}, pods: replay.NewRoster(), homes: map[placement.PodUID]*Machine{},
 		shapes: map[string]*shape{}, demand: placement.Amounts{}, peak: placement.Amounts{},
@@ -86,8 +114,12 @@ func New(kinds []*Kind, daemons []placement.Request) (*Fleet, error) {
 		if kind.isKubelet() {
 			kind.Placer = scheduled{kind.Decider, devices}
 		}
-		for _, r := range daemons {
-			decision, err := replay.Admit(kind.Fresh, kind.Placer, r)
+		kind.nameNext()
+		for _, daemon := range daemons {
+			if daemon.Rules.Bar(kind.next) != nil {
+				continue
+			}
+			decision, err := replay.Admit(kind.Fresh, kind.Placer, daemon.Request)
 			if err != nil {
 				return nil, err
 			}
@@ -106,15 +138,14 @@ func (f *Fleet) add(kind *Kind, spare bool) (*Machine, error) {
 	if len(f.machines) == MaxMachines {
 		return nil, fmt.Errorf("the fleet comes to more than the limit of %d machines", MaxMachines)
 	}
-	m := &Machine{Name: kind.Name, Kind: kind, State: kind.Fresh.Clone(), spare: spare}
+	m := &Machine{Name: kind.next.Name, Kind: kind, State: kind.Fresh.Clone(), node: kind.next, spare: spare}
 	m.changed()
 	if spare {
 		f.machines = append(f.machines, m)
 		return m, nil
 	}
-	if kind.made++; kind.Count != 1 {
-		m.Name += "-" + strconv.Itoa(kind.made)
-	}
+	kind.made++
+	kind.nameNext()
 	if f.byName[m.Name] != nil {
 		return nil, fmt.Errorf("two machines are named %.80q", m.Name)
 	}
@@ -146,11 +177,13 @@ type Outcome struct {
 	Where   string
 	// Hopeless means that not even a fresh machine would take the pod.
 	Hopeless bool
+	// On is the state in which the pod was refused, unless another machine would be the remedy.
+	On *placement.State
 }
 
 // Step applies one event, and returns an outcome for a new pod. If bound names
 // a machine of the fleet, the pod is offered to that one alone.
-func (f *Fleet) Step(e replay.Event, bound string) (*Outcome, error) {
+func (f *Fleet) Step(e replay.Event, bound string, rules *eligible.Rules) (*Outcome, error) {
 	uid, present := f.pods.Find(&e.Request)
 	home := f.homes[uid]
 	switch {
@@ -173,7 +206,7 @@ func (f *Fleet) Step(e replay.Event, bound string) (*Outcome, error) {
 		}
 		return refusalOn(m.Kind, m.State, e.Request, "on "+m.Name+", to which it is bound")
 	}
-	return f.place(e.Request)
+	return f.place(e.Request, rules)
 }
 
 func (f *Fleet) release(uid placement.PodUID) error {
@@ -188,40 +221,48 @@ func (f *Fleet) release(uid placement.PodUID) error {
 	return err
 }
 
-func (f *Fleet) place(r placement.Request) (*Outcome, error) {
+func (f *Fleet) place(r placement.Request, rules *eligible.Rules) (*Outcome, error) {
 	shape, err := f.shapeOf(&r)
 	if err != nil {
 		return nil, err
 	}
-	if outcome, err := f.firstFit(f.Machines(), shape, r); outcome != nil || err != nil {
+	if outcome, err := f.firstFit(f.Machines(), shape, r, rules); outcome != nil || err != nil {
 		return outcome, err
 	}
-	if outcome, err := f.grow(shape, r, false); outcome != nil || err != nil {
+	if outcome, err := f.grow(shape, r, rules, false); outcome != nil || err != nil {
 		return outcome, err
 	}
-	outcome, err := f.firstFit(f.machines[f.real:], shape, r)
+	outcome, err := f.firstFit(f.machines[f.real:], shape, r, rules)
 	if outcome == nil && err == nil {
-		outcome, err = f.grow(shape, r, true)
+		outcome, err = f.grow(shape, r, rules, true)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if outcome == nil {
-		return f.refuseHopeless(r)
-	}
 	// The refusal that says most is that of a machine that could take the pod.
 	var roomiest *Machine
 	for _, m := range f.Machines() {
-		if m.Kind == outcome.Kind && (roomiest == nil || m.room.cpu > roomiest.room.cpu) {
+		could := outcome == nil && f.needs(shape, m.Kind).fitsFresh || outcome != nil && m.Kind == outcome.Kind
+		if could && (roomiest == nil || m.room.cpu > roomiest.room.cpu) && rules.Bar(m.node) == nil {
 			roomiest = m
 		}
 	}
-	return refusalOn(roomiest.Kind, roomiest.State, r, "no machine has room; on "+roomiest.Name)
+	if outcome == nil {
+		f.hopeless++
+	}
+	if roomiest == nil {
+		return f.refuseHopeless(r, rules)
+	}
+	refused, err := refusalOn(roomiest.Kind, roomiest.State, r, "no machine has room; on "+roomiest.Name)
+	if err == nil && outcome != nil {
+		refused.On = nil
+	}
+	return refused, err
 }
 
-func (f *Fleet) firstFit(machines []*Machine, shape *shape, r placement.Request) (*Outcome, error) {
+func (f *Fleet) firstFit(machines []*Machine, shape *shape, r placement.Request, rules *eligible.Rules) (*Outcome, error) {
 	for _, m := range machines {
-		if m.room.cpu < shape.cpu || m.room.memory < shape.memory || m.refused[shape] || !m.room.mayHold(f.needs(shape, m.Kind)) {
+		if m.room.cpu < shape.cpu || m.room.memory < shape.memory || m.refused[shape] || !m.room.mayHold(f.needs(shape, m.Kind)) || rules.Bar(m.node) != nil {
 			continue
 		}
 		if outcome, err := f.offer(m, r); outcome != nil || err != nil {
@@ -237,9 +278,9 @@ func (f *Fleet) firstFit(machines []*Machine, shape *shape, r placement.Request)
 
 // grow puts the pod on a new machine of the first kind that takes it: a real one
 // of a kind that is made as needed, or a spare one of any other.
-func (f *Fleet) grow(shape *shape, r placement.Request, spare bool) (*Outcome, error) {
+func (f *Fleet) grow(shape *shape, r placement.Request, rules *eligible.Rules, spare bool) (*Outcome, error) {
 	for _, kind := range f.kinds {
-		if (kind.Count != AsNeeded) != spare || !f.needs(shape, kind).fitsFresh {
+		if (kind.Count != AsNeeded) != spare || !f.needs(shape, kind).fitsFresh || rules.Bar(kind.next) != nil {
 			continue
 		}
 		m, err := f.add(kind, spare)
@@ -270,8 +311,17 @@ func (f *Fleet) offer(m *Machine, r placement.Request) (*Outcome, error) {
 
 // refuseHopeless gives the refusal of the kind that lacks the fewest resources
 // altogether, and of those the largest.
-func (f *Fleet) refuseHopeless(r placement.Request) (*Outcome, error) {
-	f.hopeless++
+func (f *Fleet) refuseHopeless(r placement.Request, rules *eligible.Rules) (*Outcome, error) {
+	allowed := map[*Kind]bool{}
+	for _, m := range f.Machines() {
+		allowed[m.Kind] = allowed[m.Kind] || rules.Bar(m.node) == nil
+	}
+	kinds := slices.DeleteFunc(slices.Clone(f.kinds), func(kind *Kind) bool {
+		return !allowed[kind] && (kind.Count != AsNeeded || rules.Bar(kind.next) != nil)
+	})
+	if len(kinds) == 0 {
+		return f.refuseBarred(r, rules), nil
+	}
 	lacks := func(kind *Kind) (count int) {
 		for _, resource := range r.AppendResources(nil) {
 			if kind.Fresh.Fit(&r, resource) != nil {
@@ -280,7 +330,7 @@ func (f *Fleet) refuseHopeless(r placement.Request) (*Outcome, error) {
 		}
 		return count
 	}
-	best := slices.MinFunc(f.kinds, func(a, b *Kind) int {
+	best := slices.MinFunc(kinds, func(a, b *Kind) int {
 		return cmp.Or(cmp.Compare(lacks(a), lacks(b)), cmp.Compare(b.Idle.Allocatable(placement.CPU), a.Idle.Allocatable(placement.CPU)))
 	})
 	outcome, err := refusalOn(best, best.Fresh, r, "no kind of machine takes it; on a fresh "+best.Name)
@@ -290,20 +340,40 @@ func (f *Fleet) refuseHopeless(r placement.Request) (*Outcome, error) {
 	return outcome, err
 }
 
+// refuseBarred names a taint rather than a selector, as that is the nearer miss.
+func (f *Fleet) refuseBarred(r placement.Request, rules *eligible.Rules) *Outcome {
+	outcome := &Outcome{Decision: replay.Decision{Request: r}, Hopeless: true}
+	consider := func(kind *Kind, node *corev1.Node) {
+		if bar := rules.Bar(node); bar != nil && (outcome.Refusal == nil || outcome.Refusal.Reason == eligible.NodeAffinity && bar.Reason != eligible.NodeAffinity) {
+			outcome.Refusal, outcome.Kind, outcome.Where = bar, kind, "it may go to no machine; "+node.Name
+		}
+	}
+	for _, m := range f.Machines() {
+		consider(m.Kind, m.node)
+	}
+	for _, kind := range f.kinds {
+		consider(kind, kind.next)
+	}
+	return outcome
+}
+
 func refusalOn(kind *Kind, s *placement.State, r placement.Request, where string) (*Outcome, error) {
 	_, err := kind.Placer.Place(s, r)
 	refusal := decide.RefusalIn(err)
 	if refusal == nil {
 		return nil, cmp.Or(err, fmt.Errorf("pod %q was passed over, but fits (%s)", r.String(), where))
 	}
-	return &Outcome{Decision: replay.Decision{Request: r, Refusal: refusal}, Kind: kind, Where: where}, nil
+	return &Outcome{Decision: replay.Decision{Request: r, Refusal: refusal}, Kind: kind, Where: where, On: s}, nil
 }
 
-// Capacity adds up how many more copies of a pod fit on each machine. What runs
+// Capacity adds up how many more copies of a pod fit on each machine that it may go to. What runs
 // out is taken from the machine that takes the most.
-func (f *Fleet) Capacity(r placement.Request) (*explain.Capacity, error) {
+func (f *Fleet) Capacity(r placement.Request, rules *eligible.Rules) (*explain.Capacity, error) {
 	total, most := &explain.Capacity{Pod: r.String(), RunsOut: []placement.Resource{}}, -1
 	for _, m := range f.Machines() {
+		if rules.Bar(m.node) != nil {
+			continue
+		}
 		capacity, err := explain.CapacityFor(m.State, m.Kind.Placer, r)
 		if err != nil {
 			return nil, err

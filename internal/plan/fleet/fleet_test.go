@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/plan/eligible"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/testutil/scenario"
 	"github.com/berth/berth/placement"
@@ -40,9 +41,9 @@ func kindOf(world *scenario.Scenario, name string, count int) *Kind {
 	return &Kind{Name: name, Count: count, Idle: world.Idle, Decider: decide.New(how, nil)}
 }
 
-var daemons = []placement.Request{{UID: "agent", QoS: placement.Guaranteed, Containers: []placement.Container{
+var daemons = []Daemon{{Request: placement.Request{UID: "agent", QoS: placement.Guaranteed, Containers: []placement.Container{
 	{Name: "agent", Requests: placement.Amounts{placement.CPU: 2000, placement.Memory: scenario.Gi}},
-}}}
+}}}}
 
 func TestShortcutsNeverPassOverAMachineThatAdmits(t *testing.T) {
 	for seed := range uint64(60) {
@@ -59,7 +60,7 @@ func TestShortcutsNeverPassOverAMachineThatAdmits(t *testing.T) {
 					want = m.Name
 				}
 			}
-			if outcome := must(f.Step(event, "")); event.Action == replay.Add && outcome.Machine != want {
+			if outcome := must(f.Step(event, "", &eligible.Rules{})); event.Action == replay.Add && outcome.Machine != want {
 				t.Fatalf("seed %d: %+v went to %q, want %q", seed, event.Request, outcome.Machine, want)
 			}
 		}
@@ -73,7 +74,7 @@ func TestNeededMachinesAreJustEnough(t *testing.T) {
 		run := func(count int) (size Size, homeless int) {
 			f := must(New([]*Kind{kindOf(world, "m", count)}, daemons))
 			for _, event := range events {
-				if outcome := must(f.Step(event, "")); outcome != nil && outcome.Refusal != nil && !outcome.Hopeless {
+				if outcome := must(f.Step(event, "", &eligible.Rules{})); outcome != nil && outcome.Refusal != nil && !outcome.Hopeless {
 					homeless++
 				}
 			}

@@ -12,9 +12,9 @@ import (
 	"github.com/berth/berth/internal/text/document"
 )
 
-// shape is all that is read of any object. The rest, which is most of a pod that
+// shapeOf returns all that is read of any object. The rest, which is most of a pod that
 // has been through a cluster, is only scanned.
-var shape = func() document.Shape {
+func shapeOf(fleet bool) document.Shape {
 	type shape = document.Shape
 	metadata := shape{
 		"name": nil, "generateName": nil, "namespace": nil, "uid": nil, "annotations": nil,
@@ -24,6 +24,10 @@ var shape = func() document.Shape {
 	spec := shape{
 		"nodeName": nil, "initContainers": container, "containers": container, "overhead": nil, "resources": nil,
 		"resourceClaims": {}, "replicas": nil, "ordinals": nil, "parallelism": nil, "completions": nil, "suspend": nil,
+	}
+	if fleet {
+		maps.Copy(spec, schedulingShape)
+		container["ports"] = shape{"hostPort": nil}
 	}
 	template := shape{"metadata": metadata, "spec": spec}
 	spec["template"], spec["jobTemplate"] = template, template
@@ -36,7 +40,7 @@ var shape = func() document.Shape {
 	top := maps.Clone(object)
 	top["type"], top["object"] = nil, object
 	return top
-}()
+}
 
 // fieldSet finds the mistakes in an object that would change its placement
 // unseen. It lets other unknown fields be, as a newer Kubernetes may have them.

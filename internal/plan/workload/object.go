@@ -147,6 +147,9 @@ func (r *reader) readPod(o object) error {
 		return err
 	}
 	phase := corev1.PodPhase(o.Get("status", "phase").Hint())
+	if r.AsNew {
+		pod.UID, phase = "", ""
+	}
 	pod.Status.Phase = phase
 	if r.Statuses {
 		if err := decodeStatuses(o.Get("status"), &pod.Status); err != nil {
@@ -215,6 +218,14 @@ func (r *reader) keeps(node string, fromCluster bool, o object) bool {
 func (r *reader) arrival(o object, v *document.Value, pod *corev1.Pod) (*Event, error) {
 	if err := decodeSpec(v.Get("spec"), &pod.Spec); err != nil {
 		return nil, err
+	}
+	if r.Fleet {
+		if err := decodeScheduling(v.Get("spec"), &pod.Spec); err != nil {
+			return nil, err
+		}
+	}
+	if r.AsNew && v.Get("metadata", "uid") != nil {
+		pod.Spec.NodeName = ""
 	}
 	for key := range pod.Annotations {
 		if r.IgnoreIntent && kube.IsAnnotation(key) {

@@ -39,8 +39,10 @@ type Options struct {
 	Stdin io.Reader
 	// Node, if set, keeps the pods of one Kubernetes node, and manifests that name none.
 	Node string
-	// Fleet says that the pods are not all for one machine.
+	// Fleet says that the pods are not all for one machine. What bears on their choice of one is then read too.
 	Fleet bool
+	// AsNew takes a pod that has been through a cluster for a new one like it, which is bound nowhere.
+	AsNew bool
 	// IgnoreIntent drops berth/ annotations with a warning, as the kubelet has no use for them.
 	IgnoreIntent bool
 	// Retry offers the pods that a kubelet has refused again, after all others.
@@ -54,6 +56,7 @@ type Options struct {
 type reader struct {
 	Options
 	visit func(*Event) error
+	shape document.Shape
 	// inFolder excuses files that are not manifests, such as a chart's values.
 	inFolder  bool
 	tally     tally
@@ -62,14 +65,15 @@ type reader struct {
 	replicas int
 	scale    map[controllerKey]int
 	lineage  lineage
-	// retries has one refused pod for each key of retried: its owner, or else itself.
+	// retries has one refused pod for each key of retried.
 	retries []*Event
-	retried map[controllerKey]bool
+	retried map[retryKey]bool
 }
 
 // Read calls visit for each event, and stops at the first error.
 func Read(options Options, visit func(*Event) error) error {
-	r := &reader{Options: options, visit: visit, tally: newTally(), scale: map[controllerKey]int{}, lineage: lineage{}, retried: map[controllerKey]bool{}}
+	r := &reader{Options: options, visit: visit, tally: newTally(), scale: map[controllerKey]int{}, lineage: lineage{}, retried: map[retryKey]bool{}}
+	r.shape = shapeOf(options.Fleet)
 	if first := slices.Index(r.Paths, "-"); first >= 0 && slices.Contains(r.Paths[first+1:], "-") {
 		return errors.New("standard input can be read only once")
 	}
@@ -89,7 +93,7 @@ var extensions = []string{".yaml", ".yml", ".json", ".jsonl", ".ndjson"}
 func (r *reader) readPath(path string) error {
 	r.inFolder = false
 	if path == "-" {
-		return document.Read(r.Stdin, "standard input", shape, r.readDocument)
+		return document.Read(r.Stdin, "standard input", r.shape, r.readDocument)
 	}
 	files := []string{path}
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
@@ -100,7 +104,7 @@ func (r *reader) readPath(path string) error {
 	}
 	for _, file := range files {
 		before := r.documents
-		if err := document.ReadFile(file, shape, r.readDocument); err != nil {
+		if err := document.ReadFile(file, r.shape, r.readDocument); err != nil {
 			return err
 		}
 		if r.documents == before && len(files)+len(r.Paths) > 2 {

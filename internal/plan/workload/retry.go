@@ -11,7 +11,14 @@ import (
 	"github.com/berth/berth/placement"
 )
 
-func isRefusal(reason placement.Reason) bool {
+// retryKey is a refused pod's owner, or else itself, and in a fleet its Kubernetes node.
+type retryKey struct {
+	controllerKey
+	node string
+}
+
+// IsRefusal reports whether a failed pod's status.reason says that a kubelet had no room for it.
+func IsRefusal(reason placement.Reason) bool {
 	return reason == placement.TopologyAffinityError || reason == placement.SMTAlignmentError ||
 		reason == placement.UnexpectedAdmissionError || strings.HasPrefix(string(reason), string(placement.OutOf("")))
 }
@@ -21,7 +28,7 @@ func isRefusal(reason placement.Reason) bool {
 func (r *reader) noteRefused(o object, ended *corev1.Pod) error {
 	reason := placement.Reason(o.Get("status", "reason").Hint())
 	node := o.Get("spec", "nodeName").Hint()
-	if o.action == replay.Remove || !isRefusal(reason) || r.Node != "" && cmp.Or(node, r.Node) != r.Node {
+	if o.action == replay.Remove || !IsRefusal(reason) || r.Node != "" && cmp.Or(node, r.Node) != r.Node {
 		return nil
 	}
 	namespace := cmp.Or(ended.Namespace, corev1.NamespaceDefault)
@@ -31,7 +38,10 @@ func (r *reader) noteRefused(o object, ended *corev1.Pod) error {
 		}
 		return nil
 	}
-	key := append(ownersOf(o, namespace), controllerKey{podKind, namespace, ended.Name})[0]
+	key := retryKey{controllerKey: append(ownersOf(o, namespace), controllerKey{podKind, namespace, ended.Name})[0]}
+	if r.Fleet {
+		key.node = node
+	}
 	if r.retried[key] {
 		return nil
 	}
