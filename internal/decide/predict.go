@@ -44,6 +44,14 @@ func (r Rules) Holds(s *placement.State, request *placement.Request) bool {
 	return holds(s, &order.Request)
 }
 
+// Topology returns the policy by which a machine judges a pod's width.
+func (r Rules) Topology(s *placement.State, request *placement.Request) placement.TopologyPolicy {
+	if own := request.Intent.Topology; own != "" && r.Placement == Joint && r.Limits.Check(request, nil) == nil {
+		return own
+	}
+	return s.Policy().Topology
+}
+
 func holds(s *placement.State, r *placement.Request) bool {
 	var buffer [8]placement.Resource
 	return PinsAny(s.Policy(), r) || slices.ContainsFunc(r.AppendResources(buffer[:0]), func(resource placement.Resource) bool {

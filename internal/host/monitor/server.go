@@ -111,8 +111,8 @@ func (e Endpoint) token() ([]byte, error) {
 // Address returns where the server listens.
 func (s *Server) Address() string { return s.listener.Addr().String() }
 
-// IsLocal reports whether only this machine, or this pod, can reach the server.
-func (s *Server) IsLocal() bool {
+// isLocal reports whether only this machine, or this pod, can reach the server.
+func (s *Server) isLocal() bool {
 	address, ok := s.listener.Addr().(*net.TCPAddr)
 	return ok && address.IP.IsLoopback()
 }
@@ -122,7 +122,7 @@ func (s *Server) Close() { _ = s.listener.Close() } // It fails only when alread
 
 // Serve answers until ctx ends. The probes need no token, as a kubelet has none.
 func (s *Server) Serve(ctx context.Context, metrics prometheus.Gatherer, alive, ready func() error) error {
-	if !s.IsLocal() && (s.endpoint.CertFile == "" || s.endpoint.TokenFile == "") {
+	if !s.isLocal() && (s.endpoint.CertFile == "" || s.endpoint.TokenFile == "") {
 		s.log.Warn("metrics are served beyond loopback without both TLS and a token", "address", s.Address())
 	}
 	mux := s.Mux

@@ -56,7 +56,7 @@ func LoadConfig(kubeconfig string) (*rest.Config, error) {
 func New(config *rest.Config, node string) (*Client, error) {
 	core, coreErr := Group(*config, "/api", corev1.SchemeGroupVersion,
 		&corev1.Pod{}, &corev1.PodList{}, &corev1.Event{}, &corev1.Node{}, &corev1.NodeList{},
-		&corev1.PersistentVolumeClaim{}, &corev1.PersistentVolumeClaimList{})
+		&corev1.Binding{}, &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolumeClaimList{})
 	machines, machinesErr := Group(*config, "/apis", machinestate.GroupVersion, &machinestate.MachineState{}, &machinestate.MachineStateList{})
 	topology, err := Group(*config, "/apis", v1alpha2.SchemeGroupVersion, &v1alpha2.NodeResourceTopology{})
 	if err := cmp.Or(coreErr, machinesErr, err); err != nil {

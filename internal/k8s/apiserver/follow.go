@@ -28,6 +28,8 @@ type Feed struct {
 	WatchOnly bool
 	// Opened is called whenever a watch has opened.
 	Opened func()
+	// trim, if set, is applied to each object of a list as it arrives.
+	trim func(runtime.Object) runtime.Object
 }
 
 // Follow keeps the Store current until ctx ends or the feed must start anew. It
@@ -42,6 +44,9 @@ func (f Feed) Follow(ctx context.Context) error {
 	list := func(options metav1.ListOptions) (runtime.Object, error) {
 		if f.WatchOnly {
 			return &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: "0"}}, nil
+		}
+		if f.trim != nil {
+			return f.listInPages(ctx, request)
 		}
 		return Do(ctx, request(options)).Get()
 	}

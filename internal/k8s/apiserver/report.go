@@ -65,9 +65,15 @@ func (c *Client) SetCondition(ctx context.Context, r Report) error {
 	return unlessGone(Do(ctx, status.Body(patch)).Error())
 }
 
-func unlessGone(err error) error {
+// IsGone reports whether a write that names an object's UID failed for want of that object.
+func IsGone(err error) bool {
 	// An admission policy's denial is Invalid too, so the field must be looked at.
-	if cause, _ := apierrors.StatusCause(err, metav1.CauseTypeFieldValueInvalid); apierrors.IsNotFound(err) || cause.Field == "metadata.uid" {
+	cause, _ := apierrors.StatusCause(err, metav1.CauseTypeFieldValueInvalid)
+	return apierrors.IsNotFound(err) || cause.Field == "metadata.uid"
+}
+
+func unlessGone(err error) error {
+	if IsGone(err) {
 		return nil
 	}
 	return err

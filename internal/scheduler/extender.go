@@ -1,0 +1,274 @@
+// Package scheduler is an extender for kube-scheduler that sends no pod to a machine
+// that will refuse it. Its view of each machine is the object that the machine has
+// published, with the pods that have been sent or have left since, and package forecast
+// judges a pod on that.
+package scheduler
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	extenderv1 "k8s.io/kube-scheduler/extender/v1"
+)
+
+const (
+	// bindPatience is how long a filter waits for the bind of the pod before it. An
+	// extender is not told which machine was chosen until then.
+	bindPatience = 20 * time.Millisecond
+	// catchUpPatience bounds the wait for the watch to show a write.
+	catchUpPatience = 5 * time.Second
+)
+
+// extender answers kube-scheduler's calls.
+type extender struct {
+	*view
+	api     cluster
+	metrics *metrics
+	// ready says why the view cannot be relied on, if so.
+	ready func() error
+	// evictions, if not nil, takes those that berth is to make itself.
+	evictions chan<- ownEviction
+
+	// latest is the last pod that passed and may take room. The view's lock guards it.
+	latest *unbooked
+	// retry has the pods to wake whatever the room. So does that lock.
+	retry []*pod
+}
+
+// unbooked is a pod whose bind is expected in a moment. booked is closed then.
+type unbooked struct {
+	uid    types.UID
+	at     time.Time
+	booked chan struct{}
+}
+
+// stopwatch counts the extender's own time in a call, without its waits for others.
+type stopwatch struct{ began time.Time }
+
+func (s *stopwatch) leaveOut(wait func()) {
+	began := time.Now()
+	wait()
+	s.began = s.began.Add(time.Since(began))
+}
+
+func (e *extender) filter(ctx context.Context, watch *stopwatch, args *extenderv1.ExtenderArgs) (*extenderv1.ExtenderFilterResult, error) {
+	if args.Pod == nil || args.NodeNames == nil {
+		return nil, errors.New("a filter needs a pod and the names of nodes; set nodeCacheCapable: true")
+	}
+	p, names := trimPod(args.Pod), *args.NodeNames
+	if p.ask != nil {
+		var err error
+		watch.leaveOut(func() {
+			if err = e.catchUp(ctx, p); err == nil {
+				e.awaitLatest(p)
+			}
+		})
+		if err != nil {
+			return &extenderv1.ExtenderFilterResult{Error: "berth: " + err.Error()}, nil
+		}
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	now := time.Now()
+	s := e.filterLocked(args.Pod, p, names, now)
+	e.metrics.verdicts.Add(float64(s.asked))
+	if s.contested {
+		e.latest = &unbooked{p.uid, now, make(chan struct{})}
+	}
+	if len(s.refused) > 0 {
+		e.metrics.refusals.Inc()
+		e.preemptOwnLocked(args.Pod, p, names, now)
+	}
+	return &extenderv1.ExtenderFilterResult{NodeNames: &s.passed, FailedNodes: s.refused}, nil
+}
+
+// catchUp makes sure that the view has what another extender has bound, after a restart or a
+// change of leader. A watch is in order, so all that came before a write shows before it does.
+func (e *extender) catchUp(ctx context.Context, p *pod) error {
+	if err := e.ready(); err != nil {
+		return err
+	}
+	e.mu.Lock()
+	unsure := e.unsure
+	e.mu.Unlock()
+	if !unsure {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, catchUpPatience)
+	defer cancel()
+	token := rand.Text()
+	if err := e.api.touch(ctx, p, token); errors.Is(err, errGone) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("cannot annotate the pod: %w", err)
+	}
+	for {
+		e.mu.Lock()
+		seen, news := e.pods[p.uid], e.news
+		caughtUp := seen != nil && seen.woken == token
+		e.unsure = e.unsure && !caughtUp
+		e.mu.Unlock()
+		if caughtUp {
+			return nil
+		}
+		select {
+		case <-news:
+		case <-ctx.Done():
+			return errors.New("the watch of pods lags behind the API server")
+		}
+	}
+}
+
+func (e *extender) awaitLatest(p *pod) {
+	e.mu.Lock()
+	latest := e.latest
+	e.mu.Unlock()
+	if latest == nil || latest.uid == p.uid || time.Since(latest.at) > time.Second {
+		return
+	}
+	select {
+	case <-latest.booked:
+	case <-time.After(bindPatience):
+	}
+}
+
+func (e *extender) bind(ctx context.Context, watch *stopwatch, args *extenderv1.ExtenderBindingArgs) (*extenderv1.ExtenderBindingResult, error) {
+	if args.PodName == "" || args.PodNamespace == "" || args.Node == "" {
+		return nil, errors.New("a bind needs a pod's namespace and name, and a node")
+	}
+	result, err := e.tryBind(ctx, watch, args)
+	e.metrics.bindings.WithLabelValues(string(result)).Inc()
+	if err != nil {
+		e.log.Info("cannot bind", "pod", args.PodNamespace+"/"+args.PodName, "machine", args.Node, "error", err)
+		return &extenderv1.ExtenderBindingResult{Error: err.Error()}, nil
+	}
+	return &extenderv1.ExtenderBindingResult{}, nil
+}
+
+func (e *extender) tryBind(ctx context.Context, watch *stopwatch, args *extenderv1.ExtenderBindingArgs) (_ bindResult, err error) {
+	e.mu.Lock()
+	passage := e.passed[args.PodUID]
+	e.mu.Unlock()
+	if passage == nil {
+		// Another process has answered its filter.
+		watch.leaveOut(func() { passage, err = e.fetch(ctx, args) })
+		if err != nil {
+			return bindFailed, err
+		}
+	}
+	p, now := passage.pod, time.Now()
+	e.mu.Lock()
+	if e.latest != nil && e.latest.uid == p.uid {
+		close(e.latest.booked)
+		e.latest = nil
+	}
+	delete(e.passed, p.uid)
+	promise, err := e.bookLocked(p, args.Node, now, now.Add(bindTime))
+	booking := e.events
+	e.mu.Unlock()
+	if err != nil {
+		return bindRefused, err
+	}
+	if watch.leaveOut(func() { err = e.api.bind(ctx, p, args.Node, promise) }); err == nil {
+		return bindDone, nil
+	}
+	// After any other error the pod may be bound all the same.
+	if status, answered := errors.AsType[*apierrors.StatusError](err); answered && status.Status().Code < 500 {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		if m := e.booked[p.uid]; m != nil && m.residents[p.uid] != nil && m.residents[p.uid].arrived == booking {
+			e.unbookLocked(p.uid)
+		}
+	}
+	return bindFailed, err
+}
+
+func (e *extender) fetch(ctx context.Context, args *extenderv1.ExtenderBindingArgs) (*passage, error) {
+	whole, err := e.api.get(ctx, args.PodNamespace, args.PodName)
+	if err != nil {
+		return nil, err
+	}
+	if whole.UID != args.PodUID {
+		return nil, errors.New("the pod has been replaced by another of its name")
+	}
+	p := trimPod(whole)
+	if p.ask != nil {
+		err = e.catchUp(ctx, p)
+	}
+	return &passage{pod: p}, err
+}
+
+// preempt puts right the victims that kube-scheduler has chosen by totals alone.
+func (e *extender) preempt(ctx context.Context, watch *stopwatch, args *extenderv1.ExtenderPreemptionArgs) (*extenderv1.ExtenderPreemptionResult, error) {
+	if args.Pod == nil || len(args.NodeNameToVictims) > 0 {
+		return nil, errors.New("a preemption needs a pod and the names of nodes; set nodeCacheCapable: true")
+	}
+	p, answer := trimPod(args.Pod), map[string]*extenderv1.MetaVictims{}
+	result := &extenderv1.ExtenderPreemptionResult{NodeNameToMetaVictims: answer}
+	var err error
+	if p.ask != nil {
+		watch.leaveOut(func() { err = e.catchUp(ctx, p) })
+	}
+	if err != nil {
+		return nil, unavailable{err}
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	now := time.Now()
+	if p.ask != nil && (e.settlesLocked(p, now) || e.awaitsOwnVictimsLocked(p)) {
+		return result, nil
+	}
+	suggested := map[string][]types.UID{}
+	for name, victims := range args.NodeNameToMetaVictims {
+		switch {
+		case victims == nil:
+		case p.ask != nil && e.currentLocked(e.machines[name], now).gives(p):
+			suggested[name] = uidsOf(victims)
+		case len(victims.Pods) > 0:
+			answer[name] = victims
+		}
+	}
+	best := e.bestEvictionLocked(args.Pod, p, suggested, now)
+	if best == nil {
+		return result, nil
+	}
+	if len(best.victims) == 0 {
+		clear(answer)
+	}
+	// Otherwise kube-scheduler has yet to choose, and the pod's status will say what.
+	if len(answer) == 0 {
+		e.nominateLocked(p, best.machine, now)
+	}
+	if len(best.victims) > 0 {
+		answer[best.machine.name] = metaVictims(best.victims)
+	}
+	return result, nil
+}
+
+func uidsOf(victims *extenderv1.MetaVictims) (uids []types.UID) {
+	for _, victim := range victims.Pods {
+		if victim != nil {
+			uids = append(uids, types.UID(victim.UID))
+		}
+	}
+	return uids
+}
+
+// metaVictims has the highest priority first, on which kube-scheduler relies.
+func metaVictims(pods []*pod) *extenderv1.MetaVictims {
+	victims := &extenderv1.MetaVictims{Pods: make([]*extenderv1.MetaPod, len(pods))}
+	for i, p := range pods {
+		victims.Pods[len(pods)-1-i] = &extenderv1.MetaPod{UID: string(p.uid)}
+	}
+	return victims
+}
+
+func mayPreempt(whole *corev1.Pod) bool {
+	return whole.Spec.PreemptionPolicy == nil || *whole.Spec.PreemptionPolicy != corev1.PreemptNever
+}

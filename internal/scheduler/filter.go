@@ -1,0 +1,134 @@
+package scheduler
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/decide/forecast"
+	"github.com/berth/berth/placement"
+)
+
+// promised is the reason for room that belongs to a pod for which others were preempted.
+const promised placement.Reason = "RoomPromised"
+
+// explained is for how many machines a refusal has its numbers. An event holds 1,024 bytes.
+const explained = 2
+
+// passage is a pod between its filter and its bind.
+type passage struct {
+	pod *pod
+	at  time.Time
+}
+
+// selection is the answer to a filter.
+type selection struct {
+	passed []string
+	// refused says why, for every machine, if none has passed.
+	refused map[string]string
+	// contested is set if the pod is about to take room that the next one must know of.
+	contested bool
+	// asked counts the verdicts that were not known.
+	asked int
+}
+
+// filterLocked passes those of some machines that will admit a pod.
+func (v *view) filterLocked(whole *corev1.Pod, p *pod, names []string, now time.Time) (s selection) {
+	v.unbookLocked(p.uid)
+	v.waiting.remove(p.uid)
+	v.passed[p.uid] = &passage{p, now}
+	if p.ask == nil {
+		return selection{passed: names}
+	}
+	machines := make([]*machine, len(names))
+	for i, name := range names {
+		machines[i] = v.currentLocked(v.machines[name], now)
+	}
+	s.asked = learn(machines, p.ask)
+	verdicts, least := make([]forecast.Verdict, len(names)), math.MaxInt
+	for i, m := range machines {
+		if verdicts[i] = m.verdict(p); verdicts[i].Reason == "" && m.topology(p) != placement.TopologyNone {
+			least = min(least, verdicts[i].Excess)
+		}
+	}
+	s.passed = make([]string, 0, len(names))
+	for i, m := range machines {
+		if verdicts[i].Reason == "" && (verdicts[i].Excess <= least || m.topology(p) != placement.TopologyBestEffort) {
+			s.passed = append(s.passed, names[i])
+			s.contested = s.contested || m.gives(p)
+		}
+	}
+	if len(s.passed) == 0 {
+		delete(v.passed, p.uid)
+		v.waiting.add(p, machines)
+		s.refused = explain(p, machines, verdicts)
+	} else if s.contested && v.bindsLateLocked(p) {
+		s.passed, s.contested = []string{v.holdLocked(whole, p, s.passed, now)}, false
+	}
+	return s
+}
+
+// verdict is for a machine that is current, or nil.
+func (m *machine) verdict(p *pod) forecast.Verdict {
+	if m == nil || m.outlook == nil {
+		return forecast.Verdict{}
+	}
+	verdict := m.outlook.verdict(p.ask)
+	if verdict.Reason == "" && m.crowdsNominees(p) {
+		return forecast.Verdict{Reason: promised}
+	}
+	return verdict
+}
+
+// topology returns the policy that judges a pod's width on a machine, which may be nil.
+func (m *machine) topology(p *pod) placement.TopologyPolicy {
+	if m == nil || m.outlook == nil {
+		return placement.TopologyNone
+	}
+	return m.object.model.rules.Topology(m.object.held, &p.ask.Request)
+}
+
+// gives reports whether a pod would get anything of its own on a machine, which may be nil.
+func (m *machine) gives(p *pod) bool {
+	return m != nil && m.outlook != nil && m.object.model.rules.Holds(m.object.held, &p.ask.Request)
+}
+
+var meanings = map[placement.Reason]string{
+	forecast.Unsettled:     "it fits only if earlier pods are admitted or freed in the right order, so it waits for them",
+	forecast.DeviceLottery: "it fits with only some of the devices among which the kubelet picks at random",
+	promised:               "the room is for a pod for which others were preempted",
+}
+
+// explain gives numbers for the machines with most free CPUs. kube-scheduler counts the
+// machines that have equal texts, so the others have only their reason.
+func explain(p *pod, machines []*machine, verdicts []forecast.Verdict) map[string]string {
+	refused := make(map[string]string, len(machines))
+	texts := map[placement.Reason]string{}
+	var nearest []*machine
+	room := func(m *machine) int {
+		s := m.outlook.Expected()
+		return s.GrantableCPUs().Len() - s.HeldCPUs().Len()
+	}
+	for i, m := range machines {
+		reason := verdicts[i].Reason
+		if texts[reason] == "" {
+			if texts[reason] = "berth: " + string(reason); meanings[reason] != "" {
+				texts[reason] += ": " + meanings[reason]
+			}
+		}
+		if refused[m.name] = texts[reason]; meanings[reason] == "" {
+			nearest = append(nearest, m)
+			slices.SortFunc(nearest, func(a, b *machine) int { return cmp.Or(cmp.Compare(room(b), room(a)), cmp.Compare(a.name, b.name)) })
+			nearest = nearest[:min(len(nearest), explained)]
+		}
+	}
+	for _, m := range nearest {
+		if err := m.outlook.Explain(m.object.model.rules.Explainer(), p.ask); err != nil {
+			refused[m.name] = "berth: " + err.Error() + " (on " + m.name + ")"
+		}
+	}
+	return refused
+}

@@ -1,0 +1,157 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+
+	"github.com/berth/berth/internal/host/monitor"
+	"github.com/berth/berth/internal/k8s/apiserver"
+)
+
+const (
+	// Each round wakes at most mostWakeups pods.
+	roundTime   = 100 * time.Millisecond
+	mostWakeups = 20
+	// mostEvictions bounds the preemptions that wait to be carried out.
+	mostEvictions = 16
+)
+
+// Options configures the extender.
+type Options struct {
+	API *rest.Config
+	// Name is the schedulerName of the pods that come to it.
+	Name string
+	// Verbs serves kube-scheduler, and must be on loopback. Monitor, which may be nil, has only metrics and probes.
+	Verbs, Monitor *monitor.Server
+	// Preempt lets berth evict where kube-scheduler would not preempt at all.
+	Preempt bool
+	// EvictStuck, unless 0, is how long a pod may be stuck, and the least time between two such evictions.
+	EvictStuck time.Duration
+	Log        *slog.Logger
+}
+
+// Run serves until ctx ends.
+func Run(parent context.Context, options Options) error {
+	config := *options.API
+	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	api, err := apiserver.New(&config, "")
+	if err != nil {
+		return err
+	}
+	policy, err := apiserver.Group(config, "/apis", policyv1.SchemeGroupVersion, &policyv1.PodDisruptionBudget{}, &policyv1.PodDisruptionBudgetList{})
+	if err != nil {
+		return err
+	}
+	v := newView(options.Name, options.Log)
+	w := &watches{view: v, faults: map[string]error{}}
+	e := &extender{view: v, api: apiCluster{api}, metrics: newMetrics(v), ready: w.ready}
+	group, ctx := errgroup.WithContext(parent)
+	w.start(ctx, api, policy)
+	defer w.group.Wait()
+	e.start(ctx, group, &options)
+	e.route(options.Verbs.Mux)
+	// It answers unless it is stuck under its lock.
+	alive := func() error {
+		_ = w.ready()
+		return nil
+	}
+	for _, server := range []*monitor.Server{options.Verbs, options.Monitor} {
+		if server != nil {
+			options.Log.Info("serving", "address", server.Address())
+			group.Go(func() error { return server.Serve(ctx, e.metrics.registry, alive, w.ready) })
+		}
+	}
+	if err := group.Wait(); parent.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// start runs the work between calls.
+func (e *extender) start(ctx context.Context, group *errgroup.Group, options *Options) {
+	group.Go(func() error { return each(ctx, time.Tick(roundTime), func(time.Time) { e.round(ctx) }) })
+	group.Go(func() error {
+		return each(ctx, time.Tick(options.EvictStuck), func(time.Time) { e.evictStuck(ctx, options.EvictStuck) })
+	})
+	if options.Preempt {
+		evictions := make(chan ownEviction, mostEvictions)
+		e.evictions = evictions
+		group.Go(func() error { return each(ctx, evictions, func(own ownEviction) { e.carryOut(ctx, own) }) })
+	}
+}
+
+func each[T any](ctx context.Context, items <-chan T, do func(T)) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case item := <-items:
+			do(item)
+		}
+	}
+}
+
+// round wakes the pods for which there is room now. It lets go of the lock between machines.
+func (e *extender) round(ctx context.Context) {
+	if e.ready() != nil {
+		return
+	}
+	e.mu.Lock()
+	e.sweepLocked(time.Now())
+	if len(e.waiting.byPod) == 0 {
+		clear(e.opened)
+	}
+	opened, retry := slices.Collect(maps.Keys(e.opened)), e.retry
+	e.retry = nil
+	e.mu.Unlock()
+	var wakeups errgroup.Group
+	for _, p := range retry {
+		wakeups.Go(func() error { return e.wake(ctx, p) })
+	}
+	for left := mostWakeups; left > 0 && len(opened) > 0; opened = opened[1:] {
+		m := opened[0]
+		e.mu.Lock()
+		p := e.wakeLocked(m, time.Now())
+		e.mu.Unlock()
+		if p == nil {
+			continue
+		}
+		left--
+		wakeups.Go(func() error {
+			err := e.wake(ctx, p)
+			if err != nil {
+				e.mu.Lock()
+				defer e.mu.Unlock()
+				e.wakeAgainLocked(p, m)
+			}
+			return err
+		})
+	}
+	if err := wakeups.Wait(); err != nil && ctx.Err() == nil {
+		e.log.Warn("cannot wake a waiting pod", "error", err)
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (e *extender) wake(ctx context.Context, p *pod) error {
+	err := e.api.touch(ctx, p, time.Now().UTC().Format(time.RFC3339Nano))
+	if err == nil {
+		e.metrics.wakeups.Inc()
+	} else if !errors.Is(err, errGone) {
+		return fmt.Errorf("%s: %w", p, err)
+	}
+	return nil
+}

@@ -1,0 +1,104 @@
+package scheduler
+
+import (
+	"math/big"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth/berth/internal/decide/forecast"
+)
+
+// waitingRoom has the pods that were refused everywhere. kube-scheduler tries them again
+// at its own events, but knows nothing of objects or bookings, and its news can come first.
+type waitingRoom struct {
+	byPod map[types.UID]*waiter
+	// byShape has them in order of rank.
+	byShape map[forecast.Shape][]*waiter
+}
+
+type waiter struct {
+	pod *pod
+	// refusedBy has a bit for each machine that only berth kept from the pod. Nil stands for all.
+	refusedBy *big.Int
+}
+
+func newWaitingRoom() waitingRoom {
+	return waitingRoom{map[types.UID]*waiter{}, map[forecast.Shape][]*waiter{}}
+}
+
+func byRank(a, b *waiter) int { return outranks(a.pod, b.pod) }
+
+// add is for a pod that does not wait yet. With no machines, any will do.
+func (w *waitingRoom) add(p *pod, refusedBy []*machine) {
+	next := &waiter{pod: p}
+	if len(refusedBy) > 0 {
+		next.refusedBy = new(big.Int)
+	}
+	for _, m := range refusedBy {
+		next.refusedBy.SetBit(next.refusedBy, m.index, 1)
+	}
+	queue := w.byShape[p.ask.Shape]
+	at, _ := slices.BinarySearchFunc(queue, next, byRank)
+	w.byPod[p.uid], w.byShape[p.ask.Shape] = next, slices.Insert(queue, at, next)
+}
+
+func (w *waitingRoom) remove(uid types.UID) {
+	gone := w.byPod[uid]
+	if gone == nil {
+		return
+	}
+	delete(w.byPod, uid)
+	shape := gone.pod.ask.Shape
+	at, _ := slices.BinarySearchFunc(w.byShape[shape], gone, byRank)
+	if w.byShape[shape] = slices.Delete(w.byShape[shape], at, at+1); len(w.byShape[shape]) == 0 {
+		delete(w.byShape, shape)
+	}
+}
+
+// first returns the waiting pod of highest rank that a machine would now take, or nil.
+func (w *waitingRoom) first(m *machine) (first *pod) {
+	for _, queue := range w.byShape {
+		for _, next := range queue {
+			if next.refusedBy != nil && next.refusedBy.Bit(m.index) == 0 {
+				continue
+			}
+			if first != nil && outranks(first, next.pod) < 0 {
+				break
+			}
+			reason := m.verdict(next.pod).Reason
+			if reason == "" {
+				first = next.pod
+			}
+			// Only that reason differs between pods of a shape.
+			if reason != promised {
+				break
+			}
+		}
+	}
+	return first
+}
+
+// wakeLocked takes out of the room one pod for a machine that has opened. The machine
+// stays open until it suits nobody, so that one free place does not wake every pod.
+func (v *view) wakeLocked(m *machine, now time.Time) *pod {
+	var p *pod
+	if m.node != nil {
+		p = v.waiting.first(v.currentLocked(m, now))
+	}
+	if p == nil {
+		delete(v.opened, m)
+		return nil
+	}
+	v.waiting.remove(p.uid)
+	return p
+}
+
+// wakeAgainLocked puts back a pod that could not be woken.
+func (v *view) wakeAgainLocked(p *pod, m *machine) {
+	if now := v.pods[p.uid]; now != nil && now.node == "" && v.waiting.byPod[p.uid] == nil && v.passed[p.uid] == nil {
+		v.waiting.add(p, nil)
+	}
+	v.opened[m] = true
+}
