@@ -24,6 +24,9 @@ func (r Rules) Predictor() *Predictor { return r.predictor(joint.NewTerse(), kub
 // Explainer returns a Predictor whose refusals are for the owners of pods to read.
 func (r Rules) Explainer() *Predictor { return r.predictor(joint.NewDiscreet(), kubelet.NewDiscreet()) }
 
+// Narrator returns a Predictor whose refusals name every holder.
+func (r Rules) Narrator() *Predictor { return r.predictor(joint.New(), kubelet.New()) }
+
 func (r Rules) predictor(j *joint.Placer, k *kubelet.Placer) *Predictor {
 	return &Predictor{newDecider(r.Placement, r.Limits, j, k), r, k}
 }
@@ -113,10 +116,47 @@ func (p *Predictor) Outcomes(s *placement.State, order Order) iter.Seq2[placemen
 			yield(placement.Change{}, nil)
 		case p.placement == Kubelet:
 			p.kubelet.Outcomes(s, *r)(yield)
+		case s.Grant(r.UID+DevicesSuffix) != nil:
+			p.besideGiven(s, order, yield)
 		case p.rules.KubeletDevices.choosesFor(r):
 			p.follow(s, order, yield)
 		default:
 			yield(p.placeAsPromised(s, order.Promise, *r))
+		}
+	}
+}
+
+// DevicesSuffix follows a pod's UID in that of a grant which stands for the devices that a
+// kubelet has given to the pod, and that no grant of the pod holds.
+const DevicesSuffix = "/devices"
+
+// besideGiven leaves those devices with that grant, as the pod keeps them even if it is refused.
+func (p *Predictor) besideGiven(s *placement.State, order Order, yield func(placement.Change, error) bool) {
+	trial, standIn := s.Clone(), s.Grant(order.Request.UID+DevicesSuffix)
+	_ = trial.Apply(placement.Change{Pod: standIn.Request.UID}) // A release cannot fail.
+	given := standIn.Containers[0].Devices
+	order.Request = CloneRequest(order.Request)
+	for resource, ids := range given {
+		for i := range order.Request.Containers {
+			c := &order.Request.Containers[i]
+			if count := min(int(c.Requests[resource]), len(ids)); count > 0 && c.Role != placement.Init {
+				if c.FixedDevices == nil {
+					c.FixedDevices = Devices{}
+				}
+				c.FixedDevices[resource], ids = ids[:count], ids[count:]
+			}
+		}
+	}
+	for change, err := range p.Outcomes(trial, order) {
+		for i := 0; change.Grant != nil && i < len(change.Grant.Containers); i++ {
+			c := &change.Grant.Containers[i]
+			c.Devices = CloneDevices(c.Devices)
+			for resource, ids := range c.Devices {
+				c.Devices[resource] = slices.DeleteFunc(ids, func(id placement.DeviceID) bool { return slices.Contains(given[resource], id) })
+			}
+		}
+		if !yield(change, err) {
+			return
 		}
 	}
 }

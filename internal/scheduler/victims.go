@@ -11,11 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/decide/fewest"
 	"github.com/berth/berth/internal/decide/forecast"
 	"github.com/berth/berth/internal/k8s/disruption"
-	"github.com/berth/berth/placement"
 )
 
 // These bound a preemption: the sets of pods that are looked at on one machine, and the
@@ -190,7 +188,7 @@ func (s *preemption) sortOut(m *machine, suggested []types.UID, lacks []total) (
 		// It reprieves all that it can, so a victim that the totals can do without has another cause.
 		case at >= 0 && (s.clashes(p) || len(lacks) > 0 && covers(lacks, theirs[:at], theirs[at+1:])):
 			forced = append(forced, p)
-		case !spared && !selects(s.needs, p) && (len(lacks) > 0 || decide.HoldsAny(m.outlook.Expected().Grant(placement.PodUID(uid)))):
+		case !spared && !selects(s.needs, p) && (len(lacks) > 0 || m.residents[uid] != nil):
 			others = append(others, p)
 		}
 	}

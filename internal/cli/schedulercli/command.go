@@ -130,6 +130,7 @@ func addServing(root *cobra.Command, shared *sharedFlags) {
 
 func newConfigCommand(shared *sharedFlags) *cobra.Command {
 	cmd := &cobra.Command{Use: "config", Short: "Print the KubeSchedulerConfiguration to use with it", Args: cobra.NoArgs}
+	base := cmd.Flags().String("base", "", "`file` with your own KubeSchedulerConfiguration, to which berth adds its part")
 	file := cmd.Flags().String("output-file", "", "write it to this `file` instead")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if err := shared.resolve(); err != nil {
@@ -141,11 +142,14 @@ func newConfigCommand(shared *sharedFlags) *cobra.Command {
 				return err
 			}
 		}
-		config := scheduler.Config(shared.name, shared.listen, shared.kubeconfig)
-		if *file != "" {
-			return os.WriteFile(*file, []byte(config), 0o644)
+		config, err := scheduler.Config{Name: shared.name, Address: shared.listen, Kubeconfig: shared.kubeconfig, Base: *base}.YAML()
+		if err != nil {
+			return err
 		}
-		_, err = io.WriteString(cmd.OutOrStdout(), config)
+		if *file != "" {
+			return os.WriteFile(*file, config, 0o644)
+		}
+		_, err = cmd.OutOrStdout().Write(config)
 		return err
 	}
 	return cmd

@@ -29,6 +29,7 @@ func (st step) take(p *decide.Predictor, s *placement.State) {
 	// Giving back cannot fail.
 	if st.kind == leave {
 		_ = s.Apply(p.Release(s, st.pod))
+		_ = s.Apply(p.Release(s, st.pod+decide.DevicesSuffix))
 	} else {
 		Start(p, s, st.pod)
 	}

@@ -52,10 +52,6 @@ func mayHold(pod *corev1.Pod) bool {
 	return err == nil && decide.MayHold(&r)
 }
 
-// DevicesSuffix follows a pod's UID in that of the grant in Others which stands for devices
-// that a kubelet has given to the pod, and that no grant of the pod holds.
-const DevicesSuffix = "/devices"
-
 func unbooked(s *placement.State, given map[placement.PodUID]decide.Devices) (grants []*placement.Grant) {
 	taken := decide.Devices{}
 	for _, uid := range slices.Sorted(maps.Keys(given)) {
@@ -69,7 +65,7 @@ func unbooked(s *placement.State, given map[placement.PodUID]decide.Devices) (gr
 		}
 		if len(own) > 0 {
 			grants = append(grants, &placement.Grant{
-				Request:    placement.Request{UID: uid + DevicesSuffix, QoS: placement.BestEffort, Containers: []placement.Container{{Name: "devices"}}},
+				Request:    placement.Request{UID: uid + decide.DevicesSuffix, QoS: placement.BestEffort, Containers: []placement.Container{{Name: "devices"}}},
 				Containers: []placement.ContainerGrant{{Devices: own}},
 			})
 		}
