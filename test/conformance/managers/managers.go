@@ -1,16 +1,18 @@
 // Package managers runs the kubelet's own topology, device, CPU and memory
 // managers in this process, with no runtime and no API server.
 //
-// Call Isolate first. The device manager's folder is fixed, so only one Node can
-// be open at a time.
+// Call Isolate first. The device manager's folder is fixed, so several Nodes can be
+// open only if each has a StateDir.
 package managers
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -29,8 +31,11 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/cm/cpumanager"
 	"k8s.io/kubernetes/pkg/kubelet/cm/devicemanager"
 	"k8s.io/kubernetes/pkg/kubelet/cm/memorymanager"
+	memorystate "k8s.io/kubernetes/pkg/kubelet/cm/memorymanager/state"
 	"k8s.io/kubernetes/pkg/kubelet/cm/topologymanager"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
+
+	"github.com/berth/berth/kube/checkpoint"
 )
 
 // Dir is the kubelet's folder. After Isolate it is on a private tmpfs.
@@ -38,6 +43,8 @@ const Dir = "/var/lib/kubelet"
 
 // Config describes a Kubernetes node.
 type Config struct {
+	// Name is for pods that are bound.
+	Name    string
 	Machine *cadvisor.MachineInfo
 	// Kubelet's feature gates hold for the whole process, until the next Start.
 	Kubelet *v1beta1.KubeletConfiguration
@@ -45,7 +52,7 @@ type Config struct {
 	// PreferLowest makes the plugins prefer the lowest ids. Otherwise they have no
 	// preference, and the device manager picks at random.
 	PreferLowest bool
-	// StateDir takes the CPU and memory state files in place of Dir.
+	// StateDir takes the state files in place of Dir. It must be on the same file system.
 	StateDir string
 }
 
@@ -56,9 +63,12 @@ type Node struct {
 	Devices  *devicemanager.ManagerImpl
 	CPU      cpumanager.Manager
 	Memory   memorymanager.Manager
+	// Allocatable is what the kubelet tells the API server.
+	Allocatable v1.ResourceList
 
-	fit  lifecycle.PodAdmitHandler
-	pods podSource
+	fit      lifecycle.PodAdmitHandler
+	pods     podSource
+	stateDir string
 }
 
 var (
@@ -74,10 +84,11 @@ func Start(config Config) (*Node, error) {
 	if errNotIsolated != nil {
 		return nil, errNotIsolated
 	}
+	n := &Node{stateDir: config.StateDir}
+	defer n.borrowDir()()
 	if err := errors.Join(os.RemoveAll(Dir), setGates(config.Kubelet.FeatureGates)); err != nil {
 		return nil, err
 	}
-	n := &Node{}
 	reserved, err := n.construct(config)
 	if err != nil {
 		return nil, err
@@ -86,11 +97,31 @@ func Start(config Config) (*Node, error) {
 		return nil, errors.Join(err, n.Close())
 	}
 	var node v1.Node
+	node.Name = config.Name
 	node.Status.Capacity, node.Status.Allocatable, _ = n.Devices.GetCapacity(silent)
 	addAllocatable(node.Status.Allocatable, config.Machine, reserved, cmp.Or(config.Kubelet.MaxPods, 110))
+	n.Allocatable = node.Status.Allocatable
 	n.fit = lifecycle.NewPredicateAdmitHandler(func(context.Context, bool) (*v1.Node, error) { return &node, nil },
 		lifecycle.NewAdmissionFailureHandlerStub(), n.Devices.UpdatePluginResources)
 	return n, nil
+}
+
+var dirInUse sync.Mutex
+
+// borrowDir gives the device manager its turn in Dir, and then moves what it wrote to StateDir.
+func (n *Node) borrowDir() (giveBack func()) {
+	if n.stateDir == "" {
+		return func() {}
+	}
+	dirInUse.Lock()
+	return func() {
+		defer dirInUse.Unlock()
+		own := filepath.Join(n.stateDir, checkpoint.DeviceFile)
+		err := errors.Join(os.MkdirAll(filepath.Dir(own), 0o700), os.Rename(filepath.Join(Dir, checkpoint.DeviceFile), own))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			panic(err)
+		}
+	}
 }
 
 // gatesBefore has the first value of each gate that a Node has changed.
@@ -181,6 +212,11 @@ func (n *Node) Close() error {
 // Admit offers a defaulted pod to the managers, and does nothing else. Follow a
 // refusal with Delete.
 func (n *Node) Admit(pod *v1.Pod) lifecycle.PodAdmitResult {
+	defer n.borrowDir()()
+	return n.admit(pod)
+}
+
+func (n *Node) admit(pod *v1.Pod) lifecycle.PodAdmitResult {
 	n.pods.set(append(n.pods.active(), pod))
 	return n.Topology.Admit(ctx, &lifecycle.PodAdmitAttributes{Pod: pod, Operation: lifecycle.AddOperation})
 }
@@ -199,13 +235,35 @@ func (n *Node) Run(pod *v1.Pod) {
 	}
 }
 
+// Forget removes a pod. As in a kubelet, the managers keep what it held until they sweep.
+func (n *Node) Forget(uid types.UID) { n.pods.set(n.pods.without(uid)) }
+
+// SweepCPUs is what the CPU manager does every ten seconds. It sweeps before it gives hints.
+func (n *Node) SweepCPUs() { n.CPU.GetPodTopologyHints(silent, &v1.Pod{}, lifecycle.AddOperation) }
+
 // Delete removes a pod and has the managers sweep at once.
 func (n *Node) Delete(uid types.UID) {
-	n.pods.set(n.pods.without(uid))
+	n.Forget(uid)
 	n.Devices.UpdateAllocatedDevices(silent)
-	// These two sweep before they give hints.
-	n.CPU.GetPodTopologyHints(silent, &v1.Pod{}, lifecycle.AddOperation)
+	n.SweepCPUs()
 	n.Memory.GetPodTopologyHints(silent, &v1.Pod{}, lifecycle.AddOperation)
+}
+
+// Try reports whether Admit, Fit and then also pass a pod. Of all that it leaves only the
+// sweep with which an admission begins. It needs a StateDir.
+func (n *Node) Try(pod *v1.Pod, also func() bool) bool {
+	if !n.Fit(pod).Admit {
+		return false
+	}
+	dirInUse.Lock()
+	defer dirInUse.Unlock()
+	defer os.Remove(filepath.Join(Dir, checkpoint.DeviceFile))
+	n.Delete(pod.UID)
+	// The memory manager does not always give back to the nodes that it took from.
+	memory := n.Memory.State().(memorystate.State)
+	defer memory.SetMachineState(memory.GetMachineState())
+	defer n.Delete(pod.UID)
+	return n.admit(pod).Admit && also()
 }
 
 // podSource is the rest of the kubelet, as far as the managers ask.
