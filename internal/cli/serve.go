@@ -25,13 +25,13 @@ var ServeHost = daemon.LocalHost
 
 // serveFlags is the flags of `berth serve` beyond those that are options as they stand.
 type serveFlags struct {
-	options  daemon.Options
-	state    *stateFlags
-	runtime  *runtimeFlags
-	api      *apiFlags
-	log      *logFlags
-	endpoint monitor.Endpoint
-	steer    bool
+	options      daemon.Options
+	state        *stateFlags
+	runtime      *runtimeFlags
+	api          *apiFlags
+	log          *logFlags
+	endpoint     monitor.Endpoint
+	steer, watch bool
 }
 
 func newServeCommand() *cobra.Command {
@@ -43,14 +43,18 @@ the shared pool, and repair whatever drifts. The kubelet's CPU and memory polici
 must be none; while they are not, berth stands by. Without a config of berth's own
 it only observes. Stopping it leaves every container as it is.
 
-With --device-plugins and no runtime, it only hosts device plugins for "berth run".`,
-		Example: "  berth serve --runtime containerd --observe\n  berth serve --runtime containerd --kubeconfig /etc/berth/kubeconfig\n  berth serve --device-plugins",
-		Args:    cobra.NoArgs,
+With --device-plugins and no runtime, it only hosts device plugins for "berth run".
+With --watch-kubelet, it only tells berth-scheduler how a static kubelet stands.`,
+		Example: "  berth serve --runtime containerd --observe\n  berth serve --runtime containerd --kubeconfig /etc/berth/kubeconfig\n  berth serve --device-plugins\n" +
+			"  berth serve --watch-kubelet --kubelet-dir /var/lib/kubelet --in-cluster",
+		Args: cobra.NoArgs,
 	}
 	f := &serveFlags{state: addStateFlags(cmd), runtime: addRuntimeFlags(cmd), api: addAPIFlags(cmd), log: addLogFlags(cmd)}
 	hosting := addHostFlags(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&f.options.Observe, "observe", false, "change nothing, and log what berth would do")
+	flags.BoolVar(&f.watch, "watch-kubelet", false, "place nothing: only read the kubelet, and publish its state for berth-scheduler")
+	flags.StringArrayVar(&f.runtime.kubeletConfigs, "kubelet-config", nil, "the kubelet's config, as a `file` or drop-in folder; later ones override (default: config.yaml in its folder)")
 	flags.BoolVar(&f.options.MoveMemory, "move-memory", false, "also bind the memory of containers that already run; the kernel then migrates their pages")
 	flags.BoolVar(&f.options.LimitMixed, "limit-mixed", false, "leave their CPU limit to containers with mixed pinning, which may otherwise use the whole shared pool")
 	flags.BoolVar(&f.steer, "steer-interrupts", false, "keep interrupts and unbound kernel work off exclusive CPUs")
@@ -62,6 +66,9 @@ With --device-plugins and no runtime, it only hosts device plugins for "berth ru
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
+		if f.watch {
+			return f.watchKubelet(ctx, cmd, publish)
+		}
 		if hosting.root != "" && f.runtime.name+f.runtime.criSocket+f.runtime.nriSocket == "" {
 			return hosting.serveAlone(ctx, cmd, f)
 		}
@@ -76,16 +83,21 @@ With --device-plugins and no runtime, it only hosts device plugins for "berth ru
 		if err := publish.addTo(&options); err != nil {
 			return err
 		}
-		if f.endpoint.Address != "" {
-			if options.HTTP, err = monitor.Listen(f.endpoint, options.Log); err != nil {
-				return err
-			}
-			defer options.HTTP.Close()
-		}
 		options.Reload = onHangup(ctx)
-		return daemon.Run(ctx, options)
+		return f.listening(options, func(o daemon.Options) error { return daemon.Run(ctx, o) })
 	}
 	return cmd
+}
+
+// listening runs a daemon with the port for its metrics and probes open.
+func (f *serveFlags) listening(o daemon.Options, run func(daemon.Options) error) (err error) {
+	if f.endpoint.Address != "" {
+		if o.HTTP, err = monitor.Listen(f.endpoint, o.Log); err != nil {
+			return err
+		}
+		defer o.HTTP.Close()
+	}
+	return run(o)
 }
 
 func (f *serveFlags) resolve(cmd *cobra.Command) (o daemon.Options, err error) {

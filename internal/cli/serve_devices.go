@@ -48,7 +48,7 @@ func (f *hostFlags) addTo(cmd *cobra.Command, o *daemon.Options) error {
 		if !ownsDevices {
 			return fmt.Errorf(`--pod-resources-socket: %s is the kubelet's; if there is none, say --kubelet-dir ""`, kubelets)
 		}
-		o.KubeletDir, o.KubeletConfig = "", "" // Or berth would take itself for a kubelet.
+		o.KubeletDir, o.KubeletConfigs = "", nil // Or berth would take itself for a kubelet.
 	}
 	if ownsDevices {
 		options, err := f.resolve()

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -28,7 +29,8 @@ var usualCRISockets = map[string]string{"containerd": "/run/containerd/container
 // without --runtime, so that no command line takes over a machine by accident.
 type runtimeFlags struct {
 	*criFlags
-	nriSocket, kubeletDir, pluginDir, kubeletConfig string
+	nriSocket, kubeletDir, pluginDir string
+	kubeletConfigs                   []string
 }
 
 // criFlags is the part of them that is enough to update containers.
@@ -57,7 +59,6 @@ func addRuntimeFlags(cmd *cobra.Command) *runtimeFlags {
 	flags.StringVar(&f.nriSocket, "nri-socket", "", "`path` of the runtime's NRI socket (with --runtime: "+usualNRISocket+")")
 	flags.StringVar(&f.kubeletDir, "kubelet-dir", "", "the kubelet's root `folder`, or \"\" for no kubelet (with --runtime: "+usualKubeletDir+")")
 	flags.StringVar(&f.pluginDir, "kubelet-plugin-dir", "", pluginDirUsage)
-	flags.StringVar(&f.kubeletConfig, "kubelet-config", "", "the kubelet's config `file`, to compare with berth's (default: config.yaml in its folder)")
 	return f
 }
 
@@ -65,24 +66,34 @@ func (f *runtimeFlags) resolve(cmd *cobra.Command, o *daemon.Options) (err error
 	if o.CRISocket, err = f.socket(); err != nil {
 		return err
 	}
-	o.NRISocket, o.KubeletDir, o.KubeletConfig = strings.TrimPrefix(f.nriSocket, "unix://"), f.kubeletDir, f.kubeletConfig
+	o.NRISocket, o.KubeletDir = strings.TrimPrefix(f.nriSocket, "unix://"), f.kubeletDir
 	if f.name != "" {
 		o.NRISocket = cmp.Or(o.NRISocket, usualNRISocket)
 		if !cmd.Flags().Changed("kubelet-dir") {
 			o.KubeletDir = usualKubeletDir
 		}
 	}
-	o.KubeletPluginDir = pluginDirOf(o.KubeletDir, f.pluginDir)
-	o.Guard = guardOf(cmd, o)
 	if o.NRISocket == "" || o.CRISocket == "" {
 		return errors.New("name the runtime: --runtime containerd, --runtime crio, or both --nri-socket and --cri-socket")
 	}
-	if o.KubeletConfig != "" {
-		_, err := os.Stat(o.KubeletConfig)
-		return err
+	err = f.resolveKubelet(o, o.KubeletDir)
+	o.Guard = guardOf(cmd, o)
+	return err
+}
+
+func (f *runtimeFlags) resolveKubelet(o *daemon.Options, dir string) error {
+	o.KubeletDir, o.KubeletPluginDir = dir, pluginDirOf(dir, f.pluginDir)
+	for _, path := range f.kubeletConfigs {
+		if path == "" {
+			continue
+		}
+		if _, err := os.Stat(path); err != nil {
+			return fmt.Errorf("--kubelet-config: %w", err)
+		}
+		o.KubeletConfigs = append(o.KubeletConfigs, path)
 	}
-	if o.KubeletDir != "" {
-		o.KubeletConfig = filepath.Join(o.KubeletDir, "config.yaml")
+	if dir != "" && len(o.KubeletConfigs) == 0 {
+		o.KubeletConfigs = []string{filepath.Join(dir, "config.yaml")}
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -80,6 +81,8 @@ type allocator struct {
 	// read has, for each pod, the version of its manifest that the roster was given.
 	read    map[placement.PodUID]*apiserver.Pod
 	devices deviceList
+	// kubeletPolicy is that of the kubelet's config, and nil if that cannot be read.
+	kubeletPolicy *placement.Policy
 	// machine, pool and version are the books' when they were last read.
 	machine *topology.Machine
 	pool    idset.Set
@@ -127,6 +130,9 @@ func (a *allocator) readManifestLocked(p *roster.Pod) {
 	}
 	p.Priority = *cmp.Or(source.Spec.Priority, new(int32))
 	p.Created = source.Metadata.CreationTimestamp.Time
+	if was := a.read[p.UID]; was == nil || was.Promised() != source.Promised() {
+		a.readPromiseLocked(p, source.Promised())
+	}
 	a.read[p.UID] = source
 	a.news.raise()
 	r, err := kube.Request(source.Manifest())
@@ -135,6 +141,21 @@ func (a *allocator) readManifestLocked(p *roster.Pod) {
 		return
 	}
 	p.SetManifest(r)
+}
+
+// maxPromiseBytes is far above what the scheduler writes, and bounds the work on what anyone else does.
+const maxPromiseBytes = 32 << 10
+
+func (a *allocator) readPromiseLocked(p *roster.Pod, text string) {
+	var err error
+	if p.Promise = nil; len(text) > maxPromiseBytes {
+		err = fmt.Errorf("annotation %s has %d bytes, above the limit of %d", decide.PromiseKey, len(text), maxPromiseBytes)
+	} else {
+		p.Promise, err = decide.ParsePromise(text)
+	}
+	if err != nil {
+		a.log.Warn("cannot read what the scheduler has booked for a pod, so it is placed afresh", "pod", p.String(), "error", err)
+	}
 }
 
 // fillLocked makes a pod's grant suit the pod as it is now. If mayRefuse is set, the

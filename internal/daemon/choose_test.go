@@ -39,7 +39,7 @@ func newChooserRig(t *testing.T, minor int) *chooserRig {
 	r := &chooserRig{rig: newRig(t).withAPI(), plugins: map[string]*plugintest.Plugin{}}
 	r.kubelet = runtimetest.StartDeviceKubelet(t, filepath.Join(r.Dir, "kubelet"), minor)
 	r.options.KubeletDir, r.options.KubeletPluginDir = r.kubelet.Dir, r.kubelet.PluginDir
-	r.options.KubeletConfig = filepath.Join(r.kubelet.Dir, "config.yaml")
+	r.options.KubeletConfigs = []string{filepath.Join(r.kubelet.Dir, "config.yaml")}
 	r.configure(chooseBoth)
 	for resource, count := range map[string]int{nics: 4, gpus: 2} {
 		p := &plugintest.Plugin{Resource: resource}
@@ -330,7 +330,7 @@ func TestAFailedStaticPodCostsNoOtherPodTheChoice(t *testing.T) {
 func TestAKubeletThatAlignsDevicesKeepsTheChoice(t *testing.T) {
 	r := newChooserRig(t, 34)
 	r.kubelet.Aligns = true
-	r.write(r.options.KubeletConfig, "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\ntopologyManagerPolicy: best-effort\n")
+	r.write(r.options.KubeletConfigs[0], "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\ntopologyManagerPolicy: best-effort\n")
 	r.begin().launch(wants("some", "app:cpu=2,nic=1"))
 	r.launch(wants("rest", "app:cpu=2,nic=3"))
 	r.awaitMetric(kubeletChoice, 2)

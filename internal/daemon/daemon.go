@@ -13,7 +13,6 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -30,8 +29,8 @@ import (
 	"github.com/berth/berth/internal/job"
 	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/internal/k8s/cri"
+	"github.com/berth/berth/internal/k8s/keep"
 	"github.com/berth/berth/internal/k8s/nri"
-	"github.com/berth/berth/internal/k8s/podresources"
 	"github.com/berth/berth/placement"
 )
 
@@ -45,9 +44,12 @@ type Options struct {
 	Devices []placement.Device
 	Host    Host
 
-	// KubeletDir, KubeletConfig and API may each be left out.
-	KubeletDir, KubeletConfig string
-	API                       *apiserver.Client
+	// KubeletDir, KubeletConfigs and API may each be left out.
+	KubeletDir     string
+	KubeletConfigs []string
+	API            *apiserver.Client
+	// PublishInterval, if set, has the MachineState kept, with at least that time between two writes.
+	PublishInterval time.Duration
 	// KubeletPluginDir has the sockets of the kubelet's device plugins. Without it the kubelet chooses all devices.
 	KubeletPluginDir string
 	// Guard, if set, runs until ctx ends a process that hands those back should the daemon be killed.
@@ -139,8 +141,7 @@ func Run(ctx context.Context, options Options) error {
 	defer p.runtime.Close()
 	// Where berth is the device manager, the socket is one that a kubelet has left.
 	if options.KubeletDir != "" && !a.kubeletless {
-		p.kubelet.socket = filepath.Join(options.KubeletDir, podresources.KubeletSocket)
-		if p.kubelet.Client, err = podresources.NewClient(p.kubelet.socket); err != nil {
+		if p.kubelet, err = dialKubelet(options.KubeletDir); err != nil {
 			return err
 		}
 		defer p.kubelet.Close()
@@ -219,6 +220,13 @@ func serve(parent context.Context, l *loop) error {
 		group.Go(func() error { return (&reporter{parts: l.parts, api: o.API, allocator: a}).run(ctx) })
 		group.Go(func() error {
 			l.manifests.Run(ctx, l.log)
+			return nil
+		})
+	}
+	if o.API != nil && o.PublishInterval > 0 && !o.Observe {
+		group.Go(func() error {
+			options := keep.Options{API: o.API, Pods: l.manifests, Log: l.log, Metrics: l.metrics.Registry, Interval: o.PublishInterval}
+			keepState(ctx, options, newOwnState(l), l.engine.Watch(ctx))
 			return nil
 		})
 	}

@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,10 +24,12 @@ type fronts struct {
 
 	mu      sync.Mutex
 	running map[placement.Resource]*front.Front
+	// registered has those of them that the kubelet asks.
+	registered map[placement.Resource]bool
 }
 
 func newFronts(a *allocator, o *Options) *fronts {
-	f := &fronts{parts: a.parts, allocator: a, guard: o.Guard, due: newSignal()}
+	f := &fronts{parts: a.parts, allocator: a, guard: o.Guard, due: newSignal(), registered: map[placement.Resource]bool{}}
 	if a.kubelet.Client != nil && o.KubeletPluginDir != "" && !o.Observe {
 		f.kubelet = front.NewKubelet(o.KubeletDir, o.KubeletPluginDir, a.kubelet.Devices)
 	}
@@ -90,7 +93,12 @@ func (f *fronts) start(ctx context.Context, resources map[placement.Resource]str
 		f.metrics.KubeletChoices.WithLabelValues(string(resource))
 		before := &front.Front{
 			Kubelet: f.kubelet, Resource: resource, Socket: socket, Chooser: f.allocator.chooser, Log: f.log,
-			Standing: func(standing bool) { gauge.Set(map[bool]float64{true: 1}[standing]) },
+			Standing: func(standing bool) {
+				f.mu.Lock()
+				defer f.mu.Unlock()
+				f.registered[resource] = standing
+				gauge.Set(map[bool]float64{true: 1}[standing])
+			},
 		}
 		running[resource] = before
 		all.Go(func() { before.Run(ctx) })
@@ -103,6 +111,13 @@ func (f *fronts) start(ctx context.Context, resources map[placement.Resource]str
 		all.Wait()
 		f.metrics.Choosing.Reset()
 	}
+}
+
+// standing returns the resources about which the kubelet asks berth just now, sorted.
+func (f *fronts) standing() []placement.Resource {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(f.registered)), func(r placement.Resource) bool { return !f.registered[r] })
 }
 
 // passedBy is as for a front.Front.

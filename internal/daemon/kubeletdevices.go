@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -20,6 +21,13 @@ import (
 type kubelet struct {
 	*podresources.Client
 	socket string
+}
+
+// dialKubelet takes its root folder, and connects when it is first used.
+func dialKubelet(dir string) (k kubelet, err error) {
+	k.socket = filepath.Join(dir, podresources.KubeletSocket)
+	k.Client, err = podresources.NewClient(k.socket)
+	return k, err
 }
 
 func (k kubelet) present() bool {
@@ -92,6 +100,17 @@ func (a *allocator) surveyDevices(ctx context.Context, timeout time.Duration, wi
 	}
 	a.warn("cannot learn of devices", err)
 	return survey
+}
+
+// refreshDevices lists the kubelet's devices between two full checks.
+func (a *allocator) refreshDevices(ctx context.Context) {
+	survey := a.surveyDevices(ctx, kubeletTimeout, false)
+	ctx, unlock := a.lock(ctx)
+	defer unlock()
+	if a.seesLocked() {
+		a.learnDevicesLocked(survey)
+		a.listDevicesLocked(ctx)
+	}
 }
 
 // learnDevicesLocked leaves it to the next reconciliation to tell the engine.
@@ -201,6 +220,13 @@ func (a *allocator) countUnseenLocked(p *roster.Pod) {
 			}
 		}
 	}
+}
+
+// hearKubeletPolicy takes up that of its config, or nil if that cannot be read.
+func (a *allocator) hearKubeletPolicy(policy *placement.Policy) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.kubeletPolicy = policy
 }
 
 // chooseDevices takes up that field of the config.

@@ -85,12 +85,12 @@ const kubeletHead = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletCon
 
 func TestKubeletConfigIsCompared(t *testing.T) {
 	r := newRig(t).withKubelet().checking()
-	r.write(r.options.KubeletConfig, kubeletHead+"reservedSystemCPUs: 0-1\ntopologyManagerPolicy: best-effort\nevictionHard: {memory.available: 1Gi}\n")
+	r.write(r.options.KubeletConfigs[0], kubeletHead+"reservedSystemCPUs: 0-1\ntopologyManagerPolicy: best-effort\nevictionHard: {memory.available: 1Gi}\n")
 	r.start().awaitChecks()
 	if log := r.log.String(); strings.Contains(log, "kubeletConfig=") || strings.Contains(log, "cannot compare") {
 		t.Errorf("berth warns of a kubelet that agrees with it")
 	}
-	r.write(r.options.KubeletConfig, kubeletHead+"reservedSystemCPUs: \"0\"\n")
+	r.write(r.options.KubeletConfigs[0], kubeletHead+"reservedSystemCPUs: \"0\"\n")
 	for _, warning := range []string{"berth reserves CPUs", "eviction threshold come to 100Mi", "topologyManagerPolicy is none"} {
 		r.awaitLog(warning)
 	}

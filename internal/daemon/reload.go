@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -36,7 +37,7 @@ func (r *reloader) stamp(withMemory bool) stamps {
 	o := r.options
 	s := stamps{
 		config: stampOf(o.Configs...), cpus: o.Host.CPUStamp(), memory: r.stamps.memory,
-		kubelet: stampOf(append(kubeletdir.StateFiles(o.KubeletDir), o.KubeletConfig)...),
+		kubelet: stampOf(append(kubeletdir.StateFiles(o.KubeletDir), o.KubeletConfigs...)...),
 	}
 	if withMemory {
 		s.memory = o.Host.MemoryStamp()
@@ -70,7 +71,7 @@ func stampOf(paths ...string) string {
 // load reads everything for the first time.
 func (r *reloader) load() (config engine.Config, err error) {
 	r.stamps = r.stamp(true)
-	if r.machine, err = r.readMachine(); err != nil {
+	if r.machine, err = readMachine(r.options.Host.Machine, r.log); err != nil {
 		return config, err
 	}
 	if r.config, err = r.readConfig(); err != nil {
@@ -98,10 +99,10 @@ func (r *reloader) poll(ctx context.Context, thorough bool) {
 	}
 }
 
-func (r *reloader) readMachine() (*topology.Machine, error) {
-	machine, warnings, err := r.options.Host.Machine()
+func readMachine(read machineReader, log *slog.Logger) (*topology.Machine, error) {
+	machine, warnings, err := read()
 	for _, warning := range warnings {
-		r.log.Warn(warning)
+		log.Warn(warning)
 	}
 	return machine, err
 }
@@ -158,7 +159,7 @@ func (r *reloader) reloadConfig(ctx context.Context) {
 }
 
 func (r *reloader) reloadMachine(ctx context.Context) bool {
-	machine, err := r.readMachine()
+	machine, err := readMachine(r.options.Host.Machine, r.log)
 	if err == nil {
 		err = r.apply(ctx, r.config, machine)
 	}
@@ -194,22 +195,26 @@ func (r *reloader) followKubelet(ctx context.Context) {
 
 // compareKubelet warns where the kubelet's config does not go with berth's.
 func (r *reloader) compareKubelet() {
-	path := r.options.KubeletConfig
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || len(r.options.Configs) == 0 {
+	paths := r.options.KubeletConfigs
+	if len(paths) == 0 || len(r.options.Configs) == 0 {
 		return
 	}
-	theirs, err := kubeletState(path, r.machine)
+	theirs, err := kubeletState(paths, r.machine)
 	if err != nil {
-		r.warn("cannot compare the kubelet's config with berth's", err)
+		r.allocator.hearKubeletPolicy(nil)
+		if _, absent := os.Stat(paths[0]); !errors.Is(absent, fs.ErrNotExist) {
+			r.warn("cannot compare the kubelet's config with berth's", err)
+		}
 		return
 	}
+	r.allocator.hearKubeletPolicy(theirs.Policy())
 	for _, difference := range kubeletdir.Differences(r.engine.Idle(), theirs, len(r.config.ChooseDevices()) > 0) {
-		r.log.Warn(difference, "kubeletConfig", path)
+		r.log.Warn(difference, "kubeletConfig", paths[0])
 	}
 }
 
-func kubeletState(path string, machine *topology.Machine) (*placement.State, error) {
-	config, err := kube.LoadConfig(path)
+func kubeletState(paths []string, machine *topology.Machine) (*placement.State, error) {
+	config, err := kube.LoadConfig(paths...)
 	if err != nil {
 		return nil, err
 	}

@@ -107,7 +107,7 @@ func (r *rig) withAPI() *rig {
 
 func (r *rig) withKubelet() *rig {
 	r.options.KubeletDir = r.StartKubelet().Dir
-	r.options.KubeletConfig = filepath.Join(r.Kubelet.Dir, "config.yaml")
+	r.options.KubeletConfigs = []string{filepath.Join(r.Kubelet.Dir, "config.yaml")}
 	return r
 }
 

@@ -36,10 +36,17 @@ type Reading struct {
 	Connected, Enforcing  bool
 }
 
+// NewRegistry returns one that has the metrics of the process.
+func NewRegistry() *prometheus.Registry {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return registry
+}
+
 // New returns metrics whose gauges come from read, at each scrape.
 func New(read func() (Reading, error)) *Metrics {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(gauges{read, joint.New()}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry := NewRegistry()
+	registry.MustRegister(gauges{read, joint.New()})
 	factory := promauto.With(registry)
 	counter := func(name, help string) prometheus.Counter {
 		return factory.NewCounter(prometheus.CounterOpts{Name: name, Help: help})

@@ -66,6 +66,8 @@ type Pod struct {
 	// manifest is what the API server has. Without one the pod is known piecemeal.
 	manifest    *placement.Request
 	annotations *annotations
+	// Promise is the manifest's, if it has one.
+	Promise decide.Promise
 	// Devices is nil until the kubelet has been asked.
 	Devices podresources.Chosen
 

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 )
@@ -33,10 +34,10 @@ func trim(whole *corev1.Pod) *Pod {
 			InitContainers: trimContainers(whole.Spec.InitContainers), Containers: trimContainers(whole.Spec.Containers),
 			Overhead: whole.Spec.Overhead, Resources: whole.Spec.Resources, Priority: whole.Spec.Priority,
 		},
-		Status: corev1.PodStatus{Phase: whole.Status.Phase, QOSClass: whole.Status.QOSClass},
+		Status: corev1.PodStatus{Phase: whole.Status.Phase, QOSClass: whole.Status.QOSClass, StartTime: whole.Status.StartTime},
 	}
 	for key, value := range whole.Annotations {
-		if key == corev1.MirrorPodAnnotationKey || kube.IsAnnotation(key) {
+		if key == corev1.MirrorPodAnnotationKey || key == decide.PromiseKey || kube.IsAnnotation(key) {
 			metav1.SetMetaDataAnnotation(&p.Metadata, key, value)
 		}
 	}
@@ -64,6 +65,9 @@ func (p *Pod) Reported() string {
 	}
 	return ""
 }
+
+// Promised returns the text of the scheduler's decide.Promise, or "".
+func (p *Pod) Promised() string { return p.Metadata.Annotations[decide.PromiseKey] }
 
 // Grace returns how long a pod that is being deleted was given to stop, and 0 for any other or nil.
 func (p *Pod) Grace() time.Duration {

@@ -87,6 +87,14 @@ func (p *Pods) All() (pods []*Pod) {
 	return pods
 }
 
+// Manifests is All in the API's own type, with annotations and status. They must not be changed.
+func (p *Pods) Manifests() (pods []*corev1.Pod) {
+	for _, pod := range p.All() {
+		pods = append(pods, &corev1.Pod{ObjectMeta: pod.Metadata, Spec: pod.Spec, Status: pod.Status})
+	}
+	return pods
+}
+
 // News returns a channel that is closed at the next change.
 func (p *Pods) News() <-chan struct{} {
 	if p == nil {
@@ -174,7 +182,7 @@ func (p *Pods) Run(ctx context.Context, log *slog.Logger) {
 		}
 		p.announce(away)
 		if ctx.Err() == nil {
-			log.Warn("cannot follow the API server's pods, so new ones are placed a container at a time", "error", err)
+			log.Warn("cannot follow the API server's pods, so berth goes by what it last heard of them", "error", err)
 		}
 	}
 }

@@ -15,18 +15,20 @@ import (
 // StatusOf describes what a state holds. pods are those that the API server has for the machine.
 // For a static kubelet the state is that of checkpoint.Files.Admitted.
 //
-// given, which may be nil, has the devices that a kubelet which pins nothing keeps for each pod.
-// Those that the state counts as free go to Others.
+// given, which may be nil, has the devices that a kubelet which pins nothing has given to each pod.
+// Those that a live pod has and the state counts as free go to Others.
 func StatusOf(s *placement.State, pods []*corev1.Pod, given map[placement.PodUID]decide.Devices) (status Status) {
 	type key struct {
 		uid             placement.PodUID
 		namespace, name string
 	}
 	live := make(map[key]*corev1.Pod, len(pods))
+	kept := map[placement.PodUID]decide.Devices{}
 	for _, pod := range pods {
 		if pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
 			id := kube.Identity(pod)
-			live[key{cmp.Or(placement.PodUID(pod.Annotations[corev1.MirrorPodAnnotationKey]), id.UID), id.Namespace, id.Name}] = pod
+			uid := cmp.Or(placement.PodUID(pod.Annotations[corev1.MirrorPodAnnotationKey]), id.UID)
+			live[key{uid, id.Namespace, id.Name}], kept[uid] = pod, given[uid]
 		}
 	}
 	for _, change := range s.Snapshot() {
@@ -42,7 +44,7 @@ func StatusOf(s *placement.State, pods []*corev1.Pod, given map[placement.PodUID
 			status.Pods = append(status.Pods, g)
 		}
 	}
-	status.Others = append(status.Others, unbooked(s, given)...)
+	status.Others = append(status.Others, unbooked(s, kept)...)
 	return status
 }
 

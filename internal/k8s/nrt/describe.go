@@ -51,17 +51,27 @@ func (c content) isIn(object *v1alpha2.NodeResourceTopology) bool {
 	return len(object.TopologyPolicies) == 0 && slices.Equal(c.attributes, object.Attributes) && equality.Semantic.DeepEqual(c.zones, object.Zones)
 }
 
-func describe(placer *joint.Placer, s *placement.State, pods *apiserver.Pods) content {
+func (c content) putIn(object *v1alpha2.NodeResourceTopology) {
+	object.Attributes, object.Zones, object.TopologyPolicies = c.attributes, c.zones, nil
+}
+
+func describe(placer *joint.Placer, s *placement.State, pods *apiserver.Pods) (c content) {
+	c.attributes, c.zones = Describe(placer, s, schedulersPods(s, pods))
+	return c
+}
+
+// Describe returns the object's content for a state on which some pods are in phase Running.
+func Describe(placer *joint.Placer, s *placement.State, running []placement.Request) (v1alpha2.AttributeList, v1alpha2.ZoneList) {
 	resources := slices.DeleteFunc(slices.Clone(s.Resources()), func(r placement.Resource) bool { return !isLocal(s, r) })
 	zones, policy := zonesOf(s, placer.Offers(s), resources), s.Policy()
-	signature, method := fingerprint(schedulersPods(s, pods), resources)
-	return content{zones: zones, attributes: v1alpha2.AttributeList{
+	signature, method := fingerprint(running, resources)
+	return v1alpha2.AttributeList{
 		{Name: policyAttribute, Value: string(policy.Topology)},
 		{Name: scopeAttribute, Value: string(policy.Scope)},
 		{Name: maxNodesAttribute, Value: strconv.Itoa(max(len(zones), usualMaxNodes))},
 		{Name: podfingerprint.Attribute, Value: signature},
 		{Name: podfingerprint.AttributeMethod, Value: method},
-	}}
+	}, zones
 }
 
 // isLocal is false for a kind of device of which none lies on a node. The

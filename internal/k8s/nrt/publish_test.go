@@ -17,6 +17,7 @@ import (
 
 	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/k8s/apiserver"
+	"github.com/berth/berth/internal/k8s/keep"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
 )
@@ -38,10 +39,11 @@ func withRig(t *testing.T, test func(*rig)) {
 		r := &rig{T: t, server: &server{nodeStatus: http.StatusOK}}
 		r.standing.Store(inCharge)
 		r.env = Options{
-			Interval: DefaultInterval,
-			Engine:   must(engine.Open(engine.Options{Config: engine.Config{Machine: machineOf(0, 1), Policy: singleNode()}})),
-			API:      must(apiserver.New(&rest.Config{Host: "http://127.0.0.1:1", Transport: r.server}, "worker")),
-			Log:      slog.New(slog.NewTextHandler(r, nil)), Metrics: prometheus.NewRegistry(),
+			Engine: must(engine.Open(engine.Options{Config: engine.Config{Machine: machineOf(0, 1), Policy: singleNode()}})),
+			Options: keep.Options{
+				API: must(apiserver.New(&rest.Config{Host: "http://127.0.0.1:1", Transport: r.server}, "worker")),
+				Log: slog.New(slog.NewTextHandler(r, nil)), Metrics: prometheus.NewRegistry(), Interval: keep.DefaultInterval,
+			},
 			Standing: func() Standing { return *r.standing.Load() },
 		}
 		t.Cleanup(r.env.Engine.Close)
@@ -122,10 +124,10 @@ func TestBoundsTheRate(t *testing.T) {
 				r.with(func() { r.stop(); r.down = false })
 			}
 		}
-		r.pass(2 * DefaultInterval)
+		r.pass(2 * keep.DefaultInterval)
 		r.wantCurrent()
 		for i := 1; i < len(r.writes); i++ {
-			if gap := r.writes[i].Sub(r.writes[i-1]); gap != DefaultInterval {
+			if gap := r.writes[i].Sub(r.writes[i-1]); gap != keep.DefaultInterval {
 				r.Errorf("write %d came after %v", i, gap)
 			}
 		}
@@ -141,14 +143,14 @@ func TestOutlastsTheServer(t *testing.T) {
 			r.Errorf("%d calls in an hour without the CRD", r.calls)
 		}
 		r.with(func() { r.noCRD = false })
-		r.pass(longestPause)
+		r.pass(keep.LongestPause)
 		r.wantCurrent()
 
 		r.with(r.stop)
 		r.admit(guaranteed("db", 2))
 		r.pass(10 * time.Minute)
 		r.with(func() { r.down = false })
-		r.pass(longestPause)
+		r.pass(keep.LongestPause)
 		r.wantCurrent()
 		r.wantWrites(2)
 	})
@@ -168,11 +170,11 @@ func TestMendsTheObject(t *testing.T) {
 			edited.Zones = edited.Zones[:1]
 			r.store(edited)
 		})
-		r.pass(DefaultInterval)
+		r.pass(keep.DefaultInterval)
 		r.wantCurrent()
 		r.wantLog("something else writes")
 		r.with(func() { r.store(nil) })
-		r.pass(DefaultInterval)
+		r.pass(keep.DefaultInterval)
 		r.wantCurrent()
 		r.wantWrites(3)
 	})
@@ -185,7 +187,7 @@ func TestFollowsTheKubernetesNode(t *testing.T) {
 		r.wantCurrent()
 		r.wantLog("--node-name")
 		r.with(func() { r.nodeStatus = http.StatusOK })
-		if r.pass(11 * time.Minute); !hasOwner(r.object) {
+		if r.pass(11 * time.Minute); len(r.object.OwnerReferences) == 0 {
 			r.Error("the object never got its owner")
 		}
 		r.with(func() { r.nodeStatus = http.StatusNotFound; r.store(nil) })
@@ -206,11 +208,11 @@ func TestPublishesOnlyWhileInCharge(t *testing.T) {
 			r.wantWrites(0)
 		}
 		r.standing.Store(inCharge)
-		r.pass(standingPeriod)
+		r.pass(keep.IdlePoll)
 		r.wantCurrent()
 
 		r.standing.Store(&Standing{Connected: true})
-		if r.pass(standingPeriod); !withdrawn().isIn(r.object) {
+		if r.pass(keep.IdlePoll); !withdrawn().isIn(r.object) {
 			r.Errorf("berth stands by, and left %+v", r.object)
 		}
 		r.with(func() {

@@ -87,11 +87,47 @@ func (c *Client) AllChosen(ctx context.Context) (map[string]Chosen, error) {
 
 // Devices returns the healthy devices, held or not.
 func (c *Client) Devices(ctx context.Context) ([]placement.Device, error) {
+	offer, err := c.Offer(ctx)
+	return offer.Devices, err
+}
+
+// Offer is what a kubelet can give to pods, held or not.
+type Offer struct {
+	// Devices are the healthy ones. CPUs is empty unless its policy is static.
+	Devices []placement.Device
+	CPUs    idset.Set
+}
+
+// Offer changes nothing in the kubelet, as a listing of its pods does.
+func (c *Client) Offer(ctx context.Context) (Offer, error) {
 	reply, err := patiently(ctx, c.kubelet.GetAllocatableResources, &podresourcesapi.AllocatableResourcesRequest{})
 	if err != nil {
-		return nil, fmt.Errorf("ask the kubelet for its devices: %w", err)
+		return Offer{}, fmt.Errorf("ask the kubelet for its devices: %w", err)
 	}
-	return readDevices(reply.Devices), nil
+	var cpus []int
+	for _, id := range reply.CpuIds {
+		if id >= 0 && id < idset.Limit {
+			cpus = append(cpus, int(id))
+		}
+	}
+	return Offer{readDevices(reply.Devices), idset.Of(cpus...)}, nil
+}
+
+// Holders names the containers that have CPUs, memory or devices of their own, by "namespace/name".
+func (c *Client) Holders(ctx context.Context) (map[string][]string, error) {
+	reply, err := patiently(ctx, c.kubelet.List, &podresourcesapi.ListPodResourcesRequest{})
+	if err != nil {
+		return nil, fmt.Errorf("ask the kubelet for its pods: %w", err)
+	}
+	holders := map[string][]string{}
+	for _, pod := range reply.PodResources {
+		for _, container := range pod.Containers {
+			if name := pod.Namespace + "/" + pod.Name; len(container.CpuIds)+len(container.Memory)+len(container.Devices) > 0 {
+				holders[name] = append(holders[name], container.Name)
+			}
+		}
+	}
+	return holders, nil
 }
 
 func chosenOf(pod *podresourcesapi.PodResources) Chosen {

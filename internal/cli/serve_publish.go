@@ -8,19 +8,21 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/daemon"
+	"github.com/berth/berth/internal/k8s/keep"
 	"github.com/berth/berth/internal/k8s/nrt"
 )
 
 // publishFlags say whether and how often the scheduler is told what is free.
 type publishFlags struct {
-	enabled  bool
-	interval time.Duration
+	state, topology bool
+	interval        time.Duration
 }
 
 func addPublishFlags(cmd *cobra.Command) *publishFlags {
 	f, flags := &publishFlags{}, cmd.Flags()
-	flags.BoolVar(&f.enabled, "publish-topology", true, "keep a NodeResourceTopology object for the scheduler, if there is an API server")
-	flags.DurationVar(&f.interval, "publish-interval", nrt.DefaultInterval, "least time between two writes of that object")
+	flags.BoolVar(&f.state, "publish-state", true, "keep a MachineState object for berth-scheduler, if there is an API server")
+	flags.BoolVar(&f.topology, "publish-topology", true, "keep a NodeResourceTopology object for scheduler-plugins, if there is an API server")
+	flags.DurationVar(&f.interval, "publish-interval", keep.DefaultInterval, "least time between two writes of either object")
 	return f
 }
 
@@ -28,7 +30,10 @@ func (f *publishFlags) addTo(options *daemon.Options) error {
 	if f.interval < 100*time.Millisecond {
 		return errors.New("--publish-interval must be at least 100ms")
 	}
-	if f.enabled {
+	if f.state {
+		options.PublishInterval = f.interval
+	}
+	if f.topology {
 		options.Components = append(options.Components, f.publish)
 	}
 	return nil
@@ -39,7 +44,8 @@ func (f *publishFlags) publish(ctx context.Context, env daemon.Env) error {
 		return nil
 	}
 	nrt.Publish(ctx, nrt.Options{
-		Engine: env.Engine, API: env.API, Pods: env.Pods, Log: env.Log, Metrics: env.Metrics, Interval: f.interval,
+		Options:  keep.Options{API: env.API, Pods: env.Pods, Log: env.Log, Metrics: env.Metrics, Interval: f.interval},
+		Engine:   env.Engine,
 		Standing: func() nrt.Standing { return nrt.Standing(env.Standing()) },
 	})
 	return nil

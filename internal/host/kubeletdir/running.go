@@ -1,0 +1,147 @@
+package kubeletdir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/kube"
+	"github.com/berth/berth/kube/checkpoint"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/placement/kubelet"
+	"github.com/berth/berth/topology"
+)
+
+// This file works out how a running kubelet decides.
+
+// Folders are a kubelet's root folder, and that of its device plugins, which --root-dir does not move.
+type Folders struct{ Root, Plugins string }
+
+// Path returns where a file is that package checkpoint names.
+func (f Folders) Path(name string) string {
+	if name == checkpoint.DeviceFile && f.Plugins != "" {
+		return filepath.Join(f.Plugins, path.Base(name))
+	}
+	return filepath.Join(f.Root, name)
+}
+
+// Open implements fs.FS, for checkpoint.Read.
+func (f Folders) Open(name string) (fs.File, error) { return os.Open(f.Path(name)) }
+
+// Stat implements fs.StatFS.
+func (f Folders) Stat(name string) (fs.FileInfo, error) { return os.Stat(f.Path(name)) }
+
+// Setup is what a kubelet settles as it starts.
+type Setup struct {
+	machine *topology.Machine
+	policy  placement.Policy
+}
+
+// LoadSetup reads the config of a kubelet that has started on a machine, and left these files.
+func (f Folders) LoadSetup(configs []string, m *topology.Machine, files *checkpoint.Files) (*Setup, error) {
+	config, err := kube.LoadConfig(configs...)
+	if err != nil {
+		return nil, err
+	}
+	if !config.IsKubelet() {
+		return nil, fmt.Errorf("%s is not a KubeletConfiguration", strings.Join(configs, ", "))
+	}
+	m = asCounted(m, files)
+	policy, _, err := config.KubeletPolicy(m)
+	if err != nil {
+		// It has started, so it is another version than the one that would object, as to a feature gate.
+		if lenient, _, otherErr := config.Policy(m); otherErr == nil {
+			policy, err = lenient, nil
+		}
+	}
+	if err == nil {
+		policy, err = kubelet.Resolve(m, policy)
+	}
+	if err == nil {
+		err = f.checkFlags(&policy)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &Setup{m, policy}, nil
+}
+
+// asCounted gives a machine the memory and hugepages that the kubelet found when it started.
+func asCounted(m *topology.Machine, files *checkpoint.Files) *topology.Machine {
+	blank := *m
+	blank.Nodes = slices.Clone(m.Nodes)
+	for i := range blank.Nodes {
+		blank.Nodes[i].MemoryBytes = nil
+	}
+	if counted := files.Complete(&blank); counted != &blank {
+		return counted
+	}
+	return m
+}
+
+var topologyFlag = regexp.MustCompile(`--topology-manager-(policy|scope)[= ]+([a-z-]+)`)
+
+// checkFlags looks where kubeadm keeps the kubelet's flags, for those that no state file gives away.
+func (f Folders) checkFlags(policy *placement.Policy) error {
+	file := f.Path("kubeadm-flags.env")
+	text, err := os.ReadFile(file)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	configured := map[string]string{"policy": string(policy.Topology), "scope": string(policy.Scope)}
+	for _, flag := range topologyFlag.FindAllStringSubmatch(string(text), -1) {
+		if want := configured[flag[1]]; flag[2] != want {
+			return fmt.Errorf("%s has %s, which overrides the config's %s", file, flag[0], want)
+		}
+	}
+	return nil
+}
+
+// Idle returns the kubelet's state with nothing held, or how its files contradict the setup. It
+// takes the healthy devices and the grantable CPUs as the PodResources API gives them, if it does.
+func (s *Setup) Idle(files *checkpoint.Files, healthy []placement.Device, grantable idset.Set) (*placement.State, error) {
+	if err := files.CheckMachine(s.machine); err != nil {
+		return nil, err
+	}
+	var nodes idset.Set
+	for i := range s.machine.Nodes {
+		nodes = nodes.Union(idset.Of(s.machine.Nodes[i].ID))
+	}
+	type name struct {
+		resource placement.Resource
+		id       placement.DeviceID
+	}
+	var devices []placement.Device
+	listed := map[name]bool{}
+	for i, d := range slices.Concat(healthy, files.Devices()) {
+		if d.Nodes, d.Unhealthy = d.Nodes.Intersect(nodes), i >= len(healthy); !listed[name{d.Resource, d.ID}] {
+			listed[name{d.Resource, d.ID}] = true
+			devices = append(devices, d)
+		}
+	}
+	idle, err := placement.NewState(s.machine, s.policy, devices)
+	if err != nil {
+		return nil, err
+	}
+	found := files.Disagreements(idle)
+	if s.policy.CPU == placement.CPUStatic && files.Layouts[checkpoint.CPUFile] == 0 {
+		found = append(found, checkpoint.CPUFile+" is missing")
+	}
+	if s.policy.Memory == placement.MemoryStatic && files.Layouts[checkpoint.MemoryFile] == 0 {
+		found = append(found, checkpoint.MemoryFile+" is missing")
+	}
+	if !grantable.IsZero() && !grantable.Equal(idle.GrantableCPUs()) {
+		found = append(found, fmt.Sprintf("it reserves CPUs %s, not %q", s.machine.CPUs.Minus(grantable), s.policy.ReservedCPUs))
+	}
+	if len(found) > 0 {
+		return nil, fmt.Errorf("the kubelet does not run by this config: %s", strings.Join(found, "; "))
+	}
+	return idle, nil
+}
