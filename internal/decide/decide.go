@@ -44,7 +44,9 @@ type Decider struct {
 type placer = placement.Placer
 
 // New returns a Decider. The kubelet placement reads no annotation, and so has no limits.
-func New(how Placement, limits Limits) *Decider { return newDecider(how, limits, joint.New(), kubelet.New()) }
+func New(how Placement, limits Limits) *Decider {
+	return newDecider(how, limits, joint.New(), kubelet.New())
+}
 
 // NewDiscreet is New for refusals that the owners of pods will read; see joint.NewDiscreet.
 func NewDiscreet(how Placement, limits Limits) *Decider {

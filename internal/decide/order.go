@@ -37,9 +37,14 @@ type Order struct {
 	Promise Promise
 }
 
+// Topology returns the policy that judges a pod's width.
+func Topology(policy *placement.Policy, r *placement.Request) placement.TopologyPolicy {
+	return cmp.Or(r.Intent.Topology, policy.Topology)
+}
+
 // Strict reports whether a pod is refused when it cannot have all that it is due.
 func Strict(policy *placement.Policy, r *placement.Request) bool {
-	return cmp.Or(r.Intent.Topology, policy.Topology).Strict()
+	return Topology(policy, r).Strict()
 }
 
 // PinsAny reports whether the policy gives any container of a request CPUs or memory of its own.
@@ -151,7 +156,7 @@ func (d *Decider) fill(s *placement.State, old *placement.Grant, order Order) (*
 // tooWide explains a grant that is wider than it would be on the idle machine.
 func (f *filling) tooWide(g *placement.Grant) *placement.Refusal {
 	policy := f.state.Policy()
-	if cmp.Or(f.Request.Intent.Topology, policy.Topology) == placement.TopologyNone || !isWide(f.state, g) {
+	if Topology(policy, &f.Request) == placement.TopologyNone || !isWide(f.state, g) {
 		return nil
 	}
 	narrow := f.Request

@@ -47,12 +47,10 @@ func (r Rules) Holds(s *placement.State, request *placement.Request) bool {
 	return holds(s, &order.Request)
 }
 
-// Topology returns the policy by which a machine judges a pod's width.
-func (r Rules) Topology(s *placement.State, request *placement.Request) placement.TopologyPolicy {
-	if own := request.Intent.Topology; own != "" && r.Placement == Joint && r.Limits.Check(request, nil) == nil {
-		return own
-	}
-	return s.Policy().Topology
+// IsStrict reports whether a machine refuses a pod that cannot have all that it is due.
+func (r Rules) IsStrict(s *placement.State, order Order) bool {
+	order = r.asRead(s, order)
+	return Strict(s.Policy(), &order.Request)
 }
 
 func holds(s *placement.State, r *placement.Request) bool {

@@ -141,7 +141,7 @@ func (v *view) stuckLocked(now time.Time, patience time.Duration) *pod {
 			p := m.pods[uid]
 			_, spared := v.spared[uid]
 			// Under a loose policy it starts all the same.
-			if p != nil && !r.refused.IsZero() && now.Sub(r.refused) >= patience && p.ask != nil && m.topology(p).Strict() &&
+			if p != nil && !r.refused.IsZero() && now.Sub(r.refused) >= patience && m.object.model.rules.IsStrict(m.object.held, r.ask.Order) &&
 				p.controller != "" && !p.running && !p.terminating && !spared {
 				all = append(all, r)
 			}

@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"time"
 
@@ -48,18 +47,14 @@ func (v *view) filterLocked(whole *corev1.Pod, p *pod, names []string, now time.
 		machines[i] = v.currentLocked(v.machines[name], now)
 	}
 	s.asked = learn(machines, p.ask)
-	verdicts, least := make([]forecast.Verdict, len(names)), math.MaxInt
+	verdicts := make([]forecast.Verdict, len(names))
 	for i, m := range machines {
-		if verdicts[i] = m.verdict(p); verdicts[i].Reason == "" && m.topology(p) != placement.TopologyNone {
-			least = min(least, verdicts[i].Excess)
-		}
+		verdicts[i] = m.verdict(p)
 	}
 	s.passed = make([]string, 0, len(names))
-	for i, m := range machines {
-		if verdicts[i].Reason == "" && (verdicts[i].Excess <= least || m.topology(p) != placement.TopologyBestEffort) {
-			s.passed = append(s.passed, names[i])
-			s.contested = s.contested || m.gives(p)
-		}
+	for i := range forecast.Sift(verdicts) {
+		s.passed = append(s.passed, names[i])
+		s.contested = s.contested || verdicts[i].Topology != ""
 	}
 	if len(s.passed) == 0 {
 		delete(v.passed, p.uid)
@@ -81,14 +76,6 @@ func (m *machine) verdict(p *pod) forecast.Verdict {
 		return forecast.Verdict{Reason: promised}
 	}
 	return verdict
-}
-
-// topology returns the policy that judges a pod's width on a machine, which may be nil.
-func (m *machine) topology(p *pod) placement.TopologyPolicy {
-	if m == nil || m.outlook == nil {
-		return placement.TopologyNone
-	}
-	return m.object.model.rules.Topology(m.object.held, &p.ask.Request)
 }
 
 // gives reports whether a pod would get anything of its own on a machine, which may be nil.

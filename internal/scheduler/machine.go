@@ -130,7 +130,8 @@ func (m *machine) expire(now time.Time) {
 	}
 	for uid, n := range m.nominees {
 		// The time runs from when the victims have gone.
-		if n.pod.nominated == m.name || len(m.leavingFor(n.pod)) > 0 {
+		waited := n.waits
+		if n.waits = n.pod.nominated == m.name || len(m.leavingFor(n.pod)) > 0; n.waits || waited {
 			n.expires = now.Add(nominationTime)
 		}
 		if now.Before(n.expires) {

@@ -18,11 +18,13 @@ const nominationTime = 30 * time.Second
 type nominee struct {
 	pod     *pod
 	expires time.Time
+	// waits is set if victims were still there at the last look.
+	waits bool
 }
 
 func (v *view) nominateLocked(p *pod, m *machine, now time.Time) {
 	v.unnominateLocked(p.uid)
-	m.nominees[p.uid], m.dirty, v.nominated[p.uid] = &nominee{p, now.Add(nominationTime)}, true, m
+	m.nominees[p.uid], m.dirty, v.nominated[p.uid] = &nominee{pod: p, expires: now.Add(nominationTime)}, true, m
 }
 
 func (v *view) unnominateLocked(uid types.UID) {

@@ -39,7 +39,8 @@ type view struct {
 	waiting           waitingRoom
 	// opened has the machines that may have room for a waiting pod.
 	opened map[*machine]bool
-	// evicted has the pods whose end has been asked for, and spared those for which that was refused, each until a time.
+	// evicted has the pods whose end has been asked for, and spared those for which that was refused, each until a time
+	// or, once it terminates, its end.
 	evicted, spared map[types.UID]time.Time
 	// unsure is set while another extender may have bound pods that the watch has yet to show.
 	unsure bool
@@ -126,7 +127,7 @@ func (v *view) sweepLocked(now time.Time) {
 	}
 	for _, marks := range []map[types.UID]time.Time{v.evicted, v.spared} {
 		for uid, until := range marks {
-			if now.After(until) {
+			if p := v.pods[uid]; now.After(until) && (p == nil || !p.terminating) {
 				delete(marks, uid)
 			}
 		}
@@ -230,7 +231,10 @@ func (v *view) dropPodLocked(uid types.UID) {
 	m := v.machineLocked(p.node)
 	delete(m.pods, uid)
 	r := m.residents[uid]
-	m.dirty = m.dirty || r != nil || len(m.nominees) > 0
+	m.dirty = m.dirty || r != nil
+	for _, n := range m.nominees {
+		n.waits, m.dirty = n.waits || p.terminating && p.priority < n.pod.priority, true
+	}
 	if p.mirror {
 		// A static pod goes on without its mirror.
 		delete(m.residents, uid)

@@ -3,6 +3,8 @@ package main
 import (
 	"slices"
 
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/decide/forecast"
 	"github.com/berth/berth/placement"
 )
 
@@ -17,6 +19,8 @@ type cluster struct {
 	// unbound has the workloads whose pod is on no machine, the oldest first.
 	unbound []*pod
 	running int
+	// predictor is berth-scheduler's, and nil without it.
+	predictor *decide.Predictor
 }
 
 // pod is a workload's present pod, and how it and those before it have fared.
@@ -70,7 +74,7 @@ func (c *cluster) step(next step) error {
 }
 
 func (c *cluster) schedule(p *pod) error {
-	target := c.leastRequested(p.totals)
+	target := c.leastRequested(p.totals, c.filter(p))
 	if target == nowhere {
 		return nil
 	}
@@ -86,12 +90,34 @@ func (c *cluster) schedule(p *pod) error {
 	return err
 }
 
-// leastRequested scores as kube-scheduler's LeastAllocated does, by CPU and memory.
-func (c *cluster) leastRequested(totals []int64) int {
-	best, most := nowhere, -1.0
+// filter returns the machines whose totals suffice, less those that berth-scheduler keeps the pod from.
+func (c *cluster) filter(p *pod) (passed []int) {
+	var feasible []int
 	for i, free := range c.free {
+		if covers(free, p.totals) {
+			feasible = append(feasible, i)
+		}
+	}
+	if c.predictor == nil {
+		return feasible
+	}
+	ask, verdicts := forecast.NewPod(p.pod, nil), make([]forecast.Verdict, len(feasible))
+	for i, at := range feasible {
+		verdicts[i], _ = forecast.New(c.predictor, forecast.Facts{Held: c.machines[at].published()}).Judge(ask)
+	}
+	for i := range forecast.Sift(verdicts) {
+		passed = append(passed, feasible[i])
+	}
+	return passed
+}
+
+// leastRequested scores as kube-scheduler's LeastAllocated does, by CPU and memory.
+func (c *cluster) leastRequested(totals []int64, among []int) int {
+	best, most := nowhere, -1.0
+	for _, i := range among {
+		free := c.free[i]
 		score := (float64(free[0]-totals[0]) / float64(c.allocatable[0])) + (float64(free[1]-totals[1]) / float64(c.allocatable[1]))
-		if score > most && covers(free, totals) {
+		if score > most {
 			best, most = i, score
 		}
 	}

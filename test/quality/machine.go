@@ -52,6 +52,26 @@ func newMachine(empty *placement.State, how setup) (m *machine, err error) {
 	return m, err
 }
 
+// rules are those that a machine of a setup publishes.
+func (how setup) rules(policy *placement.Policy) decide.Rules {
+	switch how {
+	case static:
+		return decide.Rules{Placement: decide.Kubelet}
+	case following:
+		return decide.Rules{Placement: decide.Joint, KubeletDevices: decide.KubeletDevices{
+			Resources: []placement.Resource{gpu, nic}, Topology: policy.Topology, Scope: policy.Scope,
+		}}
+	}
+	return decide.Rules{Placement: decide.Joint}
+}
+
+func (m *machine) published() *placement.State {
+	if m.setup == static {
+		return m.kubelet
+	}
+	return m.berth
+}
+
 // answer is what becomes of a pod that is bound to a machine.
 type answer int
 

@@ -1,6 +1,7 @@
 // Command quality runs the same seeded workloads on simulated clusters, under the
-// kubelet and under `berth serve`, and prints how they fared as a Markdown table. It
-// fails where berth, choosing the devices, does worse. See docs/performance.md.
+// kubelet and under `berth serve`, each with and without berth-scheduler, and prints how
+// they fared as a Markdown table. It fails where berth, choosing the devices, does worse
+// than the kubelet, and where the scheduler sends a pod to be refused. See docs/performance.md.
 package main
 
 import (
@@ -9,8 +10,10 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/placement"
 )
 
@@ -51,54 +54,56 @@ func rows() (all []scenario) {
 // outcome has a tally for each setup.
 type outcome [setups]tally
 
-func (r run) simulate(s scenario) (o outcome, err error) {
+func (r run) simulate(s scenario) (alone, scheduled outcome, err error) {
 	empty, err := s.emptyState()
 	if err != nil {
-		return o, err
+		return alone, scheduled, err
 	}
 	history, err := s.history(empty, r)
+	for how := static; how < setups && err == nil; how++ {
+		if alone[how], err = r.play(empty, how, nil, history); err == nil {
+			scheduled[how], err = r.play(empty, how, how.rules(empty.Policy()).Predictor(), history)
+		}
+	}
+	return alone, scheduled, err
+}
+
+func (r run) play(empty *placement.State, how setup, predictor *decide.Predictor, history []step) (tally, error) {
+	c, err := newCluster(empty, how, r.machines)
 	if err != nil {
-		return o, err
+		return tally{}, err
 	}
-	for how := range setups {
-		c, err := newCluster(empty, how, r.machines)
-		if err != nil {
-			return o, err
+	c.predictor = predictor
+	for _, next := range history {
+		if err := c.step(next); err != nil {
+			return tally{}, err
 		}
-		for _, next := range history {
-			if err := c.step(next); err != nil {
-				return o, err
-			}
-		}
-		o[how] = c.tally
 	}
-	return o, nil
+	return c.tally, nil
 }
 
 // print adds up a row's clusters, and judges each by itself.
 func (r run) print(w io.Writer) (worse error) {
-	fmt.Fprintln(w, "| Policy | Scope | Mix | Refused | Split | Not running | Split over L3 |")
-	fmt.Fprintln(w, "|---|---|---|---|---|---|---|")
+	fmt.Fprintln(w, "| Policy | Scope | Mix | Refused | Split | Not running | Split over L3 | With the scheduler: refused | split | not running |")
+	fmt.Fprintln(w, "|---|---|---|---|---|---|---|---|---|---|")
 	for _, s := range rows() {
 		if !strings.Contains(s.String(), r.only) {
 			continue
 		}
-		var row outcome
+		var row, scheduledRow outcome
 		for _, s.nodes = range []int{2, 4} {
-			o, err := r.simulate(s)
+			o, scheduled, err := r.simulate(s)
 			if err != nil {
 				return fmt.Errorf("%s: %w", s, err)
 			}
-			worse = errors.Join(worse, o.judge(s))
+			worse = errors.Join(worse, o.judge(s), scheduled.judgeScheduled(s))
 			for how := range setups {
 				row[how].add(o[how])
+				scheduledRow[how].add(scheduled[how])
 			}
 		}
-		fmt.Fprintf(w, "| %s | %s | %s | %s | %s | %s | %s |\n", s.policy, s.scope, s.mix.name,
-			row.percents(func(t tally) (int, int) { return t.refused, t.arrivals }),
-			row.percents(func(t tally) (int, int) { return t.split, t.arrivals }),
-			row.percents(func(t tally) (int, int) { return t.down, t.wanted }),
-			row.percents(func(t tally) (int, int) { return t.splitCaches, t.arrivals }))
+		fmt.Fprintf(w, "| %s | %s | %s | %s | %s | %s |\n", s.policy, s.scope, s.mix.name,
+			row.columns(), row.percents(func(t tally) (int, int) { return t.splitCaches, t.arrivals }), scheduledRow.columns())
 	}
 	return worse
 }
@@ -108,6 +113,19 @@ func (o *outcome) judge(s scenario) error {
 		return fmt.Errorf("%s: berth has %s, and the kubelet %s", s, &berth, &kubelet)
 	}
 	return nil
+}
+
+func (o *outcome) judgeScheduled(s scenario) error {
+	if slices.ContainsFunc(o[:], func(t tally) bool { return t.refused > 0 }) {
+		return fmt.Errorf("%s: with the scheduler, %s%% are refused", s, o.percents(func(t tally) (int, int) { return t.refused, t.arrivals }))
+	}
+	return nil
+}
+
+func (o *outcome) columns() string {
+	return o.percents(func(t tally) (int, int) { return t.refused, t.arrivals }) + " | " +
+		o.percents(func(t tally) (int, int) { return t.split, t.arrivals }) + " | " +
+		o.percents(func(t tally) (int, int) { return t.down, t.wanted })
 }
 
 func (o *outcome) percents(share func(tally) (part, whole int)) string {

@@ -96,3 +96,18 @@ func TestSplitIsBeyondWhatThePodNeeds(t *testing.T) {
 		t.Errorf("%d run, and %d were split", d.running, d.split)
 	}
 }
+
+func TestTheSchedulerKeepsAPodFromBeingRefused(t *testing.T) {
+	for how := range setups {
+		d := newDay(t, how, placement.TopologySingleNode)
+		d.predictor = how.rules(d.empty.Policy()).Predictor()
+		first := d.arrive(20, 0)
+		d.arrive(20, 0)
+		d.arrive(16, 1)
+		waited := len(d.unbound)
+		d.arrive(1, 0, first)
+		if waited != 1 || d.refused != 0 || d.running != 3 {
+			t.Errorf("setup %d: %d waited, %d were refused and %d run", how, waited, d.refused, d.running)
+		}
+	}
+}

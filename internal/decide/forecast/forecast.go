@@ -7,7 +7,6 @@ package forecast
 import (
 	"slices"
 
-	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/placement"
 )
@@ -109,24 +108,6 @@ func (o *Outlook) Expected() *placement.State { return o.expected }
 // Refused returns the pods that were sent, and do not fit.
 func (o *Outlook) Refused() []placement.PodUID { return o.refused }
 
-// The reasons for which a pod that may well fit is not sent.
-const (
-	// Unsettled lasts until the machine has admitted or freed earlier pods.
-	Unsettled placement.Reason = "Unsettled"
-	// DeviceLottery is for a pod that some of the kubelet's random choices would refuse.
-	DeviceLottery placement.Reason = "DeviceLottery"
-	// Unreadable is for a request that is not valid.
-	Unreadable placement.Reason = "Unreadable"
-)
-
-// Verdict is the answer for one pod.
-type Verdict struct {
-	// Reason is empty if the pod can be sent.
-	Reason placement.Reason
-	// Excess counts the nodes beyond one that the units of its grant touch.
-	Excess int
-}
-
 // Judge also returns the likeliest grant, which is nil for a pod that gets nothing.
 func (o *Outlook) Judge(pod *Pod) (Verdict, *placement.Grant) {
 	change, err := likeliest(o.predictor, o.expected, pod)
@@ -139,7 +120,7 @@ func (o *Outlook) Judge(pod *Pod) (Verdict, *placement.Grant) {
 	}
 	promised := *pod
 	promised.Promise = change.Grant.Containers
-	return Verdict{o.doubt(&promised, change.Grant), excess(o.expected, change.Grant)}, change.Grant
+	return Verdict{o.doubt(&promised, change.Grant), excess(o.expected, change.Grant), decide.Topology(o.expected.Policy(), &change.Grant.Request)}, change.Grant
 }
 
 func (o *Outlook) doubt(pod *Pod, g *placement.Grant) placement.Reason {
@@ -195,28 +176,4 @@ func (o *Outlook) Crowds(pod *Pod, waiting []*Pod, gone []placement.PodUID) bool
 func (o *Outlook) Explain(explainer *decide.Predictor, pod *Pod) error {
 	_, err := likeliest(explainer, o.expected, pod)
 	return err
-}
-
-func excess(s *placement.State, g *placement.Grant) (sum int) {
-	var pod idset.Set
-	for i := range g.Containers {
-		if c := &g.Containers[i]; g.Request.Containers[i].Role != placement.Init {
-			nodes := decide.Nodes(s, c).Union(c.MemoryNodes)
-			sum += max(width(s, nodes)-1, 0)
-			pod = pod.Union(nodes)
-		}
-	}
-	if s.Policy().Scope == placement.PodScope {
-		return max(width(s, pod)-1, 0)
-	}
-	return sum
-}
-
-// width counts a node without memory as one with the node that gives it some.
-func width(s *placement.State, nodes idset.Set) int {
-	if nodes.Len() < 2 {
-		return nodes.Len()
-	}
-	withMemory := nodes.CountIn(decide.MemoryNodes(s.Machine()))
-	return max(withMemory, nodes.Len()-withMemory)
 }

@@ -1,0 +1,330 @@
+package scheduler
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/k8s/machinestate"
+	"github.com/berth/berth/kube"
+	"github.com/berth/berth/placement"
+)
+
+const single = placement.TopologySingleNode
+
+func TestChurnIsNeverRefusedAndNobodyWaitsInVain(t *testing.T) {
+	for seed := range uint64(8) {
+		inRig(t, Options{}, func(r *rig) {
+			random, bootID := rand.New(rand.NewPCG(seed, 0)), []string{"", "boot"}[seed%2]
+			r.addMachine("a", decide.Kubelet, single, bootID)
+			r.addMachine("b", decide.Joint, single, bootID)
+			var waiting, bound []string
+			place := func() {
+				waiting = slices.DeleteFunc(waiting, func(name string) bool {
+					if r.schedule(name) == "" {
+						return false
+					}
+					r.admit(name)
+					bound = append(bound, name)
+					return true
+				})
+			}
+			for i := range 80 {
+				switch name := fmt.Sprint("p", i); random.IntN(8) {
+				case 0:
+					r.restart()
+				case 1:
+					r.publish([]string{"a", "b"}[random.IntN(2)])
+				case 2, 3, 4:
+					if len(bound) > 0 {
+						at := random.IntN(len(bound))
+						r.delete(bound[at])
+						bound = slices.Delete(bound, at, at+1)
+					}
+				default:
+					r.create(name, 1+random.Int64N(6))
+					waiting = append(waiting, name)
+				}
+				place()
+				r.after(time.Duration(random.IntN(1500)) * time.Millisecond)
+			}
+			for range len(waiting) {
+				r.publish("a")
+				r.publish("b")
+				r.after(admissionTime + time.Second)
+				place()
+			}
+			for _, name := range waiting {
+				for machine, h := range r.hosts {
+					if _, err := decide.New(h.rules.Placement, nil).Place(h.state, must(kube.Request(r.whole(name)))); err == nil {
+						r.Errorf("seed %d: %s waits, though %s would take it", seed, name, machine)
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestABindChecksWhatTheFilterCouldNotKnow(t *testing.T) {
+	inEachRig(t, Options{}, func(r *rig, how decide.Placement) {
+		r.addMachine("a", how, single, "")
+		for _, name := range []string{"p", "q", "r"} {
+			r.create(name, 4)
+			r.wantPassed(name, "a")
+		}
+		r.lag(true)
+		if got := r.askBind("p", "a") + r.askBind("q", "a"); got != "" {
+			r.Fatal(got)
+		}
+		if got := r.askBind("r", "a"); !strings.HasPrefix(got, "berth: TopologyAffinityError") || r.whole("r").Spec.NodeName != "" {
+			r.Fatalf("the third bind: %q", got)
+		}
+	})
+}
+
+func TestAFilterWaitsForTheBindBeforeIt(t *testing.T) {
+	inRig(t, Options{}, func(r *rig) {
+		r.addMachine("a", decide.Joint, single, "")
+		r.run("first", 5, "a")
+		r.create("p", 5)
+		r.create("q", 5)
+		r.wantPassed("p", "a")
+		time.AfterFunc(bindPatience/2, func() { r.askBind("p", "a") })
+		r.wantPassed("q")
+	})
+}
+
+func TestAFailedBindKeepsItsRoomUnlessItSurelyFailed(t *testing.T) {
+	for fault, kept := range map[error]bool{errors.New("timeout"): true, apierrors.NewBadRequest("no"): false} {
+		inRig(t, Options{}, func(r *rig) {
+			r.addMachine("a", decide.Joint, single, "")
+			r.run("first", 5, "a")
+			r.create("p", 5)
+			r.create("q", 5)
+			r.bindFault = fault
+			if r.askBind("p", "a") == "" || (len(*r.ask("q").NodeNames) == 0) != kept {
+				r.Fatalf("after %v, the room is not as it should be", fault)
+			}
+			if kept {
+				r.wantWoken(bindTime+time.Second, "q")
+			}
+		})
+	}
+}
+
+func TestANewLeaderCatchesUpFirst(t *testing.T) {
+	inRig(t, Options{}, func(r *rig) {
+		r.addMachine("a", decide.Joint, single, "")
+		r.create("q", 5)
+		r.lag(true)
+		r.create("p1", 5, on("a"))
+		r.create("p2", 5, on("a"))
+		if got := r.ask("q"); !strings.Contains(got.Error, "lags") {
+			r.Fatalf("with a watch that hangs: %+v", got)
+		}
+		r.create("loose", 5, burstable)
+		r.wantPassed("loose", "a")
+		time.AfterFunc(time.Second, func() { r.lag(false) })
+		r.wantPassed("q")
+	})
+}
+
+func TestARefusalHasNumbersAndRoomWakesThePod(t *testing.T) {
+	inEachRig(t, Options{}, func(r *rig, how decide.Placement) {
+		for _, name := range []string{"a", "b", "c"} {
+			r.addMachine(name, how, single, "boot")
+			r.run(name+"1", 4, name)
+			r.run(name+"2", 4, name)
+		}
+		r.create("low", 5)
+		r.create("high", 5, priority(1))
+		r.create("picky", 5, priority(2))
+		r.ask("high")
+		r.ask("picky", "a")
+		refused := r.ask("low").FailedNodes
+		if text := refused["a"]; !strings.Contains(text, "5 CPUs") || !strings.Contains(text, "has 3 free") || refused["c"] != "berth: TopologyAffinityError" {
+			r.Errorf("the refusals are %q", refused)
+		}
+		r.edit("b1", terminating)
+		r.wantWoken(time.Second)
+		// The object still lists it.
+		r.delete("b1")
+		r.wantWoken(roundTime, "high")
+		if r.schedule("high") != "b" {
+			r.Fatal("the woken pod is not bound")
+		}
+		r.wantWoken(time.Second)
+	})
+}
+
+func TestAfterARestartWaitingPodsAreStillWoken(t *testing.T) {
+	inRig(t, Options{}, func(r *rig) {
+		r.addMachine("a", decide.Kubelet, single, "boot")
+		r.run("p", 4, "a")
+		r.run("q", 4, "a")
+		unschedulable := func(p *corev1.Pod) {
+			p.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable}}
+		}
+		r.create("ours", 5, unschedulable)
+		r.create("theirs", 5, unschedulable, func(p *corev1.Pod) { p.Spec.SchedulerName = "other" })
+		r.restart()
+		r.wantWoken(time.Second)
+		r.delete("p")
+		r.wantWoken(time.Second, "ours")
+	})
+}
+
+func TestEqualPodsAndUnchangedMachinesAreNotAskedTwice(t *testing.T) {
+	inRig(t, Options{}, func(r *rig) {
+		for i := range 100 {
+			r.addMachine(fmt.Sprint(i), decide.Joint, single, "boot")
+			if i >= 10 {
+				r.run(fmt.Sprint("on", i), 2, fmt.Sprint(i))
+			}
+		}
+		asked := func(name string) (count int) {
+			r.create(name, 3)
+			whole := r.whole(name)
+			r.inView(func(v *view) {
+				count = v.filterLocked(whole, trimPod(whole), slices.Collect(maps.Keys(r.hosts)), time.Now()).asked
+			})
+			return count
+		}
+		first, second := asked("p"), asked("q")
+		r.askBind("p", "50")
+		r.edit("on60", func(p *corev1.Pod) { p.Status.StartTime = nil })
+		if got := []int{first, second, asked("r")}; !slices.Equal(got, []int{91, 0, 1}) {
+			r.Errorf("the verdicts worked out: %v", got)
+		}
+	})
+}
+
+func TestBestEffortGoesWhereItIsNarrowest(t *testing.T) {
+	inEachRig(t, Options{}, func(r *rig, how decide.Placement) {
+		for _, name := range []string{"a", "b", "c"} {
+			r.addMachine(name, how, placement.TopologyBestEffort, "boot")
+		}
+		r.run("p", 4, "a")
+		r.run("q", 4, "a")
+		r.create("five", 5)
+		r.wantPassed("five", "b", "c")
+		r.create("three", 3)
+		r.wantPassed("three", "a", "b", "c")
+		if got := r.ask("five", "a"); how == decide.Joint && len(*got.NodeNames) != 1 {
+			r.Errorf("with no narrower machine: %+v", got)
+		}
+	})
+}
+
+func TestAMachineThatCannotBeJudgedHoldsNobodyUp(t *testing.T) {
+	for name, spoil := range map[standing]func(*rig){
+		absent:    func(r *rig) { r.inView(func(v *view) { v.setObjectLocked("a", nil) }) },
+		withdrawn: func(r *rig) { r.setObject(&machinestate.MachineState{ObjectMeta: metav1.ObjectMeta{Name: "a"}}) },
+		unreadable: func(r *rig) {
+			r.setObject(must(machinestate.New("a", machinestate.Spec{Format: 2}, machinestate.Status{})))
+		},
+		"another boot": func(r *rig) {
+			r.hosts["a"].bootID = "earlier"
+			r.publish("a")
+		},
+		"an unlisted pod": func(r *rig) {
+			r.create("unlisted", 1, on("a"), running)
+			r.wantWoken(machinestate.Patience - time.Second)
+		},
+		"a pod that is gone": func(r *rig) {
+			r.delete("small")
+			r.wantWoken(machinestate.Patience - time.Second)
+		},
+	} {
+		t.Run(string(name), func(t *testing.T) {
+			inRig(t, Options{}, func(r *rig) {
+				r.addMachine("a", decide.Kubelet, single, "boot")
+				r.run("small", 1, "a")
+				r.create("huge", 8)
+				r.wantPassed("huge")
+				r.wantWoken(time.Hour)
+				spoil(r)
+				r.wantWoken(2*time.Second, "huge")
+				r.wantPassed("huge", "a")
+			})
+		})
+	}
+}
+
+func TestAnObjectWithoutADaemonNeverGoesStale(t *testing.T) {
+	inEachRig(t, Options{}, func(r *rig, how decide.Placement) {
+		r.addMachine("a", how, single, "")
+		r.run("p", 4, "a")
+		r.run("q", 4, "a")
+		r.create("r", 4)
+		r.wantPassed("r")
+		r.wantWoken(time.Hour)
+		r.wantPassed("r")
+	})
+}
+
+func TestAPodWithAnUnboundVolumeHoldsOneMachine(t *testing.T) {
+	withVolume := func(p *corev1.Pod) {
+		p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
+	}
+	prefersB := func(p *corev1.Pod) {
+		p.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{
+			Weight: 1, Preference: corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "name", Operator: "In", Values: []string{"b"}}}},
+		}}}}
+	}
+	inEachRig(t, Options{}, func(r *rig, how decide.Placement) {
+		r.addMachine("a", how, single, "boot")
+		r.addMachine("b", how, single, "boot")
+		r.run("first", 5, "b")
+		r.create("db", 5, withVolume, prefersB)
+		r.wantPassed("db", "b")
+		r.wantPassed("db", "b")
+		r.create("rival", 5)
+		r.wantPassed("rival", "a")
+		r.ask("rival", "b")
+		r.wantWoken(holdTime - time.Second)
+		r.wantWoken(2*time.Second, "rival")
+		r.inView(func(v *view) { v.boundVolumes[types.NamespacedName{Namespace: "default", Name: "data"}] = true })
+		r.wantPassed("db", "a", "b")
+	})
+}
+
+func TestAPodWithABadAnnotationIsSentOnlyWhereItRuns(t *testing.T) {
+	inRig(t, Options{}, func(r *rig) {
+		r.addMachine("kubelet", decide.Kubelet, single, "")
+		r.addMachine("loose", decide.Joint, placement.TopologyBestEffort, "")
+		r.addMachine("strict", decide.Joint, single, "")
+		r.create("p", 2, func(p *corev1.Pod) { p.Annotations = map[string]string{"berth/core": "whole"} })
+		r.wantPassed("p", "kubelet", "loose")
+		if text := r.ask("p", "strict").FailedNodes["strict"]; !strings.Contains(text, "berth/cores") {
+			r.Errorf("the refusal is %q", text)
+		}
+	})
+}
+
+func TestABadCallGetsAnError(t *testing.T) {
+	inRig(t, Options{}, func(r *rig) {
+		for _, verb := range []string{filterVerb, bindVerb, preemptVerb} {
+			for _, body := range []string{"", "{", "null", "[]", `{"Pod": 3}`, `{"NodeNames": []}`, `"` + strings.Repeat("x", maxCallBytes)} {
+				reply := httptest.NewRecorder()
+				r.mux.ServeHTTP(reply, httptest.NewRequestWithContext(r.Context(), http.MethodPost, "/"+verb, strings.NewReader(body)))
+				if reply.Code != http.StatusBadRequest {
+					r.Errorf("%s %.20q: %d %.80s", verb, body, reply.Code, reply.Body)
+				}
+			}
+		}
+	})
+}
