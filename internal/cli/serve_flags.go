@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/daemon"
+	"github.com/berth/berth/internal/host/monitor"
 	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/internal/plan"
 	"github.com/berth/berth/internal/text/suggest"
@@ -146,9 +147,5 @@ func addLogFlags(cmd *cobra.Command) *logFlags {
 }
 
 func (f *logFlags) logger(cmd *cobra.Command) *slog.Logger {
-	options := &slog.HandlerOptions{Level: f.level}
-	if f.format == plan.JSON {
-		return slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), options))
-	}
-	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options))
+	return monitor.Logger(cmd.ErrOrStderr(), f.level, f.format == plan.JSON)
 }

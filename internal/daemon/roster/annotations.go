@@ -43,13 +43,8 @@ func (p *Pod) readAnnotations(limits decide.Limits, old *placement.Grant) *annot
 	}
 	r, err := kube.Request(annotated)
 	if err != nil {
-		a := &annotations{fault: &placement.Refusal{Reason: decide.InvalidAnnotation, Message: err.Error()}}
-		// A pod that would rather not run than run badly means that despite a slip elsewhere.
-		asked := placement.TopologyPolicy(strings.TrimSpace(p.Annotations[decide.TopologyKey]))
-		if asked.Strict() {
-			a.intent.Topology = asked
-		}
-		return a
+		intent, fault := decide.InvalidAnnotations(p.Annotations, err)
+		return &annotations{intent: intent, fault: fault}
 	}
 	if fault := limits.Check(&r, old); fault != nil {
 		return &annotations{fault: fault}
