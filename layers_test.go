@@ -125,7 +125,7 @@ func TestImportsPointDownwards(t *testing.T) {
 		{"kube", "device", "internal/host", "internal/devices", "internal/text/render"},
 		{"internal/engine"},
 		{".", "device/host", "internal/k8s", "internal/plan", "internal/job"},
-		{"internal/daemon", "internal/handover", "internal/inspect", "internal/scheduler"},
+		{"internal/daemon", "internal/handover", "internal/inspect", "internal/scheduler", "internal/kubectl"},
 		{"internal/cli", "cmd"},
 	}
 	// The longest folder that holds a package says which layer it is in.

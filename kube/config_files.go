@@ -95,7 +95,11 @@ const maxConfigDocuments = 1000
 
 func readLayer(path string) (layer, error) {
 	var f finder
-	switch err := document.ReadFile(path, nil, f.visit); {
+	return f.result(path, document.ReadFile(path, nil, f.visit))
+}
+
+func (f *finder) result(path string, err error) (layer, error) {
+	switch {
 	case err != nil:
 		return layer{}, err
 	case f.found.Value != nil:

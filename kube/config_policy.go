@@ -19,11 +19,16 @@ type configReader struct {
 }
 
 func (s *settings) config(name string) (*Config, error) {
-	c := &Config{name: name, isKubelet: s.isKubelet, policy: placement.DefaultPolicy(), slips: s.slips}
+	defaults := placement.DefaultPolicy()
 	if s.isKubelet {
-		c.policy.CPU, c.policy.Memory, c.policy.Topology = placement.CPUNone, placement.MemoryNone, placement.TopologyNone
-		c.policy.MaxPods = kubeletMaxPods
+		defaults.CPU, defaults.Memory, defaults.Topology = placement.CPUNone, placement.MemoryNone, placement.TopologyNone
+		defaults.MaxPods = kubeletMaxPods
 	}
+	return s.configOver(defaults, name)
+}
+
+func (s *settings) configOver(defaults placement.Policy, name string) (*Config, error) {
+	c := &Config{name: name, isKubelet: s.isKubelet, policy: defaults, slips: s.slips}
 	r := configReader{s, c}
 	for _, read := range []func() error{
 		r.readPolicies, r.checkGates, r.readCPUOptions, r.readTopologyOptions, r.readPodLimits,
@@ -174,8 +179,10 @@ func (r configReader) readPodLimits() error {
 }
 
 func (r configReader) readBerthFields() (err error) {
-	if r.c.policy.SeparateWideMemory, err = r.fields["separateWideMemory"].Bool(); err != nil {
-		return err
+	if separate := r.fields["separateWideMemory"]; separate != nil {
+		if r.c.policy.SeparateWideMemory, err = separate.Bool(); err != nil {
+			return err
+		}
 	}
 	if err := r.c.readChooseDevices(r.fields["chooseDevices"]); err != nil {
 		return err

@@ -27,6 +27,11 @@ func Warnings(pod *corev1.Pod, r *placement.Request, policy *placement.Policy) [
 			}
 		}
 	}
+	return append(warnings, WhyShared(pod, r, policy)...)
+}
+
+// WhyShared returns those of the Warnings that are about containers without exclusive CPUs.
+func WhyShared(pod *corev1.Pod, r *placement.Request, policy *placement.Policy) (warnings []string) {
 	var containers []container
 	for i := range r.Containers {
 		c := &r.Containers[i]

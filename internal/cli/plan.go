@@ -82,8 +82,7 @@ bad input.`,
 	cmd.Flags().Lookup("capacity").NoOptDefVal = plan.LastPod
 	addChoiceFlag(cmd, &flags.Remedies, "remedies", "for how many refusals to look for remedies",
 		[]plan.Effort{plan.SomeRemedies, plan.AllRemedies, plan.NoRemedies})
-	addChoiceFlag(cmd, &flags.devicesBy, "devices-by", "who chooses the devices beside which berth places the rest",
-		[]decide.Chooser{decide.ByBerth, decide.ByKubelet})
+	addDevicesByFlag(cmd, &flags.devicesBy)
 	_ = cmd.MarkFlagDirname("kubelet-dir") // It fails only for a flag that is missing.
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		// The shell turns "-f *.yaml" into one flag and some arguments.
@@ -113,7 +112,7 @@ func (f *planFlags) check(cmd *cobra.Command) error {
 		{f.live && f.kubeletDir != "", "a plan starts from --live or from --kubelet-dir, not from both"},
 		{f.live && (f.compare || f.policy.placement == decide.Kubelet), "--live plans with the joint placement; for a kubelet's state, use --kubelet-dir"},
 		{f.compare && given("placement"), "--compare shows both placements; leave out --placement"},
-		{given("devices-by") && f.policy.placement == decide.Kubelet, "under --placement kubelet the kubelet chooses everything; leave out one of --placement and --devices-by"},
+		{given("devices-by") && f.policy.placement == decide.Kubelet, kubeletChoosesAll},
 		{(f.compare || fleet) && *f.output == plan.SVG, "-o svg draws one machine under one placement"},
 		{f.Capacity != "" && *f.output == plan.SVG, "--capacity needs -o text or -o json"},
 		{fleet && (f.live || f.compare || f.kubeletDir != "" || f.Input.Node != ""), "--live, --compare, --kubelet-dir and --node are for one machine, not a fleet"},

@@ -46,7 +46,7 @@ func (r *reader) readController(o object) error {
 	if meta.Name == "" {
 		return o.Errorf("the %s has no metadata.name", o.kind)
 	}
-	c := controller{controllerKey: controllerKey{o.kind, cmp.Or(meta.Namespace, corev1.NamespaceDefault), meta.Name}}
+	c := controller{controllerKey: controllerKey{o.kind, cmp.Or(meta.Namespace, r.Namespace, corev1.NamespaceDefault), meta.Name}}
 	if o.action != replay.Remove {
 		// Only its pods say which of them are on the Kubernetes node.
 		if r.Node != "" && (o.watched || meta.UID != "") {

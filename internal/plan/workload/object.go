@@ -146,6 +146,7 @@ func (r *reader) readPod(o object) error {
 	if err := cmp.Or(topFields.check(o.Value), decodeMetadata(o.Get("metadata"), &pod.ObjectMeta)); err != nil {
 		return err
 	}
+	pod.Namespace = cmp.Or(pod.Namespace, r.Namespace)
 	phase := corev1.PodPhase(o.Get("status", "phase").Hint())
 	if r.AsNew {
 		pod.UID, phase = "", ""

@@ -43,6 +43,8 @@ type Options struct {
 	Fleet bool
 	// AsNew takes a pod that has been through a cluster for a new one like it, which is bound nowhere.
 	AsNew bool
+	// Namespace, if set, is for the objects that name none.
+	Namespace string
 	// IgnoreIntent drops berth/ annotations with a warning, as the kubelet has no use for them.
 	IgnoreIntent bool
 	// Retry offers the pods that a kubelet has refused again, after all others.

@@ -1,0 +1,61 @@
+package kube
+
+import (
+	"io"
+	"slices"
+
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/text/document"
+	"github.com/berth/berth/placement"
+)
+
+// ReadRunningConfig reads the config of a kubelet that is known to have started, such as its
+// /configz reply. Its flags and its vendor's feature gates are not held against it.
+func ReadRunningConfig(r io.Reader, name string) (*Config, error) {
+	var f finder
+	l, err := f.result(name, document.Read(r, name, nil, f.visit))
+	if err != nil {
+		return nil, err
+	}
+	s := newSettings(l.isKubelet)
+	if err := s.merge(l.Value); err != nil {
+		return nil, err
+	}
+	if err := s.settleEvictionDefault(); err != nil {
+		return nil, err
+	}
+	c, err := s.config(name)
+	if err == nil {
+		c.objections, c.slips = nil, nil
+	}
+	return c, err
+}
+
+// LoadConfigOver is LoadConfig for a machine that has a policy: what the files leave out stays
+// as it is. A policy has only sums of reservations, so files that reserve any CPU, or any
+// memory, replace that whole.
+func LoadConfigOver(policy placement.Policy, paths ...string) (*Config, error) {
+	s, err := loadSettings(paths)
+	if err != nil {
+		return nil, err
+	}
+	reserves := func(resource string) bool {
+		return s.tables["kubeReserved"][resource] != nil || s.tables["systemReserved"][resource] != nil
+	}
+	if reserves("cpu") {
+		policy.ReservedCPUs, policy.ReservedMilliCPU = idset.Set{}, 0
+	}
+	if reserves("memory") || s.tables["evictionHard"][memorySignal] != nil {
+		policy.ReservedBytes = 0
+	} else {
+		s.defaultEviction = false
+	}
+	policy.ReservedMemory = slices.Clone(policy.ReservedMemory)
+	if s.fields["reservedMemory"] != nil || s.fields["memoryManagerPolicy"].Hint() == string(placement.MemoryNone) {
+		policy.ReservedMemory = nil
+	}
+	if s.fields["cpuManagerPolicy"].Hint() == string(placement.CPUNone) {
+		policy.CPUOptions = placement.CPUOptions{}
+	}
+	return s.configOver(policy, paths[0])
+}
