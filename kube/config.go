@@ -148,5 +148,9 @@ func (c *Config) objectionsTo(policy *placement.Policy) []error {
 	return objections
 }
 
+// Started notes that a kubelet runs by the config. What another version would object to,
+// such as a feature gate, is then not held against it.
+func (c *Config) Started() { c.objections, c.slips = nil, nil }
+
 // IsKubelet reports whether the config is a KubeletConfiguration, not berth's own.
 func (c *Config) IsKubelet() bool { return c.isKubelet }

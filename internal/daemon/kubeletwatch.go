@@ -97,7 +97,8 @@ type kubeletStamps struct{ socket, config, state, devices string }
 
 // fate says whether a pod exists once only the files have it.
 type fate struct {
-	gone bool
+	// awaited is set while the watch may yet show it.
+	awaited, gone bool
 	// believed is until when the kubelet need not be asked.
 	believed time.Time
 }
@@ -195,6 +196,7 @@ func (w *kubeletWatch) look(ctx context.Context, now time.Time) (_ description, 
 	unknown := sync.OnceValues(func() ([]string, error) { return w.unknownHolders(ctx, pods) })
 	admitted, err := files.Admitted(idle, pods, func(uid placement.PodUID, containers []string) bool {
 		fates[uid] = w.fateOf(uid, containers, now, unknown)
+		unsettled = unsettled || fates[uid].awaited
 		return !fates[uid].gone
 	})
 	if err != nil {
@@ -202,7 +204,7 @@ func (w *kubeletWatch) look(ctx context.Context, now time.Time) (_ description, 
 	}
 	w.fates = fates
 	spec := machinestate.SpecOf(idle, decide.Rules{Placement: decide.Kubelet})
-	return description{keep.Current, spec, machinestate.StatusOf(admitted.State, pods, nil)}, admitted.Unsettled, nil
+	return description{keep.Current, spec, machinestate.StatusOf(admitted.State, pods, nil)}, unsettled || admitted.Unsettled, nil
 }
 
 func (w *kubeletWatch) idle(ctx context.Context, now time.Time, files *checkpoint.Files) (_ *placement.State, err error) {
@@ -246,15 +248,15 @@ func (w *kubeletWatch) askForOffer(ctx context.Context, now time.Time) {
 func (w *kubeletWatch) fateOf(uid placement.PodUID, containers []string, now time.Time, unknown func() ([]string, error)) fate {
 	f, known := w.fates[uid]
 	if !known && w.fates != nil {
-		f.believed = now.Add(settleWait * w.unit)
+		f = fate{awaited: true, believed: now.Add(settleWait * w.unit)}
 	}
 	if !f.gone && !now.Before(f.believed) {
 		names, err := unknown()
 		if err != nil {
 			w.log.Warn("cannot learn which pods have ended", "error", err)
 		}
-		f.gone = err == nil && !slices.ContainsFunc(containers, func(name string) bool { return slices.Contains(names, name) })
-		f.believed = now.Add(refreshPeriod * w.unit)
+		listed := slices.ContainsFunc(containers, func(name string) bool { return slices.Contains(names, name) })
+		f = fate{gone: err == nil && !listed, believed: now.Add(refreshPeriod * w.unit)}
 	}
 	if !f.gone {
 		w.lookAgainBy(f.believed)

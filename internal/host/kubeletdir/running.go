@@ -54,13 +54,8 @@ func (f Folders) LoadSetup(configs []string, m *topology.Machine, files *checkpo
 		return nil, fmt.Errorf("%s is not a KubeletConfiguration", strings.Join(configs, ", "))
 	}
 	m = asCounted(m, files)
+	config.Started()
 	policy, _, err := config.KubeletPolicy(m)
-	if err != nil {
-		// It has started, so it is another version than the one that would object, as to a feature gate.
-		if lenient, _, otherErr := config.Policy(m); otherErr == nil {
-			policy, err = lenient, nil
-		}
-	}
 	if err == nil {
 		policy, err = kubelet.Resolve(m, policy)
 	}
