@@ -43,6 +43,23 @@ bench:
 quality:
 	go run ./test/quality $(ARGS)
 
+# The scheduler under a real control plane, with the kubelet's managers on each machine; see test/conformance/cluster.
+CLUSTER = go -C test/conformance/cluster test -tags release -count 1 -timeout 0
+BENCH_CLUSTER = $(CLUSTER) -run '^$$' -bench . -benchtime 1x
+
+.PHONY: churn churn-short bench-scheduler bench-scheduler-large
+churn:
+	$(CLUSTER) -v -machines 200 -pods 5000 -rounds 10 $(ARGS)
+
+churn-short:
+	$(CLUSTER) -v $(ARGS)
+
+bench-scheduler:
+	$(BENCH_CLUSTER) -machines 1000 -pods 1000 -rounds 3 -contenders alone,alone-all,noop,berth $(ARGS)
+
+bench-scheduler-large:
+	$(BENCH_CLUSTER) -machines 5000 -pods 1000 -rounds 1 -contenders berth $(ARGS)
+
 # The daemon with 250 pods; see docs/serve.md. Its folder is in memory, which leaves out the disk's sync.
 .PHONY: bench-serve
 bench-serve:

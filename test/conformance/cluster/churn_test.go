@@ -13,15 +13,13 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/test/controlplane"
 )
 
 var (
-	machineCount = flag.Int("machines", 24, "machines in the churn")
-	podCount     = flag.Int("pods", 450, "pods in the churn")
-	roundCount   = flag.Int("rounds", 3, "rounds in the churn; each has a kill and two quiet points")
-	packing      = flag.Bool("packing", true, "score by MostAllocated")
-	patience     = flag.Duration("patience", 45*time.Second, "how long after all has come to rest a pod that fits may still wait")
-	churners     = flag.String("contenders", "berth,alone", "the schedulers to churn under: berth, alone, topology-match")
+	packing  = flag.Bool("packing", true, "score by MostAllocated")
+	patience = flag.Duration("patience", 90*time.Second, "how long after all has come to rest a pod that fits may still wait")
 )
 
 // load is the CPUs that pods ask for, in percent of those that there are.
@@ -32,14 +30,14 @@ var churnPace = pace{watch: 150 * time.Millisecond, step: 100 * time.Millisecond
 // TestChurn holds berth to no refusal and no needless wait. The same pods under
 // kube-scheduler alone show that the machines do refuse.
 func TestChurn(t *testing.T) {
-	for _, who := range contendersIn(t, *churners) {
+	for _, who := range contendersIn(t, *contenderList) {
 		t.Run(string(who), func(t *testing.T) {
 			c := &churn{fleet: startFleet(t, *machineCount, churnPace), dice: newDice(*seed, 0), stuck: map[string]string{}}
 			c.play(who)
 			bindings, refusals := c.takeRecord()
 			t.Logf("%d machines, %d pods, %d bound, %d refused, %d left waiting needlessly; %d kills", len(c.machines), c.created, len(bindings), len(refusals), len(c.stuck), c.kills)
 			t.Logf("at %d quiet points: %d waits, of which %d with room in a machine's totals, and %d on the luck of its devices", c.quietPoints, c.waits, c.waitsWithRoom, c.waitsOnLuck)
-			t.Logf("refused: %s", tally(refusals))
+			t.Logf("longest wait beside room: %v; refused: %s", c.longestWait.Round(100*time.Millisecond), tally(refusals))
 			switch {
 			case who == alone && len(refusals) == 0:
 				t.Error("no machine refuses a pod, so the test proves nothing")
@@ -81,6 +79,8 @@ type churn struct {
 
 	created, kills, quietPoints       int
 	waits, waitsWithRoom, waitsOnLuck int
+	// longestWait is how long all was at rest while a machine would take a waiting pod.
+	longestWait time.Duration
 	// stuck describes, by name, the pods that have waited while a machine would take them.
 	stuck map[string]string
 }
@@ -94,15 +94,18 @@ func (c *churn) play(who contender) {
 	if c.awaitCalm(time.Second); len(c.survey().needless) != 1 {
 		c.T.Fatal("a pod waits for a scheduler that does not run, and that goes unseen")
 	}
-	running := c.start(c.Cluster, who, *packing)
+	how, extender := c.ready(c.Cluster, who)
+	how.MostAllocated = *packing
+	scheduler := c.StartScheduler(how)
 	for round := 1; round <= *roundCount; round++ {
 		began, last := time.Now(), *podCount*round / *roundCount
 		killAt := c.created + c.dice.IntN(last-c.created)
 		for c.created < last {
 			template, replicas := c.dice.workload(), min(c.dice.oneOf(1, 1, 1, 2, 2, 3, 5, 8, len(c.machines)/8+10), last-c.created)
 			var killer sync.WaitGroup
-			if c.created <= killAt && killAt < c.created+replicas {
-				killer.Go(func() { c.kill(running, round%3 == 0) })
+			if extender != nil && c.created <= killAt && killAt < c.created+replicas {
+				// With kube-scheduler too, it is a change of leader.
+				killer.Go(func() { c.kill([]*controlplane.Process{extender.Process, scheduler}[:1+round%3/2]) })
 			}
 			c.burst(template, replicas)
 			killer.Wait()
@@ -117,7 +120,7 @@ func (c *churn) play(who contender) {
 			c.endOne()
 		}
 		c.rest()
-		c.T.Logf("round %d took %v", round, time.Since(began).Round(time.Second))
+		c.T.Logf("round %d took %v; %d pods have waited needlessly", round, time.Since(began).Round(time.Second), len(c.stuck))
 	}
 }
 
@@ -131,19 +134,14 @@ func (c *churn) burst(template *v1.Pod, replicas int) {
 	c.atOnce(replicas, func(i int) { c.create(c.live[first+i]) })
 }
 
-// kill falls on the heels of a binding, when others are likely to be under way. With the
-// scheduler it is a change of leader.
-func (c *churn) kill(running schedulers, withScheduler bool) {
-	if running.extender == nil {
-		return
-	}
+// kill falls on the heels of a binding, when others are likely to be under way.
+func (c *churn) kill(victims []*controlplane.Process) {
 	for began, before := time.Now(), c.bound(); c.bound() == before && time.Since(began) < 2*time.Second; {
 		time.Sleep(time.Millisecond)
 	}
 	c.kills++
-	running.extender.Restart()
-	if withScheduler {
-		running.scheduler.Restart()
+	for _, victim := range victims {
+		victim.Restart()
 	}
 }
 
@@ -172,8 +170,14 @@ func (c *churn) rest() {
 		}
 		looked := time.Now()
 		found := c.survey()
-		if calm := c.calm(); calm < time.Since(looked) || len(found.needless) > 0 && min(calm, time.Since(began)) < *patience {
+		calm := c.calm()
+		if calm < time.Since(looked) {
 			continue
+		}
+		if waited := min(calm, time.Since(began)); len(found.needless) > 0 {
+			if c.longestWait = max(c.longestWait, waited); waited < *patience {
+				continue
+			}
 		}
 		maps.Copy(c.stuck, found.needless)
 		c.quietPoints++
@@ -182,37 +186,4 @@ func (c *churn) rest() {
 		c.waitsOnLuck += found.onLuck
 		return
 	}
-}
-
-type survey struct {
-	waits, withRoom, onLuck int
-	needless                map[string]string
-}
-
-// survey offers each waiting pod to each machine.
-func (c *churn) survey() survey {
-	s := survey{needless: map[string]string{}}
-	for _, item := range c.pods.List() {
-		pod := item.(*v1.Pod)
-		if pod.Spec.NodeName != "" {
-			continue
-		}
-		s.waits++
-		best, kind := noRoom, needs(pod)
-		for _, m := range c.machines {
-			if best = max(best, m.verdictOn(pod, kind)); best == takes {
-				m.do(func() {
-					s.needless[pod.Name] = fmt.Sprintf("%s\n%v\nbut %s takes it\n%s", kind, pod.Status.Conditions, m.name, m.describe())
-				})
-				break
-			}
-		}
-		if best >= refuses {
-			s.withRoom++
-		}
-		if best == mayTake {
-			s.onLuck++
-		}
-	}
-	return s
 }

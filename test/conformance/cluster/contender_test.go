@@ -72,19 +72,13 @@ func (f *fleet) prepare(who contender) {
 	f.each(func(m *machine) { m.do(m.publish) })
 }
 
-type schedulers struct {
-	scheduler *controlplane.Process
-	// extender is nil unless it is berth's.
-	extender *controlplane.Extender
-}
-
-// start runs a contender until the test of c ends.
-func (f *fleet) start(c *controlplane.Cluster, who contender, packing bool) (running schedulers) {
-	how := controlplane.Scheduler{MostAllocated: packing}
+// ready starts what a contender needs before kube-scheduler, until the test of c ends.
+// The extender is nil unless it is berth's.
+func (f *fleet) ready(c *controlplane.Cluster, who contender) (how controlplane.Scheduler, extender *controlplane.Extender) {
 	switch who {
 	case berth:
-		running.extender = c.StartExtender(c.Admin)
-		how.Config = running.extender.Config
+		extender = c.StartExtender(c.Admin)
+		how.Config = extender.Config
 	case aloneAll:
 		how.Config = configHead + "profiles: [{schedulerName: berth, percentageOfNodesToScore: 100}]"
 	case noop:
@@ -94,8 +88,7 @@ func (f *fleet) start(c *controlplane.Cluster, who contender, packing bool) (run
 	case topologyMatch:
 		how.Config, how.Program = topologyMatchConfig, filepath.Join(schedulerPlugins(c.T), "kube-scheduler")
 	}
-	running.scheduler = c.StartScheduler(how)
-	return running
+	return how, extender
 }
 
 func (f *fleet) noopExtender() http.Handler {

@@ -3,6 +3,6 @@
 //
 //	make churn                                          # 200 machines, 5,000 pods
 //	make churn ARGS='-seed 2 -packing=false'
-//	make churn ARGS='-contenders berth,alone,topology-match -shapes single'
-//	make bench-scheduler
+//	make churn ARGS='-contenders berth,alone,topology-match -shapes single -patience 20s'
+//	make bench-scheduler ARGS='-contenders noop,berth,topology-match -cold'
 package cluster

@@ -4,7 +4,6 @@ package cluster
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,10 +12,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/test/conformance/managers"
-	"github.com/berth/berth/test/controlplane"
 )
 
 // pace has the mean of each of a machine's delays.
@@ -245,70 +242,4 @@ func (m *machine) report(pod *v1.Pod) {
 	if m.phases[pod.UID] != "" {
 		m.fleet.setStatus(pod, m.phases[pod.UID])
 	}
-}
-
-// verdict is what a machine would make of a pod now.
-type verdict int
-
-const (
-	// noRoom is what kube-scheduler can see for itself.
-	noRoom verdict = iota
-	refuses
-	// mayTake depends on which devices the kubelet picks.
-	mayTake
-	takes
-)
-
-// draws is how often the real device manager gets to pick at random. A pod that it refuses
-// once in ten times passes them all once in a billion.
-const draws = 200
-
-// verdictOn leaves the machine as it is. kind is equal for pods with equal needs.
-func (m *machine) verdictOn(pod *v1.Pod, kind string) verdict {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if _, known := m.verdicts[kind]; !known {
-		m.verdicts[kind] = m.try(pod)
-	}
-	return m.verdicts[kind]
-}
-
-func (m *machine) try(pod *v1.Pod) verdict {
-	// The pod may have been bound here since it was seen to wait.
-	pod = pod.DeepCopy()
-	pod.UID = "trial"
-	if !m.kubelet.Fit(pod).Admit || !m.hasKindsFor(pod) {
-		return noRoom
-	}
-	if !m.admits(pod) {
-		return refuses
-	}
-	for range draws {
-		if wantsDevices(pod) && !m.admits(pod) {
-			return mayTake
-		}
-	}
-	return takes
-}
-
-func (m *machine) admits(pod *v1.Pod) bool {
-	return m.kubelet.Try(pod, func() bool { return m.serve.takes(pod) })
-}
-
-// hasKindsFor is kube-scheduler's check. A kubelet passes over a kind of device that it lacks.
-func (m *machine) hasKindsFor(pod *v1.Pod) bool {
-	request := must(kube.Request(pod))
-	return !slices.ContainsFunc(request.AppendResources(nil), func(r placement.Resource) bool {
-		return r.IsDevice() && m.shape.devices[string(r)] == 0
-	})
-}
-
-// describe is for a report of a fault.
-func (m *machine) describe() (text string) {
-	for _, pod := range m.daemon.sortedPods() {
-		if m.active(pod) {
-			text += fmt.Sprintf("  has %s (%s, deleted: %t) %s\n", pod.Name, m.phases[pod.UID], pod.DeletionTimestamp != nil, needs(pod))
-		}
-	}
-	return text + "  published: " + string(m.daemon.stored[controlplane.MachineStates].content)
 }
