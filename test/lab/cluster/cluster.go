@@ -1,8 +1,8 @@
 //go:build lab
 
 // Package cluster runs a one-node Kubernetes cluster inside a guest: etcd, the
-// API server, containerd with runc or CRI-O with crun, and a kubelet. There is no scheduler and no
-// controller manager. Tests that import it run in the Kubernetes guests.
+// API server, containerd with runc or CRI-O with crun, and a kubelet. It has a scheduler only on
+// request, and no controller manager. Tests that import it run in the Kubernetes guests.
 package cluster
 
 import (
@@ -38,6 +38,8 @@ type Config struct {
 	// Kubelet is YAML with fields of a KubeletConfiguration. Without it the CPU
 	// and memory managers are off, and 100 MiB are kept back for eviction.
 	Kubelet string
+	// KubeletServer lets the API server reach the kubelet's logs and pages.
+	KubeletServer bool
 	// NRI is TOML that goes at the end of the runtime's NRI section.
 	NRI string
 }
@@ -97,7 +99,7 @@ func (c *Cluster) Configure(config Config) {
 
 func (c *Cluster) reconfigure(config Config) {
 	c.t.Helper()
-	if c.replace(KubeletConfig, kubeletSettings()+config.Kubelet) {
+	if c.replace(KubeletConfig, kubeletSettings(config.KubeletServer)+config.Kubelet) {
 		c.Stop(Kubelet)
 		c.check(errors.Join(os.RemoveAll(KubeletDir+"/cpu_manager_state"), os.RemoveAll(KubeletDir+"/memory_manager_state")))
 	}
@@ -148,7 +150,7 @@ func (c *Cluster) check(err error) {
 	}
 }
 
-func kubeletSettings() string {
+func kubeletSettings(server bool) string {
 	driver := "cgroupfs"
 	if lab.Guest.Systemd {
 		driver = "systemd"
@@ -158,11 +160,14 @@ kind: KubeletConfiguration
 cgroupDriver: %s
 containerRuntimeEndpoint: unix://%s
 runtimeRequestTimeout: 5m
-enableServer: false
+enableServer: %t
+address: %s
+authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
+authorization: {mode: AlwaysAllow}
 makeIPTablesUtilChains: false
 localStorageCapacityIsolation: false
 evictionHard: {memory.available: 100Mi}
-`, driver, guestRuntime.socket)
+`, driver, guestRuntime.socket, server, nodeAddress)
 }
 
 // SkipUnlessFull keeps a test that takes minutes to one guest, and out of the short run.

@@ -40,7 +40,7 @@ var arguments = map[Component]string{
 	APIServer: `--etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --advertise-address=127.0.0.1
 		--etcd-healthcheck-timeout=30s --etcd-readycheck-timeout=30s
 		--watch-cache=false --etcd-count-metric-poll-period=0 --feature-gates=SizeBasedListCostEstimate=false
-		--endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24 --allow-privileged
+		--endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24 --allow-privileged --kubelet-preferred-address-types=InternalIP
 		--enable-priority-and-fairness=false --disable-admission-plugins=ServiceAccount
 		--authorization-mode=AlwaysAllow --service-account-issuer=lab --token-auth-file=` + usersFile + `
 		--tls-cert-file=` + certificateFile + ` --tls-private-key-file=` + keyFile + `
@@ -49,6 +49,9 @@ var arguments = map[Component]string{
 	CRIO:       "--config=" + runtimes[CRIO].configFile,
 	Kubelet:    "--v=2 --housekeeping-interval=10m --config=" + KubeletConfig + " --kubeconfig=" + Kubeconfig + " --hostname-override=" + NodeName + " --node-ip=" + nodeAddress,
 }
+
+// The guest's eight CPUs share a few real ones, so idle threads that spin and garbage collection cost dearly.
+var frugal = []string{"GOMAXPROCS=2", "GOGC=300"}
 
 // readyLines are what components log once they serve. The others are asked.
 var readyLines = map[Component]string{
@@ -94,8 +97,7 @@ func (c *Cluster) launch(name Component) (wait func()) {
 	c.check(err)
 	cmd := exec.Command(string(name), strings.Fields(arguments[name])...)
 	cmd.Stdout, cmd.Stderr, cmd.Dir = log, log, "/"
-	// The guest's eight CPUs share a few real ones, so idle threads that spin and garbage collection cost dearly.
-	cmd.Env = append(cmd.Environ(), "GOMAXPROCS=2", "GOGC=300")
+	cmd.Env = append(cmd.Environ(), frugal...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	started := time.Now()
 	c.check(cmd.Start())

@@ -68,7 +68,10 @@ func Resources(list string) corev1.ResourceList {
 func fitted(pod *corev1.Pod) *corev1.Pod {
 	pod = pod.DeepCopy()
 	spec := &pod.Spec
-	spec.NodeName, spec.HostNetwork = NodeName, true
+	spec.HostNetwork = true
+	if spec.SchedulerName != schedulerName {
+		spec.NodeName = NodeName
+	}
 	if spec.TerminationGracePeriodSeconds == nil {
 		// With 0 the API server would forget the pod before its containers end.
 		spec.TerminationGracePeriodSeconds = new(int64(1))

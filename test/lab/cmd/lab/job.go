@@ -119,10 +119,20 @@ func (j jobDisks) get(ctx context.Context, guest guests.Guest, packages []testPa
 		return image, nil
 	}
 	log.Printf("building berth and the tests for the %s guests", class(guest))
-	if err := execute(ctx, "", "go", "build", "-ldflags=-s -w", "-o", tree+"/bin/", "./cmd/berth", "./test/lab/cmd/agent", "./test/lab/cmd/workload"); err != nil {
+	build := []string{"build", "-ldflags=-s -w", "-o", tree + "/bin/", "./cmd/berth", "./test/lab/cmd/agent", "./test/lab/cmd/workload"}
+	if guest.Kubernetes && !j.short {
+		build = append(build, "./cmd/berth-scheduler")
+	}
+	if err := execute(ctx, "", "go", build...); err != nil {
 		return "", err
 	}
-	if err := os.CopyFS(filepath.Join(tree, guests.GuideDir), os.DirFS("docs/guides")); err != nil {
+	if err := errors.Join(
+		os.CopyFS(filepath.Join(tree, guests.GuideDir), os.DirFS("docs/guides")),
+		os.CopyFS(filepath.Join(tree, guests.DefinitionDir), os.DirFS("deploy/helm/berth/crds")),
+	); err != nil {
+		return "", err
+	}
+	if err := j.addKubectl(ctx, tree+"/bin", packages); err != nil {
 		return "", err
 	}
 	if installs {

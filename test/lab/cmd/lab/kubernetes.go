@@ -20,7 +20,7 @@ const containerdModule = "test/lab/containerd"
 var (
 	condaPackages = []string{"kubernetes-node=1.34", "kubernetes-server=1.34", "runc=1.4", "etcd"}
 	// condaFiles is all of them that the guest needs. Debian 12's libseccomp is too old for this runc.
-	condaFiles = []string{"bin/kubelet", "bin/kube-apiserver", "bin/etcd", "bin/runc", "lib/libseccomp.so.2"}
+	condaFiles = []string{"bin/kubelet", "bin/kube-apiserver", "bin/kube-scheduler", "bin/etcd", "bin/runc", "lib/libseccomp.so.2"}
 )
 
 // kubernetesDisk returns an image with the programs of a one-node cluster, and its container images.

@@ -101,10 +101,11 @@ const HugePagesPerNode = 32
 
 // Places in a guest.
 const (
-	// JobDir holds JobFile, GuideDir, bin/ and tests/, all made afresh for each boot.
-	JobDir   = "/lab"
-	GuideDir = "guides"
-	JobFile  = "job.json"
+	// JobDir holds JobFile, GuideDir, DefinitionDir, bin/ and tests/, all made afresh for each boot.
+	JobDir        = "/lab"
+	GuideDir      = "guides"
+	DefinitionDir = "crds"
+	JobFile       = "job.json"
 	// KubernetesDir holds bin/ and the images in a Kubernetes guest.
 	KubernetesDir = "/opt/kubernetes"
 	// LogDir is copied to the host after the tests.
