@@ -61,20 +61,24 @@ func TestChurnIsNeverRefusedAndNobodyWaitsInVain(t *testing.T) {
 				place()
 				r.after(time.Duration(random.IntN(1500)) * time.Millisecond)
 			}
-			for range len(waiting) {
+			for range slices.Clone(waiting) {
 				r.publish("a")
 				r.publish("b")
 				r.after(admissionTime + time.Second)
 				place()
 			}
 			for _, name := range waiting {
-				for machine, h := range r.hosts {
-					if _, err := decide.New(h.rules.Placement, nil).Place(h.state, must(kube.Request(r.whole(name)))); err == nil {
-						r.Errorf("seed %d: %s waits, though %s would take it", seed, name, machine)
-					}
-				}
+				r.wantNoRoomFor(name)
 			}
 		})
+	}
+}
+
+func (r *rig) wantNoRoomFor(name string) {
+	for machine, h := range r.hosts {
+		if _, err := decide.New(h.rules.Placement, nil).Place(h.state, must(kube.Request(r.whole(name)))); err == nil {
+			r.Errorf("%s waits, though %s would take it", name, machine)
+		}
 	}
 }
 

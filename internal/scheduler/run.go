@@ -60,15 +60,10 @@ func Run(parent context.Context, options Options) error {
 	defer w.group.Wait()
 	e.start(ctx, group, &options)
 	e.route(options.Verbs.Mux)
-	// It answers unless it is stuck under its lock.
-	alive := func() error {
-		_ = w.ready()
-		return nil
-	}
 	for _, server := range []*monitor.Server{options.Verbs, options.Monitor} {
 		if server != nil {
 			options.Log.Info("serving", "address", server.Address())
-			group.Go(func() error { return server.Serve(ctx, e.metrics.registry, alive, w.ready) })
+			group.Go(func() error { return server.Serve(ctx, e.metrics.registry, v.alive, w.ready) })
 		}
 	}
 	if err := group.Wait(); parent.Err() == nil {

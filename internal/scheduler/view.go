@@ -92,11 +92,11 @@ func (v *view) currentLocked(m *machine, now time.Time) *machine {
 	was := m.standing
 	m.refresh(now)
 	v.opened[m] = true
-	switch {
-	case m.standing == was:
-	case m.standing == stale:
+	switch m.standing {
+	case was:
+	case stale:
 		v.log.Warn("a machine's object is out of date, so every pod may go there; see to its daemon", "machine", m.name)
-	case m.standing == unreadable:
+	case unreadable:
 		v.log.Warn("a machine's object cannot be read, so every pod may go there", "machine", m.name, "error", m.object.fault)
 	}
 	return m
@@ -259,4 +259,11 @@ func (v *view) setBudgetLocked(b *disruption.Budget, exists bool) {
 	if v.budgets[b.Namespace] = all; len(all) == 0 {
 		delete(v.budgets, b.Namespace)
 	}
+}
+
+// alive answers unless the extender is stuck under its lock.
+func (v *view) alive() error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return nil
 }

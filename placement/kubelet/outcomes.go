@@ -16,7 +16,8 @@ func (p *Placer) Outcomes(s *placement.State, r placement.Request) iter.Seq2[pla
 			return
 		}
 		d.rolled = true
-		for yield(p.place(s, r, &d)) && d.advance() {
+		for more := true; more; {
+			more = yield(p.place(s, r, &d)) && d.advance()
 		}
 	}
 }

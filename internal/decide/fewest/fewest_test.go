@@ -1,7 +1,6 @@
 package fewest
 
 import (
-	"math/bits"
 	"math/rand/v2"
 	"testing"
 )
@@ -30,24 +29,29 @@ func TestFindMatchesBruteForce(t *testing.T) {
 			}
 			return odd <= budget
 		}
-		want := 0
-		for mask := uint(1); mask < 1<<len(items); mask++ {
-			var set []int
-			for i := range items {
-				if mask>>i&1 == 1 {
-					set = append(set, i)
-				}
-			}
-			if size := bits.OnesCount(mask); search.Allowed(set) && search.Enough(set) && (want == 0 || size < want) {
-				want = size
-			}
-		}
-		if got, proven := search.Find(); len(got) != want || !proven || want > 0 && !(search.Allowed(got) && search.Enough(got)) {
+		works := func(set []int) bool { return search.Allowed(set) && search.Enough(set) }
+		want := leastSize(len(items), works)
+		if got, proven := search.Find(); len(got) != want || !proven || want > 0 && !works(got) {
 			t.Fatalf("seed %d: got %v (proven: %v), want %d items", seed, got, proven, want)
 		}
 		search.Looks = 1
-		if got, proven := search.Find(); proven && len(got) != want || got != nil && !(search.Allowed(got) && search.Enough(got)) {
+		if got, proven := search.Find(); proven && len(got) != want || got != nil && !works(got) {
 			t.Fatalf("seed %d, with one look: got %v (proven: %v), want %d items", seed, got, proven, want)
 		}
 	}
+}
+
+func leastSize(items int, works func([]int) bool) (least int) {
+	for mask := uint(1); mask < 1<<items; mask++ {
+		var set []int
+		for i := range items {
+			if mask>>i&1 == 1 {
+				set = append(set, i)
+			}
+		}
+		if works(set) && (least == 0 || len(set) < least) {
+			least = len(set)
+		}
+	}
+	return least
 }

@@ -137,10 +137,10 @@ func TestATerseAnswerIsTheSame(t *testing.T) {
 const nic placement.Resource = "example.com/nic"
 
 // twoNodes has 6 and 8 CPUs to give, and a NIC on each node.
-func twoNodes(policy placement.TopologyPolicy) *placement.State {
+func twoNodes() *placement.State {
 	machine, _, _ := topology.Load("sockets=2,cores=16,threads=1,memory=64Gi")
 	return must(placement.NewState(machine, placement.Policy{
-		CPU: placement.CPUStatic, Memory: placement.MemoryNone, Topology: policy, Scope: placement.ContainerScope, ReservedCPUs: idset.Of(0, 1),
+		CPU: placement.CPUStatic, Memory: placement.MemoryNone, Topology: placement.TopologySingleNode, Scope: placement.ContainerScope, ReservedCPUs: idset.Of(0, 1),
 	}, []placement.Device{{Resource: nic, ID: "a", Nodes: idset.Of(0)}, {Resource: nic, ID: "b", Nodes: idset.Of(1)}}))
 }
 
@@ -169,7 +169,7 @@ func TestAKubeletIsWaitedForWhereTheOrderMatters(t *testing.T) {
 	for how, want := range map[decide.Placement]placement.Reason{decide.Kubelet: forecast.Unsettled, decide.Joint: ""} {
 		p := decide.Rules{Placement: how}.Predictor()
 		// The two small ones first would take a node each.
-		facts := sent(p, twoNodes(placement.TopologySingleNode), pod("big", 6, 0), pod("small", 4, 0))
+		facts := sent(p, twoNodes(), pod("big", 6, 0), pod("small", 4, 0))
 		outlook := forecast.New(p, facts)
 		if verdict, _ := outlook.Judge(pod("other", 4, 0)); verdict.Reason != want {
 			t.Errorf("%s: got %q, want %q", how, verdict.Reason, want)
@@ -186,7 +186,7 @@ func TestABurstOfEqualPodsIsNotWaitedFor(t *testing.T) {
 	for i := range 13 {
 		pods = append(pods, pod(fmt.Sprint(i), 1, 0))
 	}
-	if verdict, _ := forecast.New(p, sent(p, twoNodes(placement.TopologySingleNode), pods...)).Judge(pod("last", 1, 0)); verdict.Reason != "" {
+	if verdict, _ := forecast.New(p, sent(p, twoNodes(), pods...)).Judge(pod("last", 1, 0)); verdict.Reason != "" {
 		t.Errorf("got %q", verdict.Reason)
 	}
 }
@@ -205,7 +205,7 @@ func TestDevicesThatAKubeletPicks(t *testing.T) {
 		p := decide.Rules{Placement: decide.Joint, KubeletDevices: decide.KubeletDevices{
 			Resources: []placement.Resource{nic}, Topology: test.kubelet, Scope: placement.ContainerScope,
 		}}.Predictor()
-		s, onNode1 := twoNodes(placement.TopologySingleNode), pod("first", 5, 0)
+		s, onNode1 := twoNodes(), pod("first", 5, 0)
 		onNode1.Promise = decide.Promise{{CPUs: idset.Range(8, 12)}}
 		forecast.Admit(p, s, onNode1)
 		if verdict, _ := forecast.New(p, forecast.Facts{Held: s}).Judge(pod("second", test.cpus, 1)); verdict.Reason != test.want {
@@ -218,7 +218,7 @@ func TestDevicesThatAPodHasBeenGivenCountOnce(t *testing.T) {
 	p := decide.Rules{Placement: decide.Joint, KubeletDevices: decide.KubeletDevices{
 		Resources: []placement.Resource{nic}, Topology: placement.TopologySingleNode, Scope: placement.ContainerScope,
 	}}.Predictor()
-	s, standIn := twoNodes(placement.TopologySingleNode), pod("first"+decide.DevicesSuffix, 0, 0)
+	s, standIn := twoNodes(), pod("first"+decide.DevicesSuffix, 0, 0)
 	standIn.Promise = decide.Promise{{Devices: decide.Devices{nic: {"b"}}}}
 	p.Recall(s, standIn.Order)
 	outlook := forecast.New(p, forecast.Facts{Held: s, Since: []forecast.Event{{Sent: pod("first", 4, 1)}}})
@@ -245,7 +245,7 @@ func TestAnnotationsAreReadAsTheMachineReadsThem(t *testing.T) {
 		{decide.Rules{Placement: decide.Joint, Limits: decide.Limits{}}, decide.AnnotationNotAllowed},
 		{decide.Rules{Placement: decide.Kubelet}, placement.TopologyAffinityError},
 	} {
-		if verdict, _ := forecast.New(test.rules.Predictor(), forecast.Facts{Held: twoNodes(placement.TopologySingleNode)}).Judge(loose); verdict.Reason != test.want {
+		if verdict, _ := forecast.New(test.rules.Predictor(), forecast.Facts{Held: twoNodes()}).Judge(loose); verdict.Reason != test.want {
 			t.Errorf("%+v: got %q", test, verdict.Reason)
 		}
 	}
@@ -265,7 +265,7 @@ func TestShapesTellNamespacesApartOnlyByAnnotations(t *testing.T) {
 func TestAnExplanationNamesOnlyThePodsOwnNamespace(t *testing.T) {
 	for _, how := range []decide.Placement{decide.Kubelet, decide.Joint} {
 		rules := decide.Rules{Placement: how}
-		facts := sent(rules.Predictor(), twoNodes(placement.TopologySingleNode), pod("ours/a", 5, 0), pod("secret/b", 5, 0))
+		facts := sent(rules.Predictor(), twoNodes(), pod("ours/a", 5, 0), pod("secret/b", 5, 0))
 		text := forecast.New(rules.Predictor(), facts).Explain(rules.Explainer(), pod("ours/c", 4, 0)).Error()
 		if !strings.Contains(text, "4 CPUs") || !strings.Contains(text, "ours/a") || strings.Contains(text, "secret") {
 			t.Errorf("%s: %s", how, text)
