@@ -40,7 +40,7 @@ host:
   kubeletDir: /var/lib/kubelet
   # For watchKubelet, if the kubelet's config is not config.yaml in that folder. Its whole folder is mounted.
   kubeletConfig: ""
-  # Mounted for config.chooseDevices. The kubelet's --root-dir does not move it.
+  # The kubelet's --root-dir does not move this. It is writable only for config.chooseDevices.
   devicePluginDir: /var/lib/kubelet/device-plugins
   stateDir: /var/lib/berth
   # Set to false unless the kubelet's cgroupDriver is systemd.

@@ -75,6 +75,12 @@ imagePullSecrets:
 {{- .Values.host.devicePluginDir | default "/var/lib/kubelet/device-plugins" }}
 {{- end }}
 
+{{/* Not empty if the daemon needs that folder by itself. To publish, it reads the kubelet's list of devices there. */}}
+{{- define "berth.usesDevicePluginDir" -}}
+{{- $apart := ne (include "berth.devicePluginDir" .) (printf "%s/device-plugins" .Values.host.kubeletDir) }}
+{{- if or (include "berth.choosing" .) (and $apart (include "berth.publishing" .)) }}true{{ end }}
+{{- end }}
+
 {{/* Root owns the sockets and the cgroups, so being root is enough, with no capability. */}}
 {{- define "berth.securityContext" -}}
 securityContext:
@@ -99,6 +105,11 @@ folder, because a restarted runtime makes a new one.
 {{- $writes := or (include "berth.enforcing" .) .Values.reset }}
 {{- $cri := dir (include "berth.criSocket" .) }}
 kubelet: {path: {{ quote $host.kubeletDir }}, type: Directory, follow: true}
+{{- if include "berth.choosing" . }}
+device-plugins: {path: {{ include "berth.devicePluginDir" . | quote }}, type: Directory, write: true}
+{{- else if include "berth.usesDevicePluginDir" . }}
+device-plugins: {path: {{ include "berth.devicePluginDir" . | quote }}, type: DirectoryOrCreate}
+{{- end }}
 {{- if .Values.watchKubelet }}
 {{- /* A mount of the file alone would go on showing the old one after it is replaced. */}}
 {{- if and $host.kubeletConfig (not (hasPrefix (printf "%s/" $host.kubeletDir) $host.kubeletConfig)) }}
@@ -108,9 +119,6 @@ kubelet-config: {path: {{ dir $host.kubeletConfig | quote }}, type: Directory}
 cri: {path: {{ quote $cri }}, type: Directory, follow: true}
 {{- if ne $cri (dir $host.nriSocket) }}
 nri: {path: {{ dir $host.nriSocket | quote }}, type: DirectoryOrCreate}
-{{- end }}
-{{- if include "berth.choosing" . }}
-device-plugins: {path: {{ include "berth.devicePluginDir" . | quote }}, type: Directory, write: true}
 {{- end }}
 cgroups: {path: /sys/fs/cgroup, type: Directory, write: {{ not (not $writes) }}}
 {{- if $writes }}

@@ -52,6 +52,9 @@ spec:
           args:
             - serve
             - {{ printf "--kubelet-dir=%s" .Values.host.kubeletDir | quote }}
+            {{- if include "berth.usesDevicePluginDir" . }}
+            - {{ printf "--kubelet-plugin-dir=%s" (include "berth.devicePluginDir" .) | quote }}
+            {{- end }}
             - --in-cluster
             - "--listen={{ if $exposed }}[$(HOST_IP)]{{ else }}127.0.0.1{{ end }}:{{ int .Values.port }}"
             {{- if .Values.watchKubelet }}
@@ -63,9 +66,6 @@ spec:
             - {{ printf "--cri-socket=%s" (include "berth.criSocket" .) | quote }}
             - {{ printf "--nri-socket=%s" .Values.host.nriSocket | quote }}
             - {{ printf "--state-dir=%s" .Values.host.stateDir | quote }}
-            {{- if include "berth.choosing" . }}
-            - {{ printf "--kubelet-plugin-dir=%s" (include "berth.devicePluginDir" .) | quote }}
-            {{- end }}
             {{- with .Values.containerdMetrics }}
             - {{ printf "--containerd-metrics=%s" . | quote }}
             {{- end }}

@@ -110,7 +110,7 @@ spec:
           ports:
             - {name: https, containerPort: 10259}
           # It binds nothing without its extender. Ending it then hands the lease to the other replica.
-          livenessProbe: {httpGet: {port: {{ $monitor }}, path: /readyz, scheme: {{ $scheme }}}, timeoutSeconds: 5, failureThreshold: 6}
+          livenessProbe: {httpGet: {port: {{ $monitor }}, path: /healthz, scheme: {{ $scheme }}}, timeoutSeconds: 5, failureThreshold: 6}
           readinessProbe: {httpGet: {port: 10259, path: /healthz, scheme: HTTPS}, timeoutSeconds: 5}
           {{- include "berth.scheduler.container" . | nindent 10 }}
           volumeMounts:
