@@ -23,7 +23,8 @@ func check(t testing.TB, err error) {
 // Eventually tries until that succeeds, and logs how long it took.
 func Eventually(t testing.TB, what string, try func() error) {
 	t.Helper()
-	for began := time.Now(); ; time.Sleep(50 * time.Millisecond) {
+	// The pauses grow, as many that ask at once would slow down what they wait for.
+	for began := time.Now(); ; time.Sleep(min(25*time.Millisecond+time.Since(began)/8, time.Second)) {
 		err := try()
 		if err == nil {
 			t.Logf("%s: after %v", what, time.Since(began).Round(10*time.Millisecond))

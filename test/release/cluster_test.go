@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -23,6 +24,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/host/proc"
+	"github.com/berth/berth/internal/k8s/machinestate"
 	"github.com/berth/berth/internal/testutil/runtimetest"
 	"github.com/berth/berth/test/controlplane"
 	"github.com/berth/berth/topology"
@@ -51,7 +53,7 @@ func TestCluster(t *testing.T) {
 	c := &cluster{berth: controlplane.Program(t, "berth"), metrics: controlplane.FreeAddress(t)}
 	c.controlPlane = startControlPlane(t, "--admission-control-config-file="+admission)
 	c.install()
-	c.startDaemon()
+	c.runtime.AwaitPlugin(func() { c.startDaemon("berth") })
 
 	t.Log("Without the CRD, berth places pods and says what is missing.")
 	if first := c.run("exclusive", "app:cpu=1,memory=16Mi"); first.Container("app").Adjustment.GetLinux().GetResources().GetCpu().GetQuota().GetValue() != -1 {
@@ -102,7 +104,9 @@ func TestCluster(t *testing.T) {
 
 	served := must(controlplane.Fetch(c.metrics + "/metrics"))
 	c.checkReset()
+	c.checkWatching()
 	c.checkOptions(served)
+	c.checkBadValues()
 	c.checkPlatforms()
 	c.checkReleasedValues()
 	c.helm("uninstall", "berth")
@@ -116,21 +120,15 @@ func (c *cluster) install() {
 	c.values = c.Write("values.yaml", fmt.Sprintf(`
 config: {topologyManagerPolicy: single-numa-node, reservedSystemCPUs: "%d"}
 port: %s
-host: {criSocket: %q, nriSocket: %q, kubeletDir: %q, stateDir: %q}`,
-		machine.CPUs.Min(), strings.TrimPrefix(c.metrics, "127.0.0.1:"), c.runtime.CRISocket, c.runtime.NRISocket, c.Dir+"/kubelet", c.Dir+"/state"))
+host: {criSocket: %q, nriSocket: %q, kubeletDir: %q, devicePluginDir: %q, stateDir: %q}`,
+		machine.CPUs.Min(), strings.TrimPrefix(c.metrics, "127.0.0.1:"), c.runtime.CRISocket, c.runtime.NRISocket, c.Dir+"/kubelet", c.Dir+"/device-plugins", c.Dir+"/state"))
 	c.Admin.Create("api/v1/nodes", "metadata: {name: "+node+"}")
 	c.helm("lint", "--strict", chart)
 	c.helm("install", "berth", chart, "--create-namespace", "--values", c.values)
 }
 
-// submitDaemonPod does the controller's job, so that the API server judges the pod too.
-func (c *cluster) submitDaemonPod(name string) corev1.Pod {
-	pod := c.daemonPod(name)
-	check(c.T, c.Admin.Call(http.MethodPost, chartPods, toJSON(pod), &pod))
-	return pod
-}
-
-func (c *cluster) daemonPod(name string) (pod corev1.Pod) {
+// daemonPod does the controller's job.
+func (c controlPlane) daemonPod(name string) (pod corev1.Pod) {
 	var set appsv1.DaemonSet
 	check(c.T, c.Admin.Call(http.MethodGet, daemonSet, "", &set))
 	pod.ObjectMeta, pod.Spec = set.Spec.Template.ObjectMeta, set.Spec.Template.Spec
@@ -139,26 +137,14 @@ func (c *cluster) daemonPod(name string) (pod corev1.Pod) {
 }
 
 // startDaemon does the kubelet's job: the pod's arguments, its config and its token.
-func (c *cluster) startDaemon() {
-	pod := c.submitDaemonPod("berth")
+func (c *cluster) startDaemon(name string) {
+	pod := c.submitChartPod(c.daemonPod(name))
 	c.account = c.accountOf(pod)
-	var config corev1.ConfigMap
-	check(c.T, c.Admin.Call(http.MethodGet, "api/v1/namespaces/"+namespace+"/configmaps/berth", "", &config))
-	c.Write("config.yaml", config.Data["config.yaml"])
-
 	container := pod.Spec.Containers[0]
-	mounted := strings.NewReplacer("--in-cluster", "--kubeconfig="+c.account.Kubeconfig, "/etc/berth", c.Dir)
-	for i, arg := range container.Args {
-		container.Args[i] = mounted.Replace(arg)
-	}
-	c.runtime.AwaitPlugin(func() {
-		c.daemon = shell{T: c.T, Dir: c.Dir, Env: []string{"NODE_NAME=" + node}}.Start(c.berth, container.Args...)
-	})
+	args := argsHere(container, c.volumes(pod), "--in-cluster", "--kubeconfig="+c.account.Kubeconfig)
+	c.daemon = shell{T: c.T, Dir: c.Dir, Env: []string{"NODE_NAME=" + node}}.Start(c.berth, args...)
 	for _, probe := range []*corev1.Probe{container.LivenessProbe, container.ReadinessProbe} {
-		eventually(c.T, probe.HTTPGet.Path, func() error {
-			_, err := controlplane.Fetch(fmt.Sprintf("%s:%d%s", probe.HTTPGet.Host, container.Ports[0].ContainerPort, probe.HTTPGet.Path))
-			return err
-		})
+		c.awaitProbe(fmt.Sprintf("%s:%d", probe.HTTPGet.Host, container.Ports[0].ContainerPort), probe)
 	}
 }
 
@@ -233,6 +219,9 @@ func (c *cluster) awaitCurrent(what string) {
 		if err := c.Admin.Call(http.MethodGet, topologies+"/"+node, "", &object); err != nil {
 			return err
 		}
+		if err := c.compareState(want["cpu"]); err != nil {
+			return err
+		}
 		held := map[string]int64{}
 		for _, zone := range object.Zones {
 			for _, r := range zone.Resources {
@@ -246,6 +235,23 @@ func (c *cluster) awaitCurrent(what string) {
 		}
 		return fingerprint.Check(signed.Value)
 	})
+}
+
+// compareState checks how many CPUs the daemon's MachineState has as held.
+func (c *cluster) compareState(cpus int64) error {
+	var object machinestate.MachineState
+	if err := c.Admin.Call(http.MethodGet, controlplane.MachineStates+"/"+node, "", &object); err != nil {
+		return err
+	}
+	_, idle, err := object.ReadSpec()
+	if err != nil {
+		return err
+	}
+	_, held, err := object.ReadStatus(idle)
+	if err == nil && (int64(held.HeldCPUs().Len()) != cpus || len(object.OwnerReferences) != 1) {
+		err = fmt.Errorf("the pods hold %d CPUs, but the state is %s", cpus, toJSON(object))
+	}
+	return err
 }
 
 // checkRefusalIsReported shows that the role is enough for the rest of the daemon.
@@ -279,6 +285,9 @@ func (c *cluster) checkPrivileges() {
 		{http.MethodPatch, pods + "/exclusive", "metadata: {labels: {a: b}}"},
 		{http.MethodDelete, topologies + "/" + node},
 		{http.MethodPost, topologies, toJSON(other)},
+		{http.MethodGet, controlplane.MachineStates},
+		{http.MethodDelete, controlplane.MachineStates + "/" + node},
+		{http.MethodPost, controlplane.MachineStates, "{apiVersion: berth.internal/v1, kind: MachineState, metadata: {name: other}}"},
 		{http.MethodPatch, pods + "/elsewhere/status", "status: {message: hello}"},
 		{http.MethodPatch, pods + "/exclusive/status", "metadata: {labels: {a: b}}"},
 		{http.MethodPatch, pods + "/exclusive/status", "metadata: {annotations: {a: b}}"},
@@ -299,13 +308,64 @@ func (c *cluster) checkReset() {
 	pinned := container.Spec()
 	c.helm("upgrade", "berth", chart, "--reuse-values", "--set=reset=true")
 	c.daemon.Kill()
-	reset := append(c.submitDaemonPod("berth-reset").Spec.InitContainers[0].Args, "--config=config.yaml")
+	pod := c.submitChartPod(c.daemonPod("berth-reset"))
+	reset := append(pod.Spec.InitContainers[0].Args, "--config="+c.volumes(pod)["config"]+"/config.yaml")
 	c.Run(c.berth, reset...)
 	if now := container.Spec(); now.CPUs == pinned.CPUs || now.Quota != 100000 {
 		c.T.Errorf("the container had %+v, and after the reset has %+v", pinned, now)
 	}
 	// On a machine where berth has only observed, the kubelet makes an empty state folder.
 	c.Run(c.berth, append(reset, "--state-dir="+c.T.TempDir())...)
+}
+
+// checkWatching turns the release into one that only reads a static kubelet.
+func (c *cluster) checkWatching() {
+	kubelet, config := shell{T: c.T, Dir: c.Dir + "/kubelet"}, shell{T: c.T, Dir: c.T.TempDir()}
+	check(c.T, os.MkdirAll(kubelet.Dir, 0o755))
+	machine, _, err := topology.Local()
+	check(c.T, err)
+	kubelet.Write("cpu_manager_state", fmt.Sprintf(`{"policyName": "static", "defaultCpuSet": "%v"}`, machine.CPUs))
+	file := config.Write("kubelet.conf", "{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, cpuManagerPolicy: static, systemReserved: {cpu: 500m}}")
+	c.helm("upgrade", "berth", chart, "--reset-values", "--values", c.values, "--set=config=null,watchKubelet=true,host.kubeletConfig="+file)
+	var mounted []string
+	for _, mount := range c.daemonPod("").Spec.Containers[0].VolumeMounts {
+		if mounted = append(mounted, mount.MountPath); !mount.ReadOnly {
+			c.T.Errorf("%s is writable", mount.MountPath)
+		}
+	}
+	if want := []string{c.Dir + "/device-plugins", kubelet.Dir, config.Dir, kubelet.Dir + "/pods"}; !slices.Equal(mounted, want) {
+		c.T.Errorf("the pod mounts %q, want %q", mounted, want)
+	}
+
+	c.startDaemon("berth-watching")
+	defer c.daemon.Kill()
+	eventually(c.T, "the kubelet's state is published", func() error {
+		if row := c.Kubectl("get", "machinestate", node); !strings.Contains(row, " kubelet ") {
+			return errors.New(row)
+		}
+		return nil
+	})
+	if err := c.account.Call(http.MethodPatch, pods+"/marked/status", "status: {message: again}", nil); !apierrors.IsForbidden(err) {
+		c.T.Errorf("it may write a pod's status: %v", err)
+	}
+}
+
+// checkBadValues wants each refused by the name of what is wrong.
+func (c *cluster) checkBadValues() {
+	for values, want := range map[string]string{
+		"scheduler.enabled=true":                        "scheduler.image.repository",
+		withScheduler + ",scheduler.name=kube":          "scheduler.name",
+		withScheduler + ",scheduler.evictStuck=soon":    "evictStuck",
+		withScheduler + ",scheduler.replica=1":          "replica",
+		"watchKubelet=true,config.reservedSystemCPUs=0": "leave out config",
+		"watchKubelet=true,reset=true":                  "leave out reset",
+		"watchKubelet=true,publishState=false":          "publishState",
+		"watchKubelet=true,host.kubeletConfig=/etc/a":   "kubeletConfig",
+	} {
+		if said, err := c.helmShell().Command(controlplane.Tool(c.T, "helm"), "template", chart, "--set", values).CombinedOutput(); err == nil || !strings.Contains(string(said), want) {
+			c.T.Errorf("%s: want an error with %q, got %v: %.300s", values, want, err, said)
+		}
+	}
 }
 
 // checkOptions has the API server and the binary judge the chart's other forms.
@@ -320,18 +380,31 @@ schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: t
 		"config.reservedSystemCPUs=0,config.chooseDevices={example.com/nic}",
 		"config.reservedSystemCPUs=0,observe=true,host.systemd=false,image.pullSecrets={a},podLabels.a=b,containerdMetrics=http://127.0.0.1:1338/v1/metrics",
 		"config.reservedSystemCPUs=0,steerInterrupts=true,publishTopology=false,metrics.tlsSecret=a,metrics.tokenSecret=b,extraArgs={--move-memory}",
-		"config.reservedSystemCPUs=0,metrics.podMonitor.enabled=true,metrics.alerts.enabled=true,metrics.tokenSecret=b,maxUnavailable=3",
+		"config.reservedSystemCPUs=0,publishState=false",
+		"watchKubelet=true,metrics.alerts.enabled=true,metrics.tlsSecret=a",
+		"config.reservedSystemCPUs=0,metrics.podMonitor.enabled=true,metrics.alerts.enabled=true,metrics.tlsSecret=a,metrics.tokenSecret=b,maxUnavailable=3," +
+			withScheduler + ",scheduler.priorityClassName=,scheduler.config.parallelism=4,scheduler.preempt=true,scheduler.evictStuck=1m30s,image.pullSecrets={a}",
 	} {
 		c.helm("upgrade", "berth", chart, "--reset-values", "--set", values)
-		pod := c.submitDaemonPod(fmt.Sprint("berth-", i))
+		pod := c.submitChartPod(c.daemonPod(fmt.Sprint("berth-", i)))
 		// The flags are parsed, and nothing is done.
 		for _, container := range pod.Spec.Containers {
 			c.Run(c.berth, append(container.Args, "--help")...)
 		}
 	}
-	for word := range strings.FieldsFuncSeq(c.helm("get", "manifest", "berth"), func(r rune) bool { return strings.ContainsRune(` "({`, r) }) {
-		if strings.HasPrefix(word, "berth_") && !strings.Contains(served, "# TYPE "+word+" ") {
-			c.T.Errorf("an alert reads %s, which berth does not serve", word)
+	scheduler := c.submitChartPod(c.schedulerPod("berth-scheduler"))
+	for _, container := range []corev1.Container{scheduler.Spec.InitContainers[0], scheduler.Spec.Containers[0]} {
+		c.Run(controlplane.Program(c.T, container.Command[0]), append(container.Args, "--help")...)
+	}
+	for _, name := range alertMetrics(c.helm("get", "manifest", "berth")) {
+		if !strings.HasPrefix(name, schedulerMetrics) && !strings.Contains(served, "# TYPE "+name+" ") {
+			c.T.Errorf("an alert reads %s, which berth does not serve", name)
 		}
 	}
+}
+
+const schedulerMetrics = "berth_scheduler_"
+
+func alertMetrics(manifest string) []string {
+	return regexp.MustCompile(`\bberth_\w+`).FindAllString(manifest, -1)
 }

@@ -26,9 +26,15 @@ func (c *cluster) checkPlatforms() {
 		c.awaitSCC(platform == "openshift")
 	}
 
-	// Helm sees these two for itself.
-	for flag, want := range map[string]string{"--kube-version=v1.34.1-gke.1000": "kind: ResourceQuota", "--api-versions=security.openshift.io/v1": "securitycontextconstraints"} {
-		if !strings.Contains(c.helm("template", chart, flag), want) || strings.Contains(c.helm("template", chart), want) {
+	// Helm sees these for itself.
+	plain := c.helm("template", chart, "--set", withScheduler)
+	for want, flag := range map[string]string{
+		"kind: ResourceQuota":                                "--kube-version=v1.34.1-gke.1000",
+		`["system-node-critical","system-cluster-critical"]`: "--kube-version=v1.34.1-gke.1000",
+		`"kube-scheduler:v1.31.4"`:                           "--kube-version=v1.31.4-eks-2d5f260",
+		"securitycontextconstraints":                         "--api-versions=security.openshift.io/v1",
+	} {
+		if !strings.Contains(c.helm("template", chart, "--set", withScheduler, flag), want) || strings.Contains(plain, want) {
 			c.T.Errorf("want %q with %s, and only then", want, flag)
 		}
 	}
@@ -71,7 +77,9 @@ func (c *cluster) checkReleasedValues() {
 	old := filepath.Join(c.T.TempDir(), "berth")
 	check(c.T, os.CopyFS(old, os.DirFS(filepath.Join(source, chart))))
 	shell{T: c.T, Dir: old}.Write("values.yaml", string(must(os.ReadFile("testdata/released-values.yaml"))))
-	if was, is := c.helm("template", old, "--values", c.values), c.helm("template", chart, "--values", c.values); was != is {
-		c.T.Errorf("the released defaults give:\n%s\nand today's:\n%s", was, is)
+	for _, values := range []string{"--values=" + c.values, "--set=watchKubelet=true,metrics.alerts.enabled=true,metrics.podMonitor.enabled=true," + withScheduler} {
+		if was, is := c.helm("template", old, values), c.helm("template", chart, values); was != is {
+			c.T.Errorf("the released defaults give:\n%s\nand today's:\n%s", was, is)
+		}
 	}
 }
