@@ -203,12 +203,17 @@ func (p *Predictor) NeedsOnlyTotals(s *placement.State, r *placement.Request) bo
 	return !Strict(policy, r) && !policy.SeparateWideMemory && r.Intent.PCIe == "" && (!byKubelet.Topology.Strict() || !byKubelet.choosesFor(r))
 }
 
-// Recall books a pod just as it was promised, and reports whether that is still free.
+// Recall books a pod just as it was promised, and reports whether that is its due and still free.
 // The kubelet's account of memory is then out of date; see Accounts.
 func (p *Predictor) Recall(s *placement.State, order Order) bool {
 	g := &placement.Grant{Request: p.rules.asRead(s, order).Request, Containers: order.Promise}
-	if len(g.Containers) != len(g.Request.Containers) {
+	if len(g.Containers) != len(g.Request.Containers) || lacksAny(s.Policy(), g) {
 		return false
+	}
+	for i := range g.Containers {
+		if exceeds(&g.Containers[i], &g.Request.Containers[i], g.Request.Intent.Cores != "") {
+			return false
+		}
 	}
 	for _, block := range g.AppendMemory(nil) {
 		if block.Bytes > freeBytes(s, nil, block.Resource, block.Node) {
@@ -216,4 +221,22 @@ func (p *Predictor) Recall(s *placement.State, order Order) bool {
 		}
 	}
 	return s.Apply(placement.Change{Pod: g.Request.UID, Grant: g}) == nil
+}
+
+// exceeds reports whether a container has more than it asks for. By cores, it may get more CPUs.
+func exceeds(c *placement.ContainerGrant, spec *placement.Container, byCores bool) bool {
+	left := maps.Clone(spec.Requests)
+	if left == nil {
+		left = placement.Amounts{}
+	}
+	if !byCores {
+		left[placement.CPU] -= 1000 * int64(c.CPUs.Union(c.IdleCPUs).Len())
+	}
+	for _, block := range c.Memory {
+		left[block.Resource] -= block.Bytes
+	}
+	for resource, ids := range c.Devices {
+		left[resource] -= int64(len(ids))
+	}
+	return slices.ContainsFunc(slices.Collect(maps.Values(left)), func(amount int64) bool { return amount < 0 })
 }

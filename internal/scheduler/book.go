@@ -21,21 +21,32 @@ const (
 	bindTime = 2 * time.Minute
 )
 
-// bookLocked checks a pod on a machine once more, and counts it there until a time or the
+// bookLocked checks a pod on a machine once more, and counts it there for a time or until the
 // watch shows it bound. The promise is nil where the pod gets nothing, or is not judged.
-func (v *view) bookLocked(p *pod, name string, now, until time.Time) (decide.Promise, error) {
+func (v *view) bookLocked(p *pod, name string, now time.Time, hold bool) (decide.Promise, error) {
+	if seen := v.pods[p.uid]; seen != nil && seen.node != "" {
+		return nil, fmt.Errorf("the pod is bound to %s already", seen.node)
+	}
+	before := v.booked[p.uid]
 	v.unbookLocked(p.uid)
 	if p.ask == nil {
 		return nil, nil
 	}
 	m := v.currentLocked(v.machineLocked(name), now)
-	r := &resident{pod: p, ask: p.ask, since: now, expires: until}
+	r := &resident{pod: p, ask: p.ask, since: now, expires: now.Add(bindTime), held: hold}
+	if hold {
+		r.expires = now.Add(holdTime)
+	}
 	if m.outlook != nil {
 		verdict, grant := m.outlook.Judge(p.ask)
 		if verdict.Reason == "" && m.crowdsNominees(p) {
 			verdict.Reason = promised
 		}
 		if verdict.Reason != "" {
+			// Its volumes may be tied here by now.
+			if before == m {
+				v.nominateLocked(p, m, now)
+			}
 			return nil, fmt.Errorf("berth: %s: %s has changed since it was chosen", verdict.Reason, name)
 		}
 		if grant != nil {
@@ -99,7 +110,7 @@ func (v *view) holdLocked(whole *corev1.Pod, p *pod, names []string, now time.Ti
 	best := slices.MinFunc(scores, func(a, b score) int {
 		return cmp.Or(cmp.Compare(b.affinity, a.affinity), cmp.Compare(a.siblings, b.siblings), cmp.Compare(b.free, a.free), cmp.Compare(a.name, b.name))
 	})
-	_, _ = v.bookLocked(p, best.name, now, now.Add(holdTime)) // It has just passed, and its bind checks again.
+	_, _ = v.bookLocked(p, best.name, now, true) // It has just passed, and its bind checks again.
 	return best.name
 }
 

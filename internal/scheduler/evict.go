@@ -6,9 +6,6 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/berth/berth/internal/decide"
 )
 
@@ -31,30 +28,13 @@ type ownEviction struct {
 	pod *pod
 }
 
-// preemptOwnLocked makes room for a pod that only berth has refused. Before 1.38
-// kube-scheduler sees nothing to gain on such machines.
-func (e *extender) preemptOwnLocked(whole *corev1.Pod, p *pod, names []string, now time.Time) {
-	// A nominated machine is asked about alone, before all are.
-	onlyFirst := len(names) == 1 && names[0] == p.nominated
-	if e.evictions == nil || !mayPreempt(whole) || onlyFirst || e.settlesLocked(p, now) || e.awaitsOwnVictimsLocked(p) {
-		return
-	}
-	anywhere := make(map[string][]types.UID, len(names))
-	for _, name := range names {
-		anywhere[name] = nil
-	}
-	// Room may be opening where the totals do not show it yet.
-	if m := e.nominated[p.uid]; m != nil && len(m.leavingFor(p)) > 0 {
-		anywhere[m.name] = nil
-	}
-	best := e.bestEvictionLocked(whole, p, anywhere, now)
-	if best == nil {
-		return
-	}
+// evictOwnLocked keeps a machine's room for a pod, and has any victims evicted.
+func (e *extender) evictOwnLocked(p *pod, best *eviction, now time.Time) {
 	if len(best.victims) > 0 {
 		select {
 		case e.evictions <- ownEviction{best, p}:
 		default:
+			e.retries[p.uid] = now.Add(deferral)
 			return
 		}
 	}
@@ -93,7 +73,7 @@ func (e *extender) carryOut(ctx context.Context, own ownEviction) {
 			}
 			e.unnominateLocked(own.pod.uid)
 			// Another set may do.
-			e.retry = append(e.retry, own.pod)
+			e.retries[own.pod.uid] = time.Now()
 			return
 		}
 	}

@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
@@ -35,10 +34,17 @@ type extender struct {
 	// evictions, if not nil, takes those that berth is to make itself.
 	evictions chan<- ownEviction
 
-	// latest is the last pod that passed and may take room. The view's lock guards it.
-	latest *unbooked
-	// retry has the pods to wake whatever the room. So does that lock.
-	retry []*pod
+	// The view's lock guards the rest. latest is the last pod that passed and may take room.
+	latest   *unbooked
+	deferred map[types.UID]*deferredPreemption
+	// retries has the pods to wake whatever the room, each from a time on.
+	retries map[types.UID]time.Time
+}
+
+func newExtender(v *view, api cluster, ready func() error) *extender {
+	return &extender{
+		view: v, api: api, metrics: newMetrics(v), ready: ready, deferred: map[types.UID]*deferredPreemption{}, retries: map[types.UID]time.Time{},
+	}
 }
 
 // unbooked is a pod whose bind is expected in a moment. booked is closed then.
@@ -76,6 +82,8 @@ func (e *extender) filter(ctx context.Context, watch *stopwatch, args *extenderv
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	now := time.Now()
+	delete(e.deferred, p.uid)
+	delete(e.retries, p.uid)
 	s := e.filterLocked(args.Pod, p, names, now)
 	e.metrics.verdicts.Add(float64(s.asked))
 	if s.contested {
@@ -83,7 +91,7 @@ func (e *extender) filter(ctx context.Context, watch *stopwatch, args *extenderv
 	}
 	if len(s.refused) > 0 {
 		e.metrics.refusals.Inc()
-		e.preemptOwnLocked(args.Pod, p, names, now)
+		e.deferOwnPreemptionLocked(args.Pod, p, names, now)
 	}
 	return &extenderv1.ExtenderFilterResult{NodeNames: &s.passed, FailedNodes: s.refused}, nil
 }
@@ -169,7 +177,7 @@ func (e *extender) tryBind(ctx context.Context, watch *stopwatch, args *extender
 		e.latest = nil
 	}
 	delete(e.passed, p.uid)
-	promise, err := e.bookLocked(p, args.Node, now, now.Add(bindTime))
+	promise, err := e.bookLocked(p, args.Node, now, false)
 	booking := e.events
 	e.mu.Unlock()
 	if err != nil {
@@ -202,73 +210,4 @@ func (e *extender) fetch(ctx context.Context, args *extenderv1.ExtenderBindingAr
 		err = e.catchUp(ctx, p)
 	}
 	return &passage{pod: p}, err
-}
-
-// preempt puts right the victims that kube-scheduler has chosen by totals alone.
-func (e *extender) preempt(ctx context.Context, watch *stopwatch, args *extenderv1.ExtenderPreemptionArgs) (*extenderv1.ExtenderPreemptionResult, error) {
-	if args.Pod == nil || len(args.NodeNameToVictims) > 0 {
-		return nil, errors.New("a preemption needs a pod and the names of nodes; set nodeCacheCapable: true")
-	}
-	p, answer := trimPod(args.Pod), map[string]*extenderv1.MetaVictims{}
-	result := &extenderv1.ExtenderPreemptionResult{NodeNameToMetaVictims: answer}
-	var err error
-	if p.ask != nil {
-		watch.leaveOut(func() { err = e.catchUp(ctx, p) })
-	}
-	if err != nil {
-		return nil, unavailable{err}
-	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	now := time.Now()
-	if p.ask != nil && (e.settlesLocked(p, now) || e.awaitsOwnVictimsLocked(p)) {
-		return result, nil
-	}
-	suggested := map[string][]types.UID{}
-	for name, victims := range args.NodeNameToMetaVictims {
-		switch {
-		case victims == nil:
-		case p.ask != nil && e.currentLocked(e.machines[name], now).gives(p):
-			suggested[name] = uidsOf(victims)
-		case len(victims.Pods) > 0:
-			answer[name] = victims
-		}
-	}
-	best := e.bestEvictionLocked(args.Pod, p, suggested, now)
-	if best == nil {
-		return result, nil
-	}
-	if len(best.victims) == 0 {
-		clear(answer)
-	}
-	// Otherwise kube-scheduler has yet to choose, and the pod's status will say what.
-	if len(answer) == 0 {
-		e.nominateLocked(p, best.machine, now)
-	}
-	if len(best.victims) > 0 {
-		answer[best.machine.name] = metaVictims(best.victims)
-	}
-	return result, nil
-}
-
-func uidsOf(victims *extenderv1.MetaVictims) (uids []types.UID) {
-	for _, victim := range victims.Pods {
-		if victim != nil {
-			uids = append(uids, types.UID(victim.UID))
-		}
-	}
-	return uids
-}
-
-// metaVictims has the highest priority first, on which kube-scheduler relies.
-func metaVictims(pods []*pod) *extenderv1.MetaVictims {
-	victims := &extenderv1.MetaVictims{Pods: make([]*extenderv1.MetaPod, len(pods))}
-	for i, p := range pods {
-		victims.Pods[len(pods)-1-i] = &extenderv1.MetaPod{UID: string(p.uid)}
-	}
-	return victims
-}
-
-func mayPreempt(whole *corev1.Pod) bool {
-	return whole.Spec.PreemptionPolicy == nil || *whole.Spec.PreemptionPolicy != corev1.PreemptNever
 }

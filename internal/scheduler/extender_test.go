@@ -25,49 +25,65 @@ import (
 
 const single = placement.TopologySingleNode
 
+// churn offers a pod again only once it has been woken.
+type churn struct {
+	*rig
+	waiting, bound []string
+}
+
+func (c *churn) offer(name string) {
+	c.waiting = slices.DeleteFunc(c.waiting, func(other string) bool { return other == name })
+	if c.schedule(name) == "" {
+		c.waiting = append(c.waiting, name)
+		c.edit(name, unschedulable)
+		return
+	}
+	c.admit(name)
+	c.bound = append(c.bound, name)
+}
+
+func (c *churn) wait(total time.Duration) {
+	for range total / roundTime {
+		woken, _ := c.after(roundTime)
+		for _, name := range slices.Compact(slices.Sorted(slices.Values(woken))) {
+			c.offer(name)
+		}
+	}
+}
+
+func unschedulable(p *corev1.Pod) {
+	p.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable}}
+}
+
 func TestChurnIsNeverRefusedAndNobodyWaitsInVain(t *testing.T) {
 	for seed := range uint64(8) {
 		inRig(t, Options{}, func(r *rig) {
-			random, bootID := rand.New(rand.NewPCG(seed, 0)), []string{"", "boot"}[seed%2]
+			c, random, bootID := &churn{rig: r}, rand.New(rand.NewPCG(seed, 0)), []string{"", "boot"}[seed%2]
 			r.addMachine("a", decide.Kubelet, single, bootID)
 			r.addMachine("b", decide.Joint, single, bootID)
-			var waiting, bound []string
-			place := func() {
-				waiting = slices.DeleteFunc(waiting, func(name string) bool {
-					if r.schedule(name) == "" {
-						return false
-					}
-					r.admit(name)
-					bound = append(bound, name)
-					return true
-				})
-			}
 			for i := range 80 {
-				switch name := fmt.Sprint("p", i); random.IntN(8) {
-				case 0:
+				switch name, action := fmt.Sprint("p", i), random.IntN(8); {
+				case action == 0:
 					r.restart()
-				case 1:
-					r.publish([]string{"a", "b"}[random.IntN(2)])
-				case 2, 3, 4:
-					if len(bound) > 0 {
-						at := random.IntN(len(bound))
-						r.delete(bound[at])
-						bound = slices.Delete(bound, at, at+1)
-					}
+				case action == 1:
+					r.publish("a")
+					r.publish("b")
+				case action < 5 && len(c.bound) > 0:
+					at := random.IntN(len(c.bound))
+					r.delete(c.bound[at])
+					c.bound = slices.Delete(c.bound, at, at+1)
 				default:
 					r.create(name, 1+random.Int64N(6))
-					waiting = append(waiting, name)
+					c.offer(name)
 				}
-				place()
-				r.after(time.Duration(random.IntN(1500)) * time.Millisecond)
+				c.wait(time.Duration(random.IntN(1500)) * time.Millisecond)
 			}
-			for range slices.Clone(waiting) {
+			for range 5 {
 				r.publish("a")
 				r.publish("b")
-				r.after(admissionTime + time.Second)
-				place()
+				c.wait(admissionTime + time.Second)
 			}
-			for _, name := range waiting {
+			for _, name := range c.waiting {
 				r.wantNoRoomFor(name)
 			}
 		})
@@ -179,9 +195,6 @@ func TestAfterARestartWaitingPodsAreStillWoken(t *testing.T) {
 		r.addMachine("a", decide.Kubelet, single, "boot")
 		r.run("p", 4, "a")
 		r.run("q", 4, "a")
-		unschedulable := func(p *corev1.Pod) {
-			p.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable}}
-		}
 		r.create("ours", 5, unschedulable)
 		r.create("theirs", 5, unschedulable, func(p *corev1.Pod) { p.Spec.SchedulerName = "other" })
 		r.restart()
@@ -280,10 +293,11 @@ func TestAnObjectWithoutADaemonNeverGoesStale(t *testing.T) {
 	})
 }
 
+func withVolume(p *corev1.Pod) {
+	p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
+}
+
 func TestAPodWithAnUnboundVolumeHoldsOneMachine(t *testing.T) {
-	withVolume := func(p *corev1.Pod) {
-		p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
-	}
 	prefersB := func(p *corev1.Pod) {
 		p.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{
 			Weight: 1, Preference: corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "name", Operator: "In", Values: []string{"b"}}}},

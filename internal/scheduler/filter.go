@@ -58,7 +58,7 @@ func (v *view) filterLocked(whole *corev1.Pod, p *pod, names []string, now time.
 	}
 	if len(s.passed) == 0 {
 		delete(v.passed, p.uid)
-		v.waiting.add(p, machines)
+		v.waiting.add(p, machines, now)
 		s.refused = explain(p, machines, verdicts)
 	} else if s.contested && v.bindsLateLocked(p) {
 		s.passed, s.contested = []string{v.holdLocked(whole, p, s.passed, now)}, false
@@ -86,7 +86,8 @@ func (m *machine) gives(p *pod) bool {
 var meanings = map[placement.Reason]string{
 	forecast.Unsettled:     "it fits only if earlier pods are admitted or freed in the right order, so it waits for them",
 	forecast.DeviceLottery: "it fits with only some of the devices among which the kubelet picks at random",
-	promised:               "the room is for a pod for which others were preempted",
+	forecast.Unreadable:    "its request is beyond what berth can judge",
+	promised:               "the room is kept for another pod",
 }
 
 // explain gives numbers for the machines with most free CPUs. kube-scheduler counts the

@@ -47,7 +47,9 @@ type resident struct {
 	ask *forecast.Pod
 	// arrived and left order it among the view's other events. left is 0 while it stays.
 	arrived, left uint64
-	since         time.Time
+	since, leftAt time.Time
+	// held is set for a booking that was made before the bind.
+	held bool
 	// expires is set for a booking that the watch has yet to show as bound.
 	expires time.Time
 	// listed is set once an object has had it.
@@ -84,7 +86,7 @@ func (m *machine) refresh(now time.Time) {
 	before := m.outlook
 	m.outlook = nil
 	if m.standing = m.object.standing(); m.standing != judged {
-		maps.DeleteFunc(m.residents, func(_ types.UID, r *resident) bool { return r.left != 0 })
+		m.forgetDeparted()
 		return
 	}
 	residents := slices.SortedFunc(maps.Values(m.residents), func(a, b *resident) int { return cmp.Compare(a.arrived, b.arrived) })
@@ -93,6 +95,7 @@ func (m *machine) refresh(now time.Time) {
 	switch {
 	case m.object.status.Stale(m.bootID(), m.disagreement(residents, now)):
 		m.standing = stale
+		m.forgetDeparted()
 		return
 	case before.follows(&facts):
 		m.outlook = before
@@ -102,12 +105,16 @@ func (m *machine) refresh(now time.Time) {
 		m.outlook = newOutlook(model.predictor, facts)
 	}
 	for _, r := range residents {
-		if slices.Contains(m.outlook.Refused(), r.uid()) {
+		if m.outlook.Refuses(r.ask) {
 			r.refused = cmp.Or(r.refused, now)
 		} else if m.outlook.Expected().Grant(r.uid()) != nil {
 			r.refused = time.Time{}
 		}
 	}
+}
+
+func (m *machine) forgetDeparted() {
+	maps.DeleteFunc(m.residents, func(_ types.UID, r *resident) bool { return r.left != 0 })
 }
 
 func (m *machine) bootID() string {
@@ -155,15 +162,15 @@ func (m *machine) gather(residents []*resident, now time.Time) forecast.Facts {
 	}
 	holders, coming := m.holders(residents, now)
 	var earliest uint64
-	if i := slices.IndexFunc(coming, func(r *resident) bool { return r.left == 0 }); i >= 0 {
+	if i := slices.IndexFunc(coming, func(r *resident) bool { return r.left == 0 && !r.held }); i >= 0 {
 		earliest = coming[i].arrived
 	}
 	events := map[uint64]forecast.Event{}
 	var settled []*resident
 	for _, r := range holders {
 		listed := o.held.Grant(r.uid()) != nil
-		// It matters when a pod left only if another was on its way then.
-		if r.left != 0 && (earliest == 0 || r.left < earliest) {
+		// It matters when a pod left only if another was on its way then, and not for ever.
+		if r.left != 0 && (earliest == 0 || r.left < earliest || now.Sub(r.leftAt) >= machinestate.Patience) {
 			if listed {
 				_ = own().Apply(o.model.predictor.Release(facts.Held, r.uid())) // A release cannot fail.
 			} else {
@@ -171,14 +178,18 @@ func (m *machine) gather(residents []*resident, now time.Time) forecast.Facts {
 			}
 			continue
 		}
-		if slices.Contains(coming, r) {
+		switch {
+		case r.held:
+			facts.Later = append(facts.Later, r.ask)
+		case slices.Contains(coming, r):
 			events[r.arrived] = forecast.Event{Sent: r.ask}
-		} else if !listed {
+		case !listed:
 			settled = append(settled, r)
 		}
 		switch {
 		case r.left != 0:
 			events[r.left] = forecast.Event{Left: r.uid()}
+			m.lookAgain(r.leftAt.Add(machinestate.Patience))
 		case r.pod.mirror:
 		case r.pod.terminating:
 			facts.Terminating = append(facts.Terminating, r.uid())

@@ -25,8 +25,8 @@ func newOutlook(p *decide.Predictor, facts forecast.Facts) *outlook {
 
 // follows reports whether the outlook, which may be nil, still holds for some facts.
 func (o *outlook) follows(facts *forecast.Facts) bool {
-	return o != nil && o.facts.Held == facts.Held && slices.Equal(o.facts.Since, facts.Since) &&
-		slices.Equal(o.facts.Terminating, facts.Terminating) && (len(facts.Since) == 0 || slices.Equal(o.facts.Finishing, facts.Finishing))
+	return o != nil && o.facts.Held == facts.Held && slices.Equal(o.facts.Since, facts.Since) && slices.Equal(o.facts.Later, facts.Later) &&
+		slices.Equal(o.facts.Terminating, facts.Terminating) && (len(facts.Since)+len(facts.Later) == 0 || slices.Equal(o.facts.Finishing, facts.Finishing))
 }
 
 func (o *outlook) verdict(ask *forecast.Pod) forecast.Verdict {

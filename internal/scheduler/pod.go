@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/component-helpers/resource"
 	"k8s.io/component-helpers/storage/ephemeral"
@@ -33,12 +34,15 @@ type pod struct {
 	// controller is empty for a pod that nothing would start again elsewhere.
 	controller types.UID
 	volumes    []string
-	woken      string
+	hostPorts  []int32
+	// repels is its required anti-affinity.
+	repels []relation
+	woken  string
 
 	mirror, terminating, unschedulable bool
 	// acknowledged is set once a kubelet has admitted it, and finite if it may end by itself.
-	acknowledged, running, finite   bool
-	hostPorts, deviceClaims, repels bool
+	acknowledged, running, finite bool
+	deviceClaims                  bool
 }
 
 func (p *pod) String() string { return p.namespace + "/" + p.name }
@@ -60,7 +64,7 @@ func trimPod(whole *corev1.Pod) *pod {
 		mirror: mirror, terminating: whole.DeletionTimestamp != nil,
 		acknowledged: status.StartTime != nil, running: status.Phase == corev1.PodRunning,
 		finite:       spec.RestartPolicy == corev1.RestartPolicyNever || spec.RestartPolicy == corev1.RestartPolicyOnFailure,
-		deviceClaims: len(spec.ResourceClaims) > 0, repels: len(antiAffinityOf(whole)) > 0,
+		deviceClaims: len(spec.ResourceClaims) > 0,
 	}
 	p.totals = append(p.totals, total{corev1.ResourcePods, 1})
 	// A DaemonSet's pod, or a static one, would come back to the same machine.
@@ -68,7 +72,14 @@ func trimPod(whole *corev1.Pod) *pod {
 		p.controller = owner.UID
 	}
 	for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
-		p.hostPorts = p.hostPorts || slices.ContainsFunc(c.Ports, func(port corev1.ContainerPort) bool { return port.HostPort > 0 })
+		for _, port := range c.Ports {
+			if port.HostPort > 0 {
+				p.hostPorts = append(p.hostPorts, port.HostPort)
+			}
+		}
+	}
+	if spec.Affinity != nil && spec.Affinity.PodAntiAffinity != nil {
+		p.repels = relationsOf(p.namespace, spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
 	}
 	for _, c := range status.Conditions {
 		if c.Type == corev1.PodScheduled {
@@ -115,11 +126,32 @@ func volumesOf(whole *corev1.Pod) (claims []string) {
 	return claims
 }
 
-func antiAffinityOf(whole *corev1.Pod) []corev1.PodAffinityTerm {
-	if affinity := whole.Spec.Affinity; affinity != nil && affinity.PodAntiAffinity != nil {
-		return affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+// relation selects the pods that another must, or must not, run beside.
+type relation struct {
+	selector labels.Selector
+	// namespace is empty if the term names others, which are taken to be all.
+	namespace string
+}
+
+func relationsOf(namespace string, terms []corev1.PodAffinityTerm) (relations []relation) {
+	for _, term := range terms {
+		selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
+		if err != nil {
+			continue
+		}
+		r := relation{selector: selector}
+		if len(term.Namespaces) == 0 && term.NamespaceSelector == nil {
+			r.namespace = namespace
+		}
+		relations = append(relations, r)
 	}
-	return nil
+	return relations
+}
+
+func selects(relations []relation, p *pod) bool {
+	return slices.ContainsFunc(relations, func(r relation) bool {
+		return cmp.Or(r.namespace, p.namespace) == p.namespace && r.selector.Matches(p.labels)
+	})
 }
 
 // total is an amount that kube-scheduler counts. CPUs are in thousandths.

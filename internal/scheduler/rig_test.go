@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -85,7 +86,7 @@ func inEachRig(t *testing.T, options Options, test func(*rig, decide.Placement))
 func (r *rig) restart() {
 	r.stop()
 	v := newView("berth", slog.New(slog.DiscardHandler))
-	r.e, r.mux = &extender{view: v, api: r, metrics: newMetrics(v), ready: func() error { return nil }}, http.NewServeMux()
+	r.e, r.mux = newExtender(v, r, func() error { return nil }), http.NewServeMux()
 	r.e.route(r.mux)
 	var pods []*pod
 	for _, whole := range r.pods {
@@ -208,7 +209,7 @@ func (r *rig) delete(name string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.pods, name)
-	r.showLocked(func(v *view) { v.dropPodLocked(types.UID(name)) })
+	r.showLocked(func(v *view) { v.dropPodLocked(types.UID(name), time.Now()) })
 }
 
 // admit has a bound pod's machine decide on it, as a kubelet or the daemon would.
@@ -325,6 +326,8 @@ func (r *rig) bind(_ context.Context, p *pod, node string, promise decide.Promis
 func (r *rig) touch(_ context.Context, p *pod, token string) error {
 	if r.whole(p.name) == nil {
 		return errGone
+	} else if p.name == "unpatchable" {
+		return errors.New("denied by a webhook")
 	}
 	r.edit(p.name, func(whole *corev1.Pod) {
 		metav1.SetMetaDataAnnotation(&whole.ObjectMeta, wokenKey, token)

@@ -3,10 +3,10 @@ package scheduler
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -22,6 +22,8 @@ const (
 	// Each round wakes at most mostWakeups pods.
 	roundTime   = 100 * time.Millisecond
 	mostWakeups = 20
+	// retryTime is the pause before a pod that could not be woken is tried again.
+	retryTime = 5 * time.Second
 	// mostEvictions bounds the preemptions that wait to be carried out.
 	mostEvictions = 16
 )
@@ -54,7 +56,7 @@ func Run(parent context.Context, options Options) error {
 	}
 	v := newView(options.Name, options.Log)
 	w := &watches{view: v, faults: map[string]error{}}
-	e := &extender{view: v, api: apiCluster{api}, metrics: newMetrics(v), ready: w.ready}
+	e := newExtender(v, apiCluster{api}, w.ready)
 	group, ctx := errgroup.WithContext(parent)
 	w.start(ctx, api, policy)
 	defer w.group.Wait()
@@ -96,7 +98,7 @@ func each[T any](ctx context.Context, items <-chan T, do func(T)) error {
 	}
 }
 
-// round wakes the pods for which there is room now. It lets go of the lock between machines.
+// round wakes the pods for which there is room now. It lets go of the lock between pieces of work.
 func (e *extender) round(ctx context.Context) {
 	if e.ready() != nil {
 		return
@@ -106,47 +108,49 @@ func (e *extender) round(ctx context.Context) {
 	if len(e.waiting.byPod) == 0 {
 		clear(e.opened)
 	}
-	opened, retry := slices.Collect(maps.Keys(e.opened)), e.retry
-	e.retry = nil
+	opened, pods := slices.Collect(maps.Keys(e.opened)), e.dueRetriesLocked(time.Now())
 	e.mu.Unlock()
-	var wakeups errgroup.Group
-	for _, p := range retry {
-		wakeups.Go(func() error { return e.wake(ctx, p) })
-	}
-	for left := mostWakeups; left > 0 && len(opened) > 0; opened = opened[1:] {
-		m := opened[0]
+	for ; len(pods) < mostWakeups && len(opened) > 0; opened = opened[1:] {
 		e.mu.Lock()
-		p := e.wakeLocked(m, time.Now())
+		if p := e.wakeLocked(opened[0], time.Now()); p != nil {
+			pods = append(pods, p)
+		}
 		e.mu.Unlock()
-		if p == nil {
-			continue
-		}
-		left--
-		wakeups.Go(func() error {
-			err := e.wake(ctx, p)
-			if err != nil {
-				e.mu.Lock()
-				defer e.mu.Unlock()
-				e.wakeAgainLocked(p, m)
-			}
-			return err
-		})
 	}
-	if err := wakeups.Wait(); err != nil && ctx.Err() == nil {
-		e.log.Warn("cannot wake a waiting pod", "error", err)
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-		}
+	var wakeups sync.WaitGroup
+	for _, p := range pods {
+		wakeups.Go(func() { e.wake(ctx, p) })
+	}
+	wakeups.Wait()
+	for began, more := time.Now(), true; more && time.Since(began) < roundTime/4; {
+		e.mu.Lock()
+		more = e.resumeLocked(time.Now())
+		e.mu.Unlock()
 	}
 }
 
-func (e *extender) wake(ctx context.Context, p *pod) error {
-	err := e.api.touch(ctx, p, time.Now().UTC().Format(time.RFC3339Nano))
-	if err == nil {
-		e.metrics.wakeups.Inc()
-	} else if !errors.Is(err, errGone) {
-		return fmt.Errorf("%s: %w", p, err)
+// dueRetriesLocked leaves half a round's wakeups to the pods that have room.
+func (e *extender) dueRetriesLocked(now time.Time) (pods []*pod) {
+	for uid, due := range e.retries {
+		if now.Before(due) || len(pods) == mostWakeups/2 {
+			continue
+		}
+		delete(e.retries, uid)
+		if p := e.pods[uid]; p != nil && p.node == "" {
+			pods = append(pods, p)
+		}
 	}
-	return nil
+	return pods
+}
+
+func (e *extender) wake(ctx context.Context, p *pod) {
+	switch err := e.api.touch(ctx, p, time.Now().UTC().Format(time.RFC3339Nano)); {
+	case err == nil:
+		e.metrics.wakeups.Inc()
+	case !errors.Is(err, errGone) && ctx.Err() == nil:
+		e.log.Warn("cannot wake a waiting pod", "pod", p.String(), "error", err)
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.retries[p.uid] = time.Now().Add(retryTime)
+	}
 }

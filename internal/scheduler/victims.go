@@ -7,20 +7,17 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/decide/fewest"
-	"github.com/berth/berth/internal/decide/forecast"
 	"github.com/berth/berth/internal/k8s/disruption"
 )
 
-// These bound a preemption: the sets of pods that are looked at on one machine, and the
-// forecasts after which it settles for the best machine so far.
+// These bound a search. A step is a look at one set of pods, which a forecast far outweighs.
 const (
 	mostLooks     = 5000
-	mostForecasts = 10_000
+	mostSteps     = 200_000
+	forecastSteps = 20
 )
 
 // preemption is the search for the pods that must go for one to run.
@@ -28,8 +25,8 @@ type preemption struct {
 	*view
 	pod *pod
 	// needs selects the pods that it must run beside, and shuns those that can keep it away.
-	needs, shuns []labels.Selector
-	forecasts    int
+	needs, shuns []relation
+	steps        int
 }
 
 // eviction is the pods to end on a machine. With none, those that are leaving make room.
@@ -55,61 +52,73 @@ func (e *eviction) compare(other *eviction) int {
 
 func (e *eviction) highest() int32 { return e.victims[len(e.victims)-1].priority }
 
-// bestEvictionLocked returns nil if no judged machine can be made to admit a pod, or one is
-// about to. suggested has kube-scheduler's victims for each machine that may be considered.
-func (v *view) bestEvictionLocked(whole *corev1.Pod, p *pod, suggested map[string][]types.UID, now time.Time) (best *eviction) {
-	search := preemption{view: v, pod: p}
-	search.readRelations(whole)
-	names := slices.Sorted(maps.Keys(suggested))
-	// Room that is being made already must be seen before the search gives up.
-	if m := v.nominated[p.uid]; m != nil && slices.Contains(names, m.name) {
-		names = slices.Insert(names, 0, m.name)
+func newPreemption(v *view, whole *corev1.Pod, p *pod) *preemption {
+	s := &preemption{view: v, pod: p, shuns: slices.Clip(p.repels)}
+	if affinity := whole.Spec.Affinity; affinity != nil && affinity.PodAffinity != nil {
+		s.needs = relationsOf(p.namespace, affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
 	}
-	for _, name := range names {
-		m := v.currentLocked(v.machines[name], now)
-		if m == nil || m.outlook == nil || m.node == nil {
+	for _, constraint := range whole.Spec.TopologySpreadConstraints {
+		if constraint.WhenUnsatisfiable == corev1.DoNotSchedule {
+			s.shuns = append(s.shuns, relationsOf(p.namespace, []corev1.PodAffinityTerm{{LabelSelector: constraint.LabelSelector}})...)
+		}
+	}
+	return s
+}
+
+// bestLocked returns nil if it finds no judged machine that can be made to admit the pod.
+// suggested has kube-scheduler's victims, if any, for each machine that may be considered.
+// A search that runs out of steps has the next go on from there.
+func (s *preemption) bestLocked(suggested map[string][]types.UID, now time.Time) (best *eviction) {
+	s.unbookLocked(s.pod.uid)
+	// Room may be opening on a machine that kube-scheduler does not offer.
+	if m := s.currentLocked(s.nominated[s.pod.uid], now); m.canLose(s.pod) && len(m.leavingFor(s.pod)) > 0 {
+		if opening := s.on(m, suggested[m.name], nil); opening != nil && len(opening.victims) == 0 {
+			return opening
+		}
+	}
+	names := slices.Sorted(maps.Keys(suggested))
+	from, _ := slices.BinarySearch(names, s.searched)
+	for _, name := range slices.Concat(names[from:], names[:from]) {
+		if s.steps > mostSteps {
+			s.searched = name
+			break
+		}
+		m := s.currentLocked(s.machines[name], now)
+		if !m.canLose(s.pod) {
 			continue
 		}
-		if next := search.on(m, suggested[name], best); next != nil && (best == nil || next.compare(best) < 0) {
+		if next := s.on(m, suggested[name], best); next != nil && (best == nil || next.compare(best) < 0) {
 			best = next
 		}
-		if best != nil && (len(best.victims) == 0 || search.forecasts > mostForecasts) {
+		if best != nil && len(best.victims) == 0 {
 			break
 		}
 	}
 	return best
 }
 
-func (s *preemption) readRelations(whole *corev1.Pod) {
-	add := func(to *[]labels.Selector, selector *metav1.LabelSelector) {
-		if parsed, err := metav1.LabelSelectorAsSelector(selector); err == nil {
-			*to = append(*to, parsed)
+// canLose reports whether a machine, which may be nil, is judged and has a pod of lower priority than one.
+func (m *machine) canLose(to *pod) bool {
+	if m == nil || m.outlook == nil || m.node == nil {
+		return false
+	}
+	for _, p := range m.pods {
+		if p.priority < to.priority {
+			return true
 		}
 	}
-	if affinity := whole.Spec.Affinity; affinity != nil && affinity.PodAffinity != nil {
-		for _, term := range affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
-			add(&s.needs, term.LabelSelector)
-		}
-	}
-	for _, term := range antiAffinityOf(whole) {
-		add(&s.shuns, term.LabelSelector)
-	}
-	for _, constraint := range whole.Spec.TopologySpreadConstraints {
-		if constraint.WhenUnsatisfiable == corev1.DoNotSchedule {
-			add(&s.shuns, constraint.LabelSelector)
-		}
-	}
-}
-
-func selects(selectors []labels.Selector, p *pod) bool {
-	return slices.ContainsFunc(selectors, func(s labels.Selector) bool { return s.Matches(p.labels) })
+	return false
 }
 
 // clashes reports whether a pod may be in the way by more than its amounts.
 func (s *preemption) clashes(other *pod) bool {
 	p := s.pod
-	return other.repels || selects(s.shuns, other) || p.hostPorts && other.hostPorts || p.deviceClaims && other.deviceClaims ||
-		p.namespace == other.namespace && slices.ContainsFunc(p.volumes, func(claim string) bool { return slices.Contains(other.volumes, claim) })
+	return selects(other.repels, p) || selects(s.shuns, other) || share(p.hostPorts, other.hostPorts) ||
+		p.namespace == other.namespace && share(p.volumes, other.volumes)
+}
+
+func share[T comparable](some, others []T) bool {
+	return slices.ContainsFunc(some, func(item T) bool { return slices.Contains(others, item) })
 }
 
 // on searches one machine, as far as that can beat an eviction, which may be nil.
@@ -121,7 +130,7 @@ func (s *preemption) on(m *machine, suggested []types.UID, toBeat *eviction) *ev
 		if !covers(lacks, gone, forced, set) {
 			return false
 		}
-		s.forecasts++
+		s.steps += forecastSteps
 		return m.outlook.FitsWithout(s.pod.ask, grantUIDs(slices.Concat(gone, forced, set)), ahead)
 	}
 	covering := map[*pod][]*disruption.Budget{}
@@ -129,6 +138,7 @@ func (s *preemption) on(m *machine, suggested []types.UID, toBeat *eviction) *ev
 		covering[p] = disruption.Covering(s.budgets[p.namespace], p.namespace, p.name, p.labels)
 	}
 	allowed := func(set []*pod) bool {
+		s.steps++
 		return disruption.Allow(slices.Concat(forced, set), func(p *pod) []*disruption.Budget { return covering[p] })
 	}
 	found := func(set []*pod) *eviction {
@@ -141,7 +151,7 @@ func (s *preemption) on(m *machine, suggested []types.UID, toBeat *eviction) *ev
 	}
 	others = slices.DeleteFunc(others, func(p *pod) bool { return !allowed([]*pod{p}) })
 	for end, last := range others {
-		if toBeat != nil && last.priority > toBeat.highest() {
+		if toBeat != nil && last.priority > toBeat.highest() || s.steps > 2*mostSteps {
 			break
 		}
 		if end+1 < len(others) && others[end+1].priority == last.priority {
@@ -244,22 +254,4 @@ func covers(lacks []total, sets ...[]*pod) bool {
 		}
 	}
 	return true
-}
-
-// settlesLocked reports whether a machine that refused a waiting pod may well take it in a moment.
-func (v *view) settlesLocked(p *pod, now time.Time) bool {
-	w := v.waiting.byPod[p.uid]
-	if w == nil || w.refusedBy == nil {
-		return false
-	}
-	for _, m := range v.machines {
-		if w.refusedBy.Bit(m.index) == 0 {
-			continue
-		}
-		reason := v.currentLocked(m, now).verdict(p).Reason
-		if reason == "" || reason == forecast.Unsettled && len(m.outlook.facts.Since) > 0 {
-			return true
-		}
-	}
-	return false
 }

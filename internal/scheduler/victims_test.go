@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 
 	"github.com/berth/berth/internal/decide"
@@ -165,5 +167,98 @@ func TestStuckPodsAreEvictedAtTheirRate(t *testing.T) {
 		r.wantEvicted(10*time.Second, "first")
 		r.wantEvicted(10*time.Second, "second")
 		r.wantEvicted(time.Hour)
+	})
+}
+
+func TestAntiAffinityMakesAVictimOnlyIfItIsAgainstThePod(t *testing.T) {
+	for repelled, want := range map[string]string{"db": "map[a:[other]]", "p": "map[a:[db other]]"} {
+		inRig(t, Options{}, func(r *rig) {
+			r.addMachine("a", decide.Kubelet, single, "boot")
+			r.run("safe", 4, "a", priority(9))
+			r.run("db", 2, "a", priority(1), func(p *corev1.Pod) {
+				p.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+					{LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"name": repelled}}},
+				}}}
+			})
+			r.run("other", 5, "a", priority(2))
+			r.create("p", 5, priority(9))
+			r.wantVictims("p", map[string][]string{"a": {"db"}}, want)
+		})
+	}
+}
+
+func TestTheLowerVictimGoesWhoeverFoundIt(t *testing.T) {
+	for _, berths := range []int32{1, 8} {
+		inRig(t, Options{Preempt: true}, func(r *rig) {
+			r.addMachine("a", decide.Joint, single, "boot")
+			r.addMachine("b", decide.Joint, single, "boot")
+			for _, name := range []string{"1", "2"} {
+				r.run("a"+name, 4, "a", priority(berths))
+				r.run("b"+name, 7, "b", priority(5))
+			}
+			r.create("p", 5, priority(9))
+			r.ask("p", "a")
+			if suggested := map[string][]string{"b": {"b1"}}; berths > 5 {
+				r.wantVictims("p", suggested, "map[b:[b2]]")
+				r.wantEvicted(time.Minute)
+			} else {
+				r.wantVictims("p", suggested, "map[]")
+				r.wantEvicted(time.Minute, "a2")
+			}
+		})
+	}
+}
+
+func TestNobodyIsPreemptedWhileRoomIsOpeningElsewhere(t *testing.T) {
+	inRig(t, Options{}, func(r *rig) {
+		r.addMachine("a", decide.Joint, single, "boot")
+		r.addMachine("b", decide.Joint, single, "boot")
+		for _, name := range []string{"1", "2"} {
+			r.run("a"+name, 4, "a")
+			r.run("b"+name, 7, "b")
+		}
+		r.create("p", 5, priority(9), func(p *corev1.Pod) { p.Status.NominatedNodeName = "a" })
+		r.edit("a1", terminating)
+		r.wantVictims("p", map[string][]string{"b": {"b1"}}, "map[]")
+	})
+}
+
+func TestAPreemptionThatWasPutOffIsTakenUpAgain(t *testing.T) {
+	inRig(t, Options{}, func(r *rig) {
+		r.addMachine("a", decide.Kubelet, single, "boot")
+		r.addMachine("b", decide.Kubelet, single, "boot")
+		r.run("b1", 7, "b")
+		r.run("b2", 7, "b")
+		for i, cpus := range []int64{4, 3, 3} {
+			r.create(fmt.Sprint(i), cpus, priority(9))
+			r.schedule(fmt.Sprint(i))
+		}
+		r.create("p", 4, priority(9))
+		if text := r.ask("p", "a").FailedNodes["a"]; !strings.Contains(text, "Unsettled") {
+			r.Fatalf("the refusal is %q", text)
+		}
+		r.wantVictims("p", map[string][]string{"b": {"b1"}}, "map[]")
+		r.wantWoken(settleTime - time.Second)
+		r.wantWoken(2*time.Second, "p")
+	})
+}
+
+func TestASearchThatRunsOutOfStepsGoesOnNextTime(t *testing.T) {
+	inRig(t, Options{}, func(r *rig) {
+		r.fill(decide.Joint)
+		r.addMachine("b", decide.Joint, single, "boot")
+		r.run("b1", 7, "b")
+		r.run("b2", 7, "b")
+		r.create("p", 4, priority(9))
+		whole := r.whole("p")
+		for _, want := range []string{"a", "b", "a"} {
+			r.inView(func(v *view) {
+				search := newPreemption(v, whole, trimPod(whole))
+				search.steps = mostSteps
+				if best := search.bestLocked(map[string][]types.UID{"a": nil, "b": nil}, time.Now()); best.machine.name != want {
+					r.Errorf("it has looked at %s, not %s", best.machine.name, want)
+				}
+			})
+		}
 	})
 }

@@ -42,6 +42,8 @@ type view struct {
 	// evicted has the pods whose end has been asked for, and spared those for which that was refused, each until a time
 	// or, once it terminates, its end.
 	evicted, spared map[types.UID]time.Time
+	// searched is the machine at which the last search for victims ran out of steps.
+	searched string
 	// unsure is set while another extender may have bound pods that the watch has yet to show.
 	unsure bool
 	// news is closed and replaced when a pod shows that it was woken.
@@ -110,9 +112,15 @@ func (v *view) sweepLocked(now time.Time) {
 			v.freeIndexes = append(v.freeIndexes, m.index)
 		}
 	}
+	// A filter can come after the news of its pod's end.
 	for uid, passage := range v.passed {
-		if now.Sub(passage.at) > holdTime {
-			delete(v.passed, uid)
+		if age := now.Sub(passage.at); age > holdTime || age > bindTime && v.pods[uid] == nil {
+			v.forgetUnboundLocked(uid)
+		}
+	}
+	for uid, w := range v.waiting.byPod {
+		if now.Sub(w.since) > bindTime && v.pods[uid] == nil {
+			v.forgetUnboundLocked(uid)
 		}
 	}
 	for uid, m := range v.booked {
@@ -154,7 +162,7 @@ func (v *view) setPodsLocked(all []*pod, now time.Time) {
 	}
 	for uid := range v.pods {
 		if !exists[uid] {
-			v.dropPodLocked(uid)
+			v.dropPodLocked(uid, now)
 		}
 	}
 	slices.SortFunc(all, func(p, q *pod) int { return cmp.Or(p.bound.Compare(q.bound), p.created.Compare(q.created)) })
@@ -162,7 +170,7 @@ func (v *view) setPodsLocked(all []*pod, now time.Time) {
 		// A time from the API server is cut to the second.
 		v.setPodLocked(p, slices.MinFunc([]time.Time{p.bound.Add(time.Second), now}, time.Time.Compare))
 		if p.node == "" && p.unschedulable && p.ask != nil && p.scheduler == v.scheduler && v.waiting.byPod[p.uid] == nil {
-			v.waiting.add(p, nil)
+			v.waiting.add(p, nil, now)
 		}
 	}
 	for _, m := range v.machines {
@@ -208,7 +216,7 @@ func (r *resident) update(p *pod, now time.Time) (matters bool) {
 	was := r.pod
 	r.pod = p
 	if !r.expires.IsZero() {
-		r.expires, r.since, matters = time.Time{}, now, true
+		r.expires, r.held, r.since, matters = time.Time{}, false, now, true
 		if p.ask != nil {
 			r.promise(p.ask.Promise)
 		}
@@ -221,7 +229,7 @@ func (r *resident) update(p *pod, now time.Time) (matters bool) {
 }
 
 // dropPodLocked takes up that a pod has been deleted or has finished.
-func (v *view) dropPodLocked(uid types.UID) {
+func (v *view) dropPodLocked(uid types.UID, now time.Time) {
 	p := v.pods[uid]
 	delete(v.pods, uid)
 	v.forgetUnboundLocked(uid)
@@ -240,7 +248,7 @@ func (v *view) dropPodLocked(uid types.UID) {
 		delete(m.residents, uid)
 	} else if r != nil {
 		v.events++
-		r.left = v.events
+		r.left, r.leftAt = v.events, now
 	}
 }
 

@@ -19,7 +19,8 @@ type waitingRoom struct {
 }
 
 type waiter struct {
-	pod *pod
+	pod   *pod
+	since time.Time
 	// refusedBy has a bit for each machine that only berth kept from the pod. Nil stands for all.
 	refusedBy *big.Int
 }
@@ -31,8 +32,8 @@ func newWaitingRoom() waitingRoom {
 func byRank(a, b *waiter) int { return outranks(a.pod, b.pod) }
 
 // add is for a pod that does not wait yet. With no machines, any will do.
-func (w *waitingRoom) add(p *pod, refusedBy []*machine) {
-	next := &waiter{pod: p}
+func (w *waitingRoom) add(p *pod, refusedBy []*machine, now time.Time) {
+	next := &waiter{pod: p, since: now}
 	if len(refusedBy) > 0 {
 		next.refusedBy = new(big.Int)
 	}
@@ -60,8 +61,9 @@ func (w *waitingRoom) remove(uid types.UID) {
 // first returns the waiting pod of highest rank that a machine would now take, or nil.
 func (w *waitingRoom) first(m *machine) (first *pod) {
 	for _, queue := range w.byShape {
+		onlyNominees := false
 		for _, next := range queue {
-			if next.refusedBy != nil && next.refusedBy.Bit(m.index) == 0 {
+			if next.refusedBy != nil && next.refusedBy.Bit(m.index) == 0 || onlyNominees && m.nominees[next.pod.uid] == nil {
 				continue
 			}
 			if first != nil && outranks(first, next.pod) < 0 {
@@ -72,7 +74,7 @@ func (w *waitingRoom) first(m *machine) (first *pod) {
 				first = next.pod
 			}
 			// Only that reason differs between pods of a shape.
-			if reason != promised {
+			if onlyNominees = true; reason != promised {
 				break
 			}
 		}
@@ -93,12 +95,4 @@ func (v *view) wakeLocked(m *machine, now time.Time) *pod {
 	}
 	v.waiting.remove(p.uid)
 	return p
-}
-
-// wakeAgainLocked puts back a pod that could not be woken.
-func (v *view) wakeAgainLocked(p *pod, m *machine) {
-	if now := v.pods[p.uid]; now != nil && now.node == "" && v.waiting.byPod[p.uid] == nil && v.passed[p.uid] == nil {
-		v.waiting.add(p, nil)
-	}
-	v.opened[m] = true
 }

@@ -32,8 +32,7 @@ type watches struct {
 	faults map[string]error
 }
 
-// ready needs every resource to have been listed, and the pods to be followed still. Old
-// news of the others only makes the extender more careful.
+// ready needs every resource to have been listed, and those that say what is held to be followed still.
 func (w *watches) ready() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -59,7 +58,7 @@ func follow[Whole runtime.Object, T any](ctx context.Context, w *watches, m apis
 			err = errors.New("the cluster has no such resource, so every pod may go anywhere; apply the chart's crds")
 			listed(nil)
 			delete(w.faults, m.Resource)
-		case w.faults[m.Resource] != nil || m.Resource == "pods":
+		case w.faults[m.Resource] != nil || m.Resource == "pods" || m.Resource == machinestate.Resource:
 			w.faults[m.Resource] = cmp.Or(err, errNotListed)
 		}
 		if err != nil && err.Error() != last {
@@ -92,7 +91,7 @@ func (w *watches) start(ctx context.Context, api *apiserver.Client, policy *rest
 		Group: api.Core, Resource: "pods", Selector: "status.phase!=Succeeded,status.phase!=Failed", Trim: trimPod,
 		Listed:  func(all []*pod) { w.setPodsLocked(all, time.Now()) },
 		Changed: func(p *pod) { w.setPodLocked(p, time.Now()) },
-		Deleted: func(p *pod) { w.dropPodLocked(p.uid) },
+		Deleted: func(p *pod) { w.dropPodLocked(p.uid, time.Now()) },
 	})
 	follow(ctx, w, byMachine(w, api.Core, "nodes", trimNode, func(n *node) string { return n.name }, w.setNodeLocked))
 	follow(ctx, w, byMachine(w, api.Machines, machinestate.Resource, new(models).read, func(o *object) string { return o.name }, w.setObjectLocked))

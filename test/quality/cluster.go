@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/berth/berth/internal/decide"
@@ -26,6 +27,7 @@ type cluster struct {
 // pod is a workload's present pod, and how it and those before it have fared.
 type pod struct {
 	*workload
+	ask *forecast.Pod
 	// machine is a position in cluster.machines, or nowhere.
 	machine       int
 	refused, runs bool
@@ -58,7 +60,7 @@ func (c *cluster) step(next step) error {
 			return err
 		}
 	}
-	p := &pod{workload: next.arriving, machine: nowhere}
+	p := &pod{workload: next.arriving, ask: forecast.NewPod(next.arriving.pod, nil), machine: nowhere}
 	c.pods[p.pod.UID] = p
 	c.unbound = append(c.unbound, p)
 	for _, p := range c.unbound {
@@ -74,7 +76,7 @@ func (c *cluster) step(next step) error {
 }
 
 func (c *cluster) schedule(p *pod) error {
-	target := c.leastRequested(p.totals, c.filter(p))
+	target := c.choose(p)
 	if target == nowhere {
 		return nil
 	}
@@ -90,38 +92,36 @@ func (c *cluster) schedule(p *pod) error {
 	return err
 }
 
-// filter returns the machines whose totals suffice, less those that berth-scheduler keeps the pod from.
-func (c *cluster) filter(p *pod) (passed []int) {
+// choose returns the best scored machine whose totals suffice, and that berth-scheduler passes.
+func (c *cluster) choose(p *pod) int {
 	var feasible []int
 	for i, free := range c.free {
 		if covers(free, p.totals) {
 			feasible = append(feasible, i)
 		}
 	}
-	if c.predictor == nil {
-		return feasible
-	}
-	ask, verdicts := forecast.NewPod(p.pod, nil), make([]forecast.Verdict, len(feasible))
-	for i, at := range feasible {
-		verdicts[i], _ = forecast.New(c.predictor, forecast.Facts{Held: c.machines[at].published()}).Judge(ask)
-	}
-	for i := range forecast.Sift(verdicts) {
-		passed = append(passed, feasible[i])
-	}
-	return passed
-}
-
-// leastRequested scores as kube-scheduler's LeastAllocated does, by CPU and memory.
-func (c *cluster) leastRequested(totals []int64, among []int) int {
-	best, most := nowhere, -1.0
-	for _, i := range among {
-		free := c.free[i]
-		score := (float64(free[0]-totals[0]) / float64(c.allocatable[0])) + (float64(free[1]-totals[1]) / float64(c.allocatable[1]))
-		if score > most {
-			best, most = i, score
+	slices.SortStableFunc(feasible, func(a, b int) int { return cmp.Compare(c.score(b, p.totals), c.score(a, p.totals)) })
+	verdicts := make([]forecast.Verdict, 0, len(feasible))
+	for _, at := range feasible {
+		var verdict forecast.Verdict
+		if c.predictor != nil {
+			verdict = c.machines[at].verdict(c.predictor, p.ask)
+		}
+		// No later machine can be narrower.
+		if verdicts = append(verdicts, verdict); verdict.Reason == "" && verdict.Excess == 0 {
+			break
 		}
 	}
-	return best
+	for i := range forecast.Sift(verdicts) {
+		return feasible[i]
+	}
+	return nowhere
+}
+
+// score is kube-scheduler's LeastAllocated, by CPU and memory.
+func (c *cluster) score(machine int, totals []int64) float64 {
+	free := c.free[machine]
+	return (float64(free[0]-totals[0]) / float64(c.allocatable[0])) + (float64(free[1]-totals[1]) / float64(c.allocatable[1]))
 }
 
 func covers(free, totals []int64) bool {

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/decide/forecast"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/kubelet"
@@ -36,10 +37,12 @@ type machine struct {
 	waiting []placement.Request
 	// started hears of each pod's first grant.
 	started func(*placement.State, *placement.Grant)
+	// verdicts has the scheduler's since the last change.
+	verdicts map[forecast.Shape]forecast.Verdict
 }
 
 func newMachine(empty *placement.State, how setup) (m *machine, err error) {
-	m = &machine{setup: how, berth: empty.Clone()}
+	m = &machine{setup: how, berth: empty.Clone(), verdicts: map[forecast.Shape]forecast.Verdict{}}
 	policy := *empty.Policy()
 	if how != static {
 		policy.CPU, policy.Memory = placement.CPUNone, placement.MemoryNone
@@ -65,11 +68,17 @@ func (how setup) rules(policy *placement.Policy) decide.Rules {
 	return decide.Rules{Placement: decide.Joint}
 }
 
-func (m *machine) published() *placement.State {
-	if m.setup == static {
-		return m.kubelet
+func (m *machine) verdict(p *decide.Predictor, ask *forecast.Pod) forecast.Verdict {
+	verdict, known := m.verdicts[ask.Shape]
+	if !known {
+		published := m.berth
+		if m.setup == static {
+			published = m.kubelet
+		}
+		verdict, _ = forecast.New(p, forecast.Facts{Held: published}).Judge(ask)
+		m.verdicts[ask.Shape] = verdict
 	}
-	return m.berth
+	return verdict
 }
 
 // answer is what becomes of a pod that is bound to a machine.
@@ -84,6 +93,7 @@ const (
 )
 
 func (m *machine) bind(pod placement.Request) (answer, error) {
+	clear(m.verdicts)
 	admission, err := replay.Admit(m.kubelet, kubeletPlacer, pod)
 	question, asks := firstQuestion(pod)
 	switch {
@@ -164,6 +174,7 @@ func running(pod *placement.Request) decide.Observed {
 
 // delete offers the room that comes free to the waiting pods by age, as all have one priority.
 func (m *machine) delete(uid placement.PodUID) error {
+	clear(m.verdicts)
 	err := errors.Join(m.kubelet.Apply(kubeletPlacer.Release(m.kubelet, uid)), m.berth.Apply(daemon.Release(m.berth, uid)))
 	queue := m.waiting
 	m.waiting = nil

@@ -119,6 +119,10 @@ func (o *outcome) judgeScheduled(s scenario) error {
 	if slices.ContainsFunc(o[:], func(t tally) bool { return t.refused > 0 }) {
 		return fmt.Errorf("%s: with the scheduler, %s%% are refused", s, o.percents(func(t tally) (int, int) { return t.refused, t.arrivals }))
 	}
+	// To bind nothing would refuse nothing.
+	if t := o[choosing]; 20*t.down > t.wanted {
+		return fmt.Errorf("%s: with the scheduler, over 5%% of the workloads are not running", s)
+	}
 	return nil
 }
 

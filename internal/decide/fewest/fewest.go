@@ -26,17 +26,22 @@ func (s Search[T]) Find() (best []T, proven bool) {
 	}
 	for size := 1; size <= largest; size++ {
 		var found []T
+		anyAllowed := false
 		complete := EachSubset(s.Items, size, func(set []T) bool {
-			if s.allows(set) && s.Enough(set) {
+			allowed := s.allows(set)
+			if anyAllowed = anyAllowed || allowed; allowed && s.Enough(set) {
 				found = slices.Clone(set)
 			}
 			s.Looks--
 			return found == nil && s.Looks > 0
 		})
-		if found != nil {
+		switch {
+		case found != nil:
 			return found, true
-		} else if !complete {
+		case !complete:
 			return best, size == len(best)
+		case !anyAllowed:
+			return nil, true
 		}
 	}
 	return best, true

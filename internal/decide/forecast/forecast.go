@@ -22,11 +22,13 @@ type Outlook struct {
 	predictor *decide.Predictor
 	// start is certain. The pods that are coming lead from it to expected, if all goes in order.
 	start, expected *placement.State
-	coming          []*Pod
-	going           []step
+	// next, if set, is expected without the later pods, which a kubelet will not meet before the next one.
+	next   *placement.State
+	coming []*Pod
+	going  []step
 	// sure is set unless a coming pod may take another's room.
 	sure    bool
-	refused []placement.PodUID
+	refused []*Pod
 }
 
 // Facts are what an Outlook is made from.
@@ -35,6 +37,8 @@ type Facts struct {
 	Held *placement.State
 	// Since is what has happened after that, in order.
 	Since []Event
+	// Later has the pods that have room held, and are yet to be sent.
+	Later []*Pod
 	// Terminating pods leave at any time, and Finishing ones, such as a Job's, may.
 	Terminating, Finishing []placement.PodUID
 	// AsPromised expects each pod just where it was promised, as no report will say otherwise.
@@ -44,25 +48,30 @@ type Facts struct {
 // New works out what follows from the facts.
 func New(p *decide.Predictor, facts Facts) *Outlook {
 	o := &Outlook{predictor: p, start: facts.Held, expected: facts.Held, sure: true}
-	if len(facts.Since) > 0 {
+	if len(facts.Since)+len(facts.Later) > 0 {
 		o.expected = facts.Held.Clone()
 	}
 	leavers := slices.Clone(facts.Terminating)
 	for _, event := range facts.Since {
-		if event.Sent == nil {
-			leavers = append(leavers, event.Left)
-			step{event.Left, leave}.take(p, o.expected)
+		if event.Sent != nil {
+			o.send(event.Sent, facts.AsPromised)
 			continue
 		}
-		admitted := o.expect(event.Sent, facts.AsPromised)
-		if !admitted {
-			o.refused = append(o.refused, event.Sent.Request.UID)
+		leavers = append(leavers, event.Left)
+		step{event.Left, leave}.take(p, o.expected)
+		// serve gives the room to the pods that it has refused.
+		if stuck := o.refused; p.Placement() == decide.Joint {
+			o.refused = nil
+			for _, pod := range stuck {
+				o.send(pod, false)
+			}
 		}
-		// Under serve a refused pod stays, for hours perhaps. A kubelet soon says how it went.
-		if admitted || p.Placement() == decide.Kubelet && event.Sent.Promise != nil {
-			o.coming = append(o.coming, event.Sent)
-			o.sure = o.sure && p.IsSure(&event.Sent.Order)
-		}
+	}
+	if len(facts.Later) > 0 && p.Placement() == decide.Kubelet {
+		o.next = o.expected.Clone()
+	}
+	for _, pod := range facts.Later {
+		o.send(pod, false)
 	}
 	if o.sure {
 		o.start, o.coming = o.expected, nil
@@ -75,6 +84,18 @@ func New(p *decide.Predictor, facts Facts) *Outlook {
 		o.going = append(o.going, step{uid, leave})
 	}
 	return o
+}
+
+func (o *Outlook) send(pod *Pod, asPromised bool) {
+	admitted := o.expect(pod, asPromised)
+	if !admitted {
+		o.refused = append(o.refused, pod)
+	}
+	// Under serve a refused pod stays, for hours perhaps. A kubelet soon says how it went.
+	if admitted || o.predictor.Placement() == decide.Kubelet && pod.Promise != nil {
+		o.coming = append(o.coming, pod)
+		o.sure = o.sure && o.predictor.IsSure(&pod.Order)
+	}
 }
 
 func (o *Outlook) expect(pod *Pod, asPromised bool) bool {
@@ -105,12 +126,15 @@ func likeliest(p *decide.Predictor, s *placement.State, pod *Pod) (change placem
 // Expected returns the likeliest state once every pod has arrived. It must not be changed.
 func (o *Outlook) Expected() *placement.State { return o.expected }
 
-// Refused returns the pods that were sent, and do not fit.
-func (o *Outlook) Refused() []placement.PodUID { return o.refused }
+// Refuses reports whether a pod that was sent does not fit.
+func (o *Outlook) Refuses(pod *Pod) bool { return slices.Contains(o.refused, pod) }
 
 // Judge also returns the likeliest grant, which is nil for a pod that gets nothing.
 func (o *Outlook) Judge(pod *Pod) (Verdict, *placement.Grant) {
 	change, err := likeliest(o.predictor, o.expected, pod)
+	if err == nil && o.next != nil {
+		change, err = likeliest(o.predictor, o.next, pod)
+	}
 	if refusal := decide.RefusalIn(err); refusal != nil {
 		return Verdict{Reason: refusal.Reason}, nil
 	} else if err != nil {
@@ -131,6 +155,8 @@ func (o *Outlook) doubt(pod *Pod, g *placement.Grant) placement.Reason {
 		return ""
 	case !slices.ContainsFunc(all, func(p *Pod) bool { return !o.predictor.NeedsOnlyTotals(o.start, &p.Request) }):
 		return ""
+	case len(all) > 1 && o.oneNodeHolds(all):
+		return ""
 	}
 	switch found := newTrial(o.predictor, len(all)).run(o.start, all, o.going, 0); {
 	// With nothing to wait for, the ways that were tried must do.
@@ -140,6 +166,34 @@ func (o *Outlook) doubt(pod *Pod, g *placement.Grant) placement.Reason {
 		return DeviceLottery
 	}
 	return Unsettled
+}
+
+// oneNodeHolds reports whether a kubelet has a node with room for some pods together. It then
+// has one for each container, wherever the others land. An init container would tie its pod.
+func (o *Outlook) oneNodeHolds(pods []*Pod) bool {
+	policy, sum := o.start.Policy(), placement.Amounts{}
+	if o.predictor.Placement() != decide.Kubelet || policy.Topology == placement.TopologyNone {
+		return false
+	}
+	for _, pod := range pods {
+		for _, c := range pod.Request.Containers {
+			if c.Role == placement.Init {
+				return false
+			}
+			for resource, amount := range c.Requests {
+				// A fraction would make the sum one that is not pinned.
+				if resource == placement.CPU {
+					amount = (amount + 999) / 1000 * 1000
+				}
+				sum[resource] += amount
+			}
+		}
+	}
+	together := &Pod{Order: decide.Order{Request: placement.Request{
+		UID: "berth/together", QoS: placement.Guaranteed, Containers: []placement.Container{{Name: "all", Requests: sum}},
+	}}}
+	change, err := likeliest(o.predictor, o.start, together)
+	return err == nil && change.Grant != nil && excess(o.start, change.Grant) == 0
 }
 
 func hasDevices(g *placement.Grant) bool {

@@ -218,9 +218,12 @@ func TestDevicesThatAPodHasBeenGivenCountOnce(t *testing.T) {
 	p := decide.Rules{Placement: decide.Joint, KubeletDevices: decide.KubeletDevices{
 		Resources: []placement.Resource{nic}, Topology: placement.TopologySingleNode, Scope: placement.ContainerScope,
 	}}.Predictor()
-	s, standIn := twoNodes(), pod("first"+decide.DevicesSuffix, 0, 0)
-	standIn.Promise = decide.Promise{{Devices: decide.Devices{nic: {"b"}}}}
-	p.Recall(s, standIn.Order)
+	s, standIn := twoNodes(), pod("first"+decide.DevicesSuffix, 0, 0).Request
+	if err := s.Apply(placement.Change{Pod: standIn.UID, Grant: &placement.Grant{
+		Request: standIn, Containers: []placement.ContainerGrant{{Devices: decide.Devices{nic: {"b"}}}},
+	}}); err != nil {
+		t.Fatal(err)
+	}
 	outlook := forecast.New(p, forecast.Facts{Held: s, Since: []forecast.Event{{Sent: pod("first", 4, 1)}}})
 	if cpus := outlook.Expected().Grant("first").CPUs(); cpus.Min() < 8 {
 		t.Errorf("the pod is expected on CPUs %s, away from its device", cpus)

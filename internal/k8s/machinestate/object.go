@@ -40,7 +40,7 @@ type MachineStateList struct { //nolint:revive // A scheme takes the kind from t
 
 // DeepCopyObject implements runtime.Object.
 func (m *MachineState) DeepCopyObject() runtime.Object {
-	return &MachineState{m.TypeMeta, *m.ObjectMeta.DeepCopy(), bytes.Clone(m.Spec), bytes.Clone(m.Status)}
+	return &MachineState{m.TypeMeta, *m.DeepCopy(), bytes.Clone(m.Spec), bytes.Clone(m.Status)}
 }
 
 // DeepCopyObject implements runtime.Object.
@@ -49,5 +49,5 @@ func (l *MachineStateList) DeepCopyObject() runtime.Object {
 	for i := range items {
 		items[i] = *items[i].DeepCopyObject().(*MachineState)
 	}
-	return &MachineStateList{l.TypeMeta, *l.ListMeta.DeepCopy(), items}
+	return &MachineStateList{l.TypeMeta, *l.DeepCopy(), items}
 }
