@@ -51,6 +51,7 @@ func TestClusterGuide(t *testing.T) {
 		if strings.Contains(block[2], "helm uninstall") {
 			s.wantNoRefusalAfter("search")
 			scheduler.kill()
+			s.eachMachine(func(m *host) { m.kept = false })
 		}
 		reader.Run("timeout", fmt.Sprint(controlplane.Patience.Seconds()), "sh", "-ec", block[2])
 		if strings.Contains(block[2], "helm install") {

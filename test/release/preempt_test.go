@@ -69,8 +69,8 @@ func testDisruptionBudget(s *site) {
 	s.wantNoRefusal()
 }
 
-// testFreedRoomIsKept has totals that let a lower pod in while the last victim terminates.
-func testFreedRoomIsKept(s *site) {
+// preemptSlowly ends with totals that would let a lower pod in while the last victim terminates.
+func (s *site) preemptSlowly() {
 	s.settle(3, []tenant{{"large", "6", 2, 0}, {"small", "2", 2, 0}, {"kept-1", "5", 1000, 1}, {"kept-2", "5", 1000, 2}}, label(lingers))
 	s.submit("low", "4", priority(1))
 	s.awaitHeldBack("low")
@@ -80,6 +80,16 @@ func testFreedRoomIsKept(s *site) {
 	}
 	s.remove("large")
 	s.wantRunning("kept-1", "kept-2")
+}
+
+func testNomineeLeaves(s *site) {
+	s.preemptSlowly()
+	s.remove("urgent")
+	s.awaitRunning("low")
+}
+
+func testFreedRoomIsKept(s *site) {
+	s.preemptSlowly()
 	s.remove("small")
 	s.awaitRunning("urgent")
 	s.wantRunning("kept-1", "kept-2", "urgent")

@@ -46,10 +46,10 @@ func TestClusterScheduler(t *testing.T) {
 	plain := c.startReplica(c.installScheduler("berth"))
 	defer c.running.Wait()
 
-	// Any new machine or deleted pod makes the scheduler try again, so these run alone.
+	// Any new machine or deleted pod makes the scheduler try again, so these run alone. They also restart the extender.
 	c.site(t, "no-crd", "berth", kinds["kubelet"], testNoCRD)
-	c.InstallCRDs()
-	c.awaitObjectsRead(t)
+	c.site(t, "provisioned", "berth", kinds["kubelet"], func(s *site) { testProvisionedVolume(s, plain) })
+	c.site(t, "nominee-leaves", "berth", kinds["joint"], testNomineeLeaves)
 	for _, name := range slices.Sorted(maps.Keys(kinds)) {
 		c.site(t, "waits/"+name, "berth", kinds[name], func(s *site) { testWaitsForRoom(s, plain) })
 	}
@@ -104,18 +104,21 @@ func (s *site) wantSent(name string) {
 	s.remove(name)
 }
 
+// testNoCRD begins without one, and leaves one that the scheduler has found.
 func testNoCRD(s *site) {
-	s.addBareMachine()
-	s.submit("pod", "4")
-	s.wantSent("pod")
-}
-
-// awaitObjectsRead waits until a scheduler that began without the CRD has found it.
-func (c *schedulers) awaitObjectsRead(t *testing.T) {
-	s := newSite(t, c.controlPlane, c.kubelets, "berth", kinds["kubelet-idle"])
-	s.addMachine(2, strict)
-	s.submitUntilHeldBack("probe", "9")
-	s.remove("probe")
+	machine := s.addBareMachine()
+	s.submit("early", "4")
+	s.wantSent("early")
+	install := func(pod string) {
+		s.InstallCRDs()
+		s.Admin.Create(controlplane.MachineStates, toJSON(s.object(machine, 2, strict)))
+		s.submitUntilHeldBack(pod, "4")
+	}
+	install("waiting")
+	s.Kubectl("delete", "crd", "machinestates.berth.internal")
+	s.wantSent("waiting")
+	install("late")
+	s.remove("late")
 }
 
 // submitUntilHeldBack is for an object that the scheduler may not have seen yet.
@@ -123,7 +126,7 @@ func (s *site) submitUntilHeldBack(name, cpus string) {
 	s.T.Helper()
 	eventually(s.T, "the object counts", func() error {
 		s.submit(name, cpus)
-		pod := s.await(name, "is tried", func(pod *corev1.Pod) bool { return isBound(pod) || strings.Contains(whyWaiting(pod), "berth: ") })
+		pod := s.await(name, "is tried", func(pod *corev1.Pod) bool { return isBound(pod) || isHeldBack(pod) })
 		if isBound(&pod) {
 			s.remove(name)
 			return fmt.Errorf("%s was sent", name)
@@ -311,39 +314,6 @@ func testNarrowest(s *site) {
 		if got := s.run(fmt.Sprint("pod-", i), step.cpus, prefers(step.preferred)); got != step.want {
 			s.T.Fatalf("pod %d of %s CPUs, which prefers %s, is on %s; want %s", i, step.cpus, step.preferred, got, step.want)
 		}
-	}
-	s.wantNoRefusal()
-}
-
-// testLocalVolume has a volume on each machine. One that was bound on the wrong one would strand the pod.
-func testLocalVolume(s *site) {
-	split, roomy := s.addMachine(2, strict), s.addMachine(2, strict)
-	s.fragment(split)
-	s.run("large", "8", on(roomy))
-	s.Admin.Create("apis/storage.k8s.io/v1/storageclasses", "{metadata: {name: "+s.name+"}, provisioner: kubernetes.io/no-provisioner, volumeBindingMode: WaitForFirstConsumer}")
-	for i, machine := range []string{split, split, roomy, roomy} {
-		s.Admin.Create("api/v1/persistentvolumes", fmt.Sprintf(`{metadata: {name: %[2]s-%[3]d}, spec: {storageClassName: %[1]s, capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], local: {path: /data},
-  nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%[2]s]}]}]}}}}`, s.name, machine, i))
-	}
-	claims := "api/v1/namespaces/" + s.name + "/persistentvolumeclaims"
-	submit := func(name, cpus string) {
-		s.Admin.Create(claims, "{metadata: {name: "+name+"}, spec: {storageClassName: "+s.name+", accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}")
-		s.submit(name, cpus, prefers(split), func(pod *corev1.Pod) {
-			pod.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}}}
-		})
-	}
-	submit("first", "5")
-	submit("second", "5")
-	if got := s.awaitRunning("first"); got != roomy {
-		s.T.Errorf("the first pod is on %s", got)
-	}
-	s.awaitHeldBack("second")
-	if claim := controlplane.Get[corev1.PersistentVolumeClaim](s.Admin, claims+"/second"); claim.Spec.VolumeName != "" {
-		s.T.Errorf("the waiting pod has the volume %s", claim.Spec.VolumeName)
-	}
-	s.remove(split + "-a")
-	if got := s.awaitRunning("second"); got != split {
-		s.T.Errorf("the second pod is on %s", got)
 	}
 	s.wantNoRefusal()
 }

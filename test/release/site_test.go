@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -167,6 +168,11 @@ func whyWaiting(pod *corev1.Pod) string {
 	return ""
 }
 
+var refusalText = regexp.MustCompile(`berth: [A-Z]`)
+
+// isHeldBack tells a refusal from an error of the extender.
+func isHeldBack(pod *corev1.Pod) bool { return refusalText.MatchString(whyWaiting(pod)) }
+
 func (s *site) await(name, what string, holds func(*corev1.Pod) bool) (pod corev1.Pod) {
 	s.T.Helper()
 	eventually(s.T, name+" "+what, func() error {
@@ -189,7 +195,7 @@ func (s *site) awaitRunning(name string) (machine string) {
 // awaitHeldBack waits until berth has turned a pod down.
 func (s *site) awaitHeldBack(name string) {
 	s.T.Helper()
-	pod := s.await(name, "is held back", func(pod *corev1.Pod) bool { return isBound(pod) || strings.Contains(whyWaiting(pod), "berth: ") })
+	pod := s.await(name, "is held back", func(pod *corev1.Pod) bool { return isBound(pod) || isHeldBack(pod) })
 	if isBound(&pod) {
 		s.T.Fatalf("%s was sent to %s", name, pod.Spec.NodeName)
 	}
