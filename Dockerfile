@@ -1,4 +1,4 @@
-# Builds the image that the Helm chart runs: the static binary and nothing else.
+# Builds the image that the Helm chart runs: two static binaries and nothing else.
 ARG GO_IMAGE=golang:1.26
 
 FROM --platform=$BUILDPLATFORM ${GO_IMAGE} AS build
@@ -12,7 +12,7 @@ RUN GOOS=linux GOARCH=$TARGETARCH deploy/build.sh "$VERSION" /out
 
 FROM scratch
 LABEL org.opencontainers.image.title=berth org.opencontainers.image.licenses=Apache-2.0
-COPY --from=build /out/berth /usr/bin/berth
+COPY --from=build /out/berth /out/berth-scheduler /usr/bin/
 COPY --from=build /out/LICENSE /out/THIRD-PARTY /usr/share/doc/berth/
 ENV PATH=/usr/bin
 ENTRYPOINT ["/usr/bin/berth"]

@@ -38,7 +38,9 @@ for platform in "${platforms[@]}"; do
 	system=${platform%/*} arch=${platform#*/}
 	name=berth_${VERSION#v}_${system}_$arch
 	tree=$stage/$name
-	GOOS=$system GOARCH=$arch deploy/build.sh "$VERSION" "$tree"
+	programs=(berth kubectl-berth)
+	[ "$system" != linux ] || programs+=(berth-scheduler)
+	GOOS=$system GOARCH=$arch deploy/build.sh "$VERSION" "$tree" "${programs[@]}"
 	cp -R docs examples "$stage"/manual/* "$tree/"
 	[ ! -f README.md ] || cp README.md "$tree/"
 	if [ "$system" = linux ]; then

@@ -3,6 +3,7 @@
 package release
 
 import (
+	"debug/buildinfo"
 	"encoding/json"
 	"errors"
 	"io/fs"
@@ -13,6 +14,8 @@ import (
 	"strings"
 	"testing"
 )
+
+var programs = []string{"berth", "berth-scheduler", "kubectl-berth"}
 
 // use runs plan and run as a newcomer would, away from the checkout.
 func use(t *testing.T, berth, examples string) {
@@ -38,6 +41,24 @@ func use(t *testing.T, berth, examples string) {
 	}
 }
 
+// checkArchive wants each program with the release's version, and the licence of all that it links.
+func checkArchive(dist shell, name string) {
+	tree := dist.T.TempDir()
+	dist.Run("tar", "--extract", "--strip-components=1", "--file", name+".tar.gz", "--directory", tree)
+	licences := string(must(os.ReadFile(filepath.Join(tree, "THIRD-PARTY"))))
+	for _, program := range programs {
+		path := filepath.Join(tree, program)
+		if version := dist.Run(path, "version"); !strings.Contains(version, " v1.2.3-rc.1") {
+			dist.T.Errorf("the version of %s is %q", program, version)
+		}
+		for _, linked := range must(buildinfo.ReadFile(path)).Deps {
+			if !strings.Contains(licences, "==== "+linked.Path+": ") {
+				dist.T.Errorf("%s links %s, whose licence is missing", program, linked.Path)
+			}
+		}
+	}
+}
+
 func TestInstallFromDeb(t *testing.T) {
 	t.Parallel()
 	dist, root := t.TempDir(), t.TempDir()
@@ -46,6 +67,8 @@ func TestInstallFromDeb(t *testing.T) {
 	if sums := sh.Run("sha256sum", "--check", "SHA256SUMS"); strings.Count(sums, "OK") != 3 {
 		t.Errorf("want an archive, a deb and an rpm:\n%s", sums)
 	}
+
+	checkArchive(sh, "berth_1.2.3-rc.1_linux_"+runtime.GOARCH)
 
 	check(t, os.MkdirAll(root+"/var/lib/dpkg", 0o755))
 	dpkg := func(args ...string) {
@@ -105,9 +128,11 @@ func TestInstallFromGit(t *testing.T) {
 		sh.Run("rm", append([]string{"-r", fetched.Dir}, must(filepath.Glob(strings.TrimSuffix(fetched.Info, "info")+"*"))...)...)
 	})
 
-	sh.Run("go", "install", module+"/cmd/berth@"+fetched.Version)
-	if version := sh.Run(dir+"/berth", "version"); !strings.HasPrefix(version, "berth "+fetched.Version+" ") {
-		t.Errorf("the version is %q, want %s", version, fetched.Version)
+	sh.Run("go", "install", module+"/cmd/...@"+fetched.Version)
+	for _, program := range programs {
+		if version := sh.Run(filepath.Join(dir, program), "version"); !strings.Contains(version, " "+fetched.Version) {
+			t.Errorf("the version of %s is %q, want %s", program, version, fetched.Version)
+		}
 	}
 	use(t, dir+"/berth", fetched.Dir+"/examples")
 
