@@ -70,9 +70,9 @@ bench-serve:
 dist:
 	VERSION='$(VERSION)' deploy/dist.sh $(PLATFORMS)
 
-# The chart and the binary against a real etcd and kube-apiserver.
+# The chart and the binaries against a real etcd, kube-apiserver and kube-scheduler.
 test-cluster:
-	go test -tags release -count 1 -v -run TestCluster ./test/release
+	go test -tags release -count 1 -timeout 30m -v -run TestCluster ./test/release
 
 # berth outside the checkout: from the deb, from a git URL, and as a library.
 test-install:
