@@ -59,6 +59,8 @@ type host struct {
 	pods map[types.UID]*corev1.Pod
 	// refused has the names of the pods that it has refused.
 	refused []string
+	// ended has the deletion timestamps of those that it has ended.
+	ended []time.Time
 }
 
 func startKubelets(c controlPlane) *kubelets {
@@ -129,6 +131,7 @@ func (m *host) see(pod *corev1.Pod, gone bool) error {
 		delete(m.pods, pod.UID)
 		return cmp.Or(m.state.Apply(m.decider.Release(m.state, placement.PodUID(pod.UID))), m.publish())
 	case pod.DeletionTimestamp != nil && *pod.DeletionGracePeriodSeconds > 0 && pod.Labels[lingers] == "":
+		m.ended = append(m.ended, pod.DeletionTimestamp.Time)
 		return m.admin.Call(http.MethodDelete, pathOf(pod)+"?gracePeriodSeconds=0", "", nil)
 	case m.pods[pod.UID] != nil:
 		return nil

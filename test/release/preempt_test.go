@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -136,31 +137,28 @@ func testEvictStuck(s *site) {
 	template := s.pod("", "4", on(name), label("owned"))
 	s.Admin.Create("apis/apps/v1/namespaces/"+s.name+"/replicasets", fmt.Sprintf(
 		`{"metadata": {"name": "owned"}, "spec": {"replicas": 3, "selector": {"matchLabels": %s}, "template": {"metadata": {"labels": %[1]s}, "spec": %s}}}`, toJSON(template.Labels), toJSON(template.Spec)))
-	awaitEvictions := func(least int) (evictions int) {
-		eventually(s.T, fmt.Sprint(least, " evictions"), func() error {
-			s.kubelets.with(name, func(m *host) { evictions = len(m.refused) - 4 })
-			if evictions < least {
-				return fmt.Errorf("there are %d", evictions)
-			}
-			return nil
+	await := func(refusals int) (ended []time.Time) {
+		eventually(s.T, fmt.Sprint(refusals, " refusals"), func() (err error) {
+			s.kubelets.with(name, func(m *host) {
+				if ended = slices.Compact(slices.Clone(m.ended)); len(m.refused) < refusals {
+					err = fmt.Errorf("it has refused %q", m.refused)
+				}
+			})
+			return err
 		})
-		return evictions
+		return ended
 	}
-	awaitEvictions(0)
+	await(4)
 	s.wantRunning(name+"-a", name+"-b")
-	if got := awaitEvictions(0); got > 0 {
-		s.T.Fatalf("%d pods were evicted without the option", got)
+	if ended := await(4); len(ended) > 0 {
+		s.T.Fatalf("pods were evicted without the option: %v", ended)
 	}
 
-	deployment := s.installScheduler(s.scheduler, "--set=scheduler.evictStuck="+every.String())
-	began := time.Now()
-	s.startReplica(deployment)
-	awaitEvictions(1)
-	first := time.Now()
-	if got := awaitEvictions(4); got > 1+int(time.Since(began)/every) {
-		s.T.Errorf("%d evictions in %v", got, time.Since(began))
+	s.startReplica(s.installScheduler(s.scheduler, "--set=scheduler.evictStuck="+every.String()))
+	// Each of five evictions brings a new pod. A loaded host can make one late, and the last may not be seen yet.
+	if ended := await(4 + 5); len(ended) < 4 || ended[3].Sub(ended[0]) < 2*every-time.Second {
+		s.T.Errorf("pods were evicted at %v", ended)
 	}
-	s.T.Logf("three more evictions took %v", time.Since(first))
 	if bare := s.get("bare"); bare.DeletionTimestamp != nil {
 		s.T.Error("a pod without a controller was evicted")
 	}

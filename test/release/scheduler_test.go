@@ -76,7 +76,9 @@ func TestClusterScheduler(t *testing.T) {
 
 // installScheduler installs a release whose scheduler has its name, and returns the Deployment's.
 func (c controlPlane) installScheduler(name string, flags ...string) string {
-	c.helm(append([]string{"install", "berth-" + name, chart, "--skip-crds", "--set", withScheduler + ",scheduler.name=" + name}, flags...)...)
+	// A leader that is late to renew its lease ends, and no kubelet is here to start it again.
+	const longLease = `scheduler.kubeSchedulerArgs=["--leader-elect-lease-duration=3m", "--leader-elect-renew-deadline=2m"]`
+	c.helm(append([]string{"install", "berth-" + name, chart, "--skip-crds", "--set-json", longLease, "--set", withScheduler + ",scheduler.name=" + name}, flags...)...)
 	return "berth-" + name + "-scheduler"
 }
 
@@ -266,7 +268,7 @@ func testBurst(s *site) {
 
 // testCrash has machines that answer nothing, so that only the bindings tell what is booked.
 func testCrash(s *site) {
-	deployment := s.installScheduler(s.scheduler, "--set-json", mostAllocated)
+	deployment := s.installScheduler(s.scheduler, "--set-json", mostAllocated, "--set-json", "scheduler.kubeSchedulerArgs=[]")
 	leader := s.startReplica(deployment)
 	for _, name := range []string{"kubelet", "joint", "kubelet-idle", "joint-idle", "kubelet", "joint"} {
 		s.kind = kinds[name]

@@ -113,6 +113,9 @@ device-plugins: {path: {{ include "berth.devicePluginDir" . | quote }}, type: Di
 {{- if .Values.watchKubelet }}
 {{- /* A mount of the file alone would go on showing the old one after it is replaced. */}}
 {{- if and $host.kubeletConfig (not (hasPrefix (printf "%s/" $host.kubeletDir) $host.kubeletConfig)) }}
+{{- if not (regexMatch "^/[^/]+/" (dir $host.kubeletConfig)) }}
+{{- fail (printf "host.kubeletConfig: berth would have to mount all of %s; give the file a folder of its own" (dir $host.kubeletConfig)) }}
+{{- end }}
 kubelet-config: {path: {{ dir $host.kubeletConfig | quote }}, type: Directory}
 {{- end }}
 {{- else }}
