@@ -65,6 +65,11 @@ bench-scheduler-large:
 bench-serve:
 	TMPDIR=/dev/shm go test ./test/servebench -run '^$$' -bench . -benchtime 1x -timeout 0 $(ARGS)
 
+# kubectl berth on a real API server with 1,000 machines and 30,000 pods; see docs/kubectl.md.
+.PHONY: bench-kubectl
+bench-kubectl:
+	go test -tags release ./test/kubectl -run '^$$' -bench . -benchtime 3x -timeout 0 $(ARGS)
+
 # Archives and packages in dist/; see docs/install.md for VERSION and PLATFORMS.
 .PHONY: dist test-cluster test-install api api-record
 dist:
@@ -72,7 +77,7 @@ dist:
 
 # The chart and the binaries against a real etcd, kube-apiserver and kube-scheduler.
 test-cluster:
-	go test -tags release -count 1 -timeout 30m -v -run TestCluster ./test/release
+	go test -tags release -count 1 -timeout 30m -v -run TestCluster ./test/release ./test/kubectl
 
 # berth outside the checkout: from the deb, from a git URL, and as a library.
 test-install:

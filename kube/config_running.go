@@ -10,7 +10,7 @@ import (
 )
 
 // ReadRunningConfig reads the config of a kubelet that is known to have started, such as its
-// /configz reply. Its flags and its vendor's feature gates are not held against it.
+// /configz reply; see Config.Started.
 func ReadRunningConfig(r io.Reader, name string) (*Config, error) {
 	var f finder
 	l, err := f.result(name, document.Read(r, name, nil, f.visit))
@@ -26,7 +26,7 @@ func ReadRunningConfig(r io.Reader, name string) (*Config, error) {
 	}
 	c, err := s.config(name)
 	if err == nil {
-		c.objections, c.slips = nil, nil
+		c.Started()
 	}
 	return c, err
 }

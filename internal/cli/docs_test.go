@@ -8,10 +8,12 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/berth/berth/internal/kubectl"
 )
 
 // checkedPages are those whose console blocks give the same output on any computer.
-var checkedPages = []string{"README.md", "docs/plan.md", "docs/remedies.md", "docs/fleet.md", "docs/guides/why-refused.md"}
+var checkedPages = []string{"README.md", "docs/plan.md", "docs/remedies.md", "docs/fleet.md", "docs/kubectl.md", "docs/guides/why-refused.md"}
 
 var (
 	consoleBlock = regexp.MustCompile("(?ms)^```console\n(.*?)^```$")
@@ -65,7 +67,7 @@ func TestReadmePictureIsCurrent(t *testing.T) {
 	}
 }
 
-// docShell knows berth, cd, cat and `echo $?`.
+// docShell knows berth, kubectl berth, cd, cat and `echo $?`.
 type docShell struct {
 	*testing.T
 	commands, status int
@@ -107,6 +109,11 @@ func (s *docShell) run(command string) string {
 		output.Write(text)
 	case words[0] == "berth" && hasMachine:
 		if s.status = Main(words[1:], nil, &output, &output); s.status == exitFailure {
+			s.Fatalf("%s: %s", command, &output)
+		}
+	case words[0] == "kubectl" && words[1] == "berth" && slices.Contains(words, "--from"):
+		s.Setenv("COLUMNS", "110")
+		if s.status = kubectl.Main(words[1:], nil, &output, &output); s.status == exitFailure {
 			s.Fatalf("%s: %s", command, &output)
 		}
 	default:

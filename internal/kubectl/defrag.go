@@ -153,7 +153,7 @@ func (p page) defrag(a *defragAnswer, offerEvict bool) {
 		p.field("Evicted:", strings.Join(a.Evicted, ", "))
 	}
 	if len(a.Moves) > 0 {
-		p.field("Mind:", "the scheduler places the new pods. One that cannot see nodes may choose otherwise, or refill the room.")
+		p.field("Caution:", "the scheduler places the new pods. One that cannot see nodes may choose otherwise, or refill the room.")
 	}
 	if offerEvict && len(a.Moves) > 0 {
 		p.field("Next:", "nothing was changed; --evict evicts the pods")

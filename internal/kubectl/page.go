@@ -142,6 +142,9 @@ var obstacles = map[placement.Reason]string{
 
 func tallyLines(tallies []cluster.Tally) (lines []string) {
 	for _, t := range tallies {
+		if t.Reason == eligible.NodeName {
+			continue
+		}
 		lines = append(lines, machinesLine(cmp.Or(t.Message, obstacles[t.Reason], "would refuse it ("+string(t.Reason)+")"), t.Machines)...)
 	}
 	return lines

@@ -118,6 +118,7 @@ func (p page) plan(a *planAnswer) {
 	default:
 		p.linef("%d of %s would run under the new config, and %d under the present one.", a.Admitted, total, a.Before.Admitted)
 	}
+	p.revisions(a.Config)
 	if rows := placedRows(a.Pods); len(rows) > 1 {
 		p.gap()
 		p.table(rows[:min(len(rows), mostRows+1)])
@@ -134,13 +135,12 @@ func (p page) plan(a *planAnswer) {
 		}
 		p.field("Copies:", copies)
 		if w.Why != nil {
-			p.field("Cause:", fmt.Sprintf("for %s, %s (%s)", w.Why, w.Why.Message, w.Why.Cause))
+			p.field("Cause:", fmt.Sprintf("%s (%s)", w.Why.Message, w.Why.Cause))
 			p.particulars(w.Why)
 		}
 		p.survey(w.Machines)
 		p.notWeighed(w.NotWeighed)
 	}
-	p.revisions(a.Config)
 }
 
 func copiesText(w *cluster.Outlook) string {

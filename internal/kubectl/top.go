@@ -12,7 +12,6 @@ import (
 
 	"github.com/berth/berth/internal/kubectl/cluster"
 	"github.com/berth/berth/internal/kubectl/snapshot"
-	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/placement"
 )
@@ -125,7 +124,7 @@ func (p page) top(rooms []cluster.Room) {
 		if largest != nil && len(largest.Largest) > 0 {
 			p.field("Largest pod:", brief(largest.Largest)+", on "+largest.Name)
 		}
-		p.field("Stranded:", brief(stranded)+" on "+phrase.Count(len(rooms), "machine"))
+		p.field("Stranded:", brief(stranded))
 	}
 	if hasGuess {
 		p.linef("* in part a guess")

@@ -71,7 +71,9 @@ func (s *session) whyPod(cmd *cobra.Command, arg string) error {
 		answer
 	}{f, answer{assumed}}, assumed, func(p page) {
 		p.linef("%s", headline(f))
-		p.gap()
+		if f.Diagnosis != nil || len(f.Details) > 0 {
+			p.gap()
+		}
 		p.finding(f)
 		if f.Holds != nil && !f.Guessed {
 			p.gap()
@@ -94,7 +96,7 @@ func headline(f *cluster.Finding) string {
 	case cluster.Split:
 		return fmt.Sprintf("%s runs on %s, split over more nodes than it needs", f, f.Machine)
 	}
-	if f.Diagnosis != nil {
+	if f.Diagnosis != nil || f.Guessed {
 		return fmt.Sprintf("%s is bound to %s", f, f.Machine)
 	}
 	return fmt.Sprintf("%s has all that it is due on %s", f, f.Machine)

@@ -148,8 +148,8 @@ func (t trial) remedies(refusal *placement.Refusal) []explain.Remedy {
 	} else if t.admits(t.best, t.state) {
 		remedies = append(remedies, explain.Remedy{Kind: explain.ChooseDevices, Message: "let berth choose the devices, with chooseDevices in its config"})
 	}
-	// A looser setting would not make a wide pod narrow, but unpinned.
+	// A wide pod would be made narrow by taking away all that it has.
 	return append(remedies, slices.DeleteFunc(planner.Remedies(t.state, t.request(), refusal), func(r explain.Remedy) bool {
-		return t.widest > 0 && r.Kind == explain.Relax
+		return t.widest > 0 && (r.Kind == explain.Relax || slices.ContainsFunc(r.Less, func(cut explain.Reduction) bool { return cut.To == 0 }))
 	})...)
 }

@@ -89,11 +89,11 @@ func (c *Cluster) load(m *Machine) {
 		}
 	}
 	var replayed []*Pod
-	replayed, m.unplaced = m.admitUnlisted(s)
+	replayed, m.unplaced = m.admitUnlisted(s, status.BootID != "" && !status.Stale(bootID, 0))
 	m.setState(s)
 	var disagreement time.Duration
 	for _, p := range replayed {
-		if p.Status.Phase == corev1.PodRunning && p.DeletionTimestamp == nil {
+		if p.Status.Phase == corev1.PodRunning {
 			disagreement = max(disagreement, c.snapshot.Taken.Sub(p.started()))
 		}
 	}
@@ -134,15 +134,16 @@ func (m *model) requestOf(p *Pod) placement.Request {
 }
 
 // admitUnlisted books the pods that have no grant in s, oldest first. It returns those that are due
-// something of their own, and those of them that do not run and would be refused.
-func (m *Machine) admitUnlisted(s *placement.State) (replayed, unplaced []*Pod) {
+// something of their own, and those of them that do not run and would be refused. A daemon no longer
+// lists a terminating pod that has given all back.
+func (m *Machine) admitUnlisted(s *placement.State, hasDaemon bool) (replayed, unplaced []*Pod) {
 	var plain []*Pod
 	for _, p := range m.pods {
 		r := m.requestOf(p)
 		switch g := s.Grant(r.UID); {
 		case g != nil:
 			m.recount(s, g, r)
-		case !m.Rules.Holds(s, &r):
+		case !m.Rules.Holds(s, &r), hasDaemon && p.DeletionTimestamp != nil:
 			plain = append(plain, p)
 		case m.replay(s, p):
 			replayed = append(replayed, p)

@@ -69,7 +69,7 @@ func (c *Cluster) TroubleOf(p *Pod) Trouble {
 		return Refused
 	case p.Spec.NodeName == "":
 		return Waiting
-	case m == nil || p.unreadable != nil:
+	case m == nil || p.unreadable != nil || p.DeletionTimestamp != nil:
 		return None
 	}
 	r, g, reported := m.requestOf(p), m.State.Grant(p.uid()), p.condition(apiserver.Condition)
@@ -175,6 +175,8 @@ func (m *Machine) explainBound(f *Finding, p *Pod, thorough bool) *Arrival {
 	if f.Trouble == None {
 		if m.Source == snapshot.Unknown {
 			f.Diagnosis = because(Unknown)
+		} else if p.DeletionTimestamp != nil {
+			f.Details = []string{"it is terminating"}
 		} else if !decide.PinsAny(m.State.Policy(), &r) {
 			f.Details = []string{fmt.Sprintf("it is %s, and runs in the shared pool", r.QoS)}
 		}

@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Prints each line of the files that berth reads, after the file's name and a tab. It
 # uses only what every POSIX shell has built in.
 show() {
@@ -12,10 +13,10 @@ root=${1:-}
 cpus=$root/sys/devices/system/cpu nodes=$root/sys/devices/system/node
 show "$cpus"/online "$cpus"/present "$cpus"/isolated "$root"/sys/devices/cpu_*/cpus "$root"/proc/meminfo
 for name in online topology/thread_siblings_list topology/core_siblings_list topology/physical_package_id cpu_capacity cpufreq/cpuinfo_max_freq; do
-	show "$cpus"/cpu[0-9]*/$name
+	show "$cpus"/cpu[0-9]*/"$name"
 done
 for name in level type id shared_cpu_list; do
-	show "$cpus"/cpu[0-9]*/cache/index[2-5]/$name
+	show "$cpus"/cpu[0-9]*/cache/index[2-5]/"$name"
 done
 show "$nodes"/node*/cpulist "$nodes"/node*/meminfo "$nodes"/node*/distance "$nodes"/node*/hugepages/*/nr_hugepages
 show "$root"/sys/kernel/mm/hugepages/*/nr_hugepages "$root"/sys/bus/pci/devices/*/numa_node "$root"/proc/driver/nvidia/gpus/*/information

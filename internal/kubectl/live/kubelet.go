@@ -68,7 +68,7 @@ func (a *Asker) Ask(ctx context.Context, s *snapshot.Snapshot, scope Scope, inqu
 		turn = collectorTurn
 	}
 	a.together(ctx, append(ready, collected...), turn, func(q *Inquiry) {
-		if a.readConfig(ctx, q); q.Collect {
+		if a.readConfig(ctx, q); q.Collect && q.Config != nil {
 			run.collect(ctx, q)
 		}
 		if q.Config != nil && q.Topology == nil {

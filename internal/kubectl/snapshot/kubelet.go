@@ -135,6 +135,9 @@ func (k *Kubelet) restore(files *checkpoint.Files, idle *placement.State, pods [
 	if admitted.Unsettled {
 		k.Notef("the kubelet was in the middle of an admission, so its account of memory may be out")
 	}
+	if idle.Policy().Memory == placement.MemoryStatic && files.Layouts[checkpoint.MemoryFile] == 0 {
+		k.Notef("%s is missing, so no memory counts as held", checkpoint.MemoryFile)
+	}
 	k.Notes = append(k.Notes, files.Disagreements(idle)...)
 	return admitted.State, err
 }
