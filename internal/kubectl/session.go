@@ -57,8 +57,7 @@ func (s *session) addSourceFlags(cmd *cobra.Command) {
 	flags.StringVar(&collector.Namespace, "collect-namespace", "kube-system", "its `namespace`, which must allow hostPath")
 	flags.DurationVar(&collector.Timeout, "collect-timeout", 2*time.Minute, "how long to wait for it")
 	flags.StringVar(&collector.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelets' root `folder`")
-	cmd.MarkFlagsMutuallyExclusive("from", "collect")
-	cmd.MarkFlagsMutuallyExclusive("from", "machine")
+	cmd.MarkFlagsMutuallyExclusive("from", "collect", "machine")
 }
 
 // addOutputFlag takes text, JSON and any other formats given.
@@ -163,13 +162,15 @@ func (s *session) ask(ctx context.Context, matters func(*cluster.Machine) bool, 
 		q := &live.Inquiry{Node: m.Node, Collect: s.collect && (matters == nil || matters(m))}
 		switch {
 		case m.Source == snapshot.Unknown && s.snapshot.Machines[m.Name] != nil:
-			q.Notes = slices.Clone(m.Notes)
+			q.Notes, q.HasDaemon = slices.Clone(m.Notes), true
 		case m.Source == snapshot.Assumed && q.Collect && m.Rules.Placement == decide.Kubelet:
 			q.Topology = m.State.Machine()
 		case m.Source != snapshot.Unknown:
 			continue
 		}
-		if q.Topology == nil && !q.Collect && given != nil && int64(given.CPUs.Len()) == m.Node.Status.Capacity.Cpu().Value() {
+		if given != nil && int64(given.CPUs.Len()) != m.Node.Status.Capacity.Cpu().Value() {
+			q.Notef("--machine is not used, as it has another number of CPUs")
+		} else if given != nil {
 			q.Topology, q.Notes = given, append(q.Notes, notes...)
 		}
 		asked, inquiries = append(asked, m), append(inquiries, q)

@@ -128,9 +128,9 @@ func (p page) particulars(f *cluster.Finding) {
 	if len(f.Remedies) == 0 {
 		return
 	}
-	lines := []string{"each was seen to work on " + f.Machine}
+	lines := []string{"any one will do; each was verified by planning again"}
 	if f.Guessed {
-		lines[0] = "each works on berth's guess at " + f.Machine
+		lines[0] = "any one will do, if berth's guess at " + f.Machine + " is right"
 	}
 	for _, remedy := range f.Remedies {
 		lines = append(lines, "- "+remedy.Message)

@@ -57,7 +57,7 @@ func TestClusterKubectl(t *testing.T) {
 		`{"policyName":"static","defaultCpuSet":"0-7,14-23,30-31","entries":{%q:{"app":"8-13,24-29"}},"checksum":0}`, machines[0].Pods[0].UID), 0o600))
 
 	t.Run("with nothing installed", func(t *testing.T) {
-		k.expect(t, 0, "why search-0 --kubelet-timeout 3s", `\(init-reuse\)`, "each works on berth's guess", "worker-1, worker-2: the topology is a guess: 2 equal nodes", "--collect reads")
+		k.expect(t, 0, "why search-0 --kubelet-timeout 3s", `\(init-reuse\)`, "if berth's guess at worker-1 is right", "worker-1, worker-2: the topology is a guess: 2 equal nodes", "--collect reads")
 		k.expect(t, 0, "top --kubelet-timeout 3s", `^worker-1 \* +0 +2/14`, `^silent \* +all .*unknown`, "silent: the kubelet's config is not known: no answer within 3s")
 		k.expect(t, 0, "map worker-1 --machine sockets=4,cores=32,memory=128Gi", "4 nodes", "!topology is a guess")
 		k.expect(t, 1, "defrag analytics --evict --kubelet-timeout 3s", "nothing was evicted, as the plan rests on a guess")

@@ -45,7 +45,7 @@ var causes = map[explain.Cause]string{
 	NotAsked:   "only a Guaranteed pod is pinned, and not all its requests equal their limits",
 	Fraction:   "only a whole number of CPUs is pinned",
 	PodLevel:   "a pod with spec.resources is not pinned",
-	NoPolicy:   "the machine pins no CPUs, as its cpuManagerPolicy is none",
+	NoPolicy:   "the machine has cpuManagerPolicy none",
 	Shortfall:  "berth could not give it what it is due",
 	Unknown:    "too little is known of the machine to tell",
 }

@@ -15,6 +15,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/berth/berth/internal/kubectl/snapshot"
 	"github.com/berth/berth/kube"
@@ -114,7 +115,14 @@ func (a *Asker) together(ctx context.Context, inquiries []*Inquiry, turn time.Du
 	turns := make(chan struct{}, atOnce)
 	var asking sync.WaitGroup
 	var done atomic.Int64
-	a.progress("machines asked", 0, len(inquiries))
+	// Nothing else would show progress while the last machines are waited for.
+	ticking, stop := context.WithCancel(ctx)
+	var ticker sync.WaitGroup
+	defer ticker.Wait()
+	defer stop()
+	ticker.Go(func() {
+		wait.Until(func() { a.progress("machines have answered", int(done.Load()), len(inquiries)) }, time.Second/4, ticking.Done())
+	})
 	for _, q := range inquiries {
 		if turns <- struct{}{}; ctx.Err() != nil {
 			break
@@ -124,7 +132,7 @@ func (a *Asker) together(ctx context.Context, inquiries []*Inquiry, turn time.Du
 			defer yield()
 			defer time.AfterFunc(turn, yield).Stop()
 			ask(q)
-			a.progress("machines asked", int(done.Add(1)), len(inquiries))
+			done.Add(1)
 		})
 	}
 	asking.Wait()

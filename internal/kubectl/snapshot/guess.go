@@ -32,12 +32,11 @@ func (k *Kubelet) guessTopology(node *corev1.Node) *topology.Machine {
 	if cores == 0 && node.Status.NodeInfo.Architecture != "arm64" && cpus%2 == 0 {
 		cores = cpus / 2
 	}
-	machine := guessTopology(node, sockets, cores)
-	// A reservation shows a node that the sockets do not account for.
-	if policy, _, err := k.Config.Policy(machine); err == nil && len(policy.ReservedMemory) > 0 {
-		last := slices.MaxFunc(policy.ReservedMemory, func(a, b placement.Block) int { return a.Node - b.Node })
-		machine = guessTopology(node, max(sockets, last.Node+1), cores)
+	// A reservation can show a node that the sockets do not account for.
+	for _, block := range k.configPolicy(node).ReservedMemory {
+		sockets = max(sockets, block.Node+1)
 	}
+	machine := guessTopology(node, sockets, cores)
 	k.Notef("the topology is a guess: %s, with %s a core", phrase.Count(len(machine.Nodes), "equal node"), phrase.Count(machine.Cores[0].Len(), "thread"))
 	return machine
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/decide"
@@ -29,6 +30,8 @@ type Kubelet struct {
 	// DeviceNodes has the nodes of the devices whose ids the machine's files name.
 	DeviceNodes map[placement.DeviceID]int
 	Notes       []string
+	// HasDaemon says that berth's is known to run there.
+	HasDaemon bool
 
 	// listed stands in for Files in a must-gather.
 	listed *podResources
@@ -41,17 +44,28 @@ func (k *Kubelet) Notef(format string, args ...any) {
 
 // PinsMemory reports whether the config is known to.
 func (k *Kubelet) PinsMemory(node *corev1.Node) bool {
-	if k.Config == nil {
-		return false
-	}
+	return k.Config != nil && k.configPolicy(node).Memory == placement.MemoryStatic
+}
+
+// configPolicy is right in all that does not depend on the topology.
+func (k *Kubelet) configPolicy(node *corev1.Node) placement.Policy {
 	policy, _, _ := k.Config.Policy(guessTopology(node, 1, 0)) // A running kubelet's has no slips.
-	return policy.Memory == placement.MemoryStatic
+	return policy
+}
+
+// isDaemon knows the chart's.
+func isDaemon(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOf(pod)
+	return pod.Labels["app.kubernetes.io/name"] == "berth" && owner != nil && owner.Kind == "DaemonSet"
 }
 
 // Machine makes the most of what is known. pods are those that are bound to the Kubernetes node.
 func (k Kubelet) Machine(node *corev1.Node, pods []*corev1.Pod) *Machine {
 	k.Notes = slices.Clone(k.Notes)
-	if k.Config != nil {
+	k.HasDaemon = k.HasDaemon || slices.ContainsFunc(pods, isDaemon)
+	if k.HasDaemon && k.Config != nil && k.configPolicy(node).CPU == placement.CPUNone {
+		k.Notef("berth's daemon may pin its pods, but does not say how")
+	} else if k.Config != nil {
 		m, err := k.configured(node, pods)
 		if err == nil {
 			return m

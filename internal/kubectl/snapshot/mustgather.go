@@ -13,6 +13,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -41,7 +42,7 @@ var gatheredObjects = []string{
 
 type mustGather struct {
 	*reader
-	// roots are the images' folders.
+	// roots are the images' folders, and any that `oc adm inspect` has added to.
 	roots []string
 	// configOf names each Kubernetes node's MachineConfig.
 	configOf map[string]string
@@ -50,10 +51,14 @@ type mustGather struct {
 
 func readMustGather(folder string, progress func(what string, done, total int)) (*Snapshot, error) {
 	g := &mustGather{reader: newReader(), configOf: map[string]string{}, configs: map[string]*kube.Config{}}
-	for depth := 0; depth <= maxFolderDepth && len(g.roots) == 0; depth++ {
-		found, _ := fs.Glob(os.DirFS(folder), strings.Repeat("*/", depth)+clusterFolder) // The pattern is valid.
-		for _, name := range found {
-			g.roots = append(g.roots, filepath.Join(folder, path.Dir(name)))
+	for depth := range maxFolderDepth {
+		for _, mark := range []string{clusterFolder, "namespaces"} {
+			found, _ := fs.Glob(os.DirFS(folder), strings.Repeat("*/", depth)+mark) // The pattern is valid.
+			for _, name := range found {
+				if root := filepath.Join(folder, path.Dir(name)); !slices.Contains(g.roots, root) {
+					g.roots = append(g.roots, root)
+				}
+			}
 		}
 	}
 	g.readObjects(progress)
@@ -84,6 +89,8 @@ func (g *mustGather) readObjects(progress func(what string, done, total int)) {
 			}
 		}
 	}
+	// Older versions of oc do not gather them.
+	g.BudgetsUnknown = !slices.ContainsFunc(files, func(file string) bool { return strings.Contains(file, "poddisruptionbudgets") })
 	for i, file := range files {
 		progress("files", i, len(files))
 		err := readRegular(file, func(v *document.Value) error {

@@ -145,6 +145,15 @@ func TestTheTopologyIsGuessedFromWhatThereIs(t *testing.T) {
 	}
 }
 
+func TestAMachineUnderASilentDaemonIsNotSaidToPinNothing(t *testing.T) {
+	k := snapshot.Kubelet{Config: ct.Must(kube.ReadRunningConfig(strings.NewReader(`{"kubeletconfig": {}}`), "configz"))}
+	node, daemon := ct.NewMachine("m", decide.Joint, ct.Idle(shape, placement.TopologyNone)).Node, ct.Pod("berth-system/berth-x")
+	daemon.Labels, daemon.OwnerReferences[0].Kind = map[string]string{"app.kubernetes.io/name": "berth"}, "DaemonSet"
+	if with, without := k.Machine(node, []*corev1.Pod{daemon}).Source, k.Machine(node, nil).Source; with != snapshot.Unknown || without != snapshot.Assumed {
+		t.Errorf("it is %s with the daemon, and %s without", with, without)
+	}
+}
+
 // gathered has the files as must-gather's scripts write them: a user's pod only in those of its Kubernetes node.
 func gathered(source string) fstest.MapFS {
 	idle := ct.Idle(shape, placement.TopologySingleNode, 0, 1)
@@ -202,12 +211,26 @@ func TestMustGather(t *testing.T) {
 		if len(s.Gaps) != 1 || !strings.Contains(s.Gaps[0], "cut") {
 			t.Errorf("the gaps are %q", s.Gaps)
 		}
+		if !s.BudgetsUnknown {
+			t.Error("the budgets count as known")
+		}
 		// It keeps its meaning as a dump.
 		room := cluster.New(ct.Must(snapshot.Read(strings.NewReader(dump(t, s)), "dump")), quiet).Top()[0]
 		const want = "collected 22500 map[cpu:10000 example.com/gpu:0 memory:59055800320] map[cpu:16000 example.com/gpu:1 memory:68719476736]"
 		if got := fmt.Sprint(room.Source, " ", room.Unrequested[placement.CPU], room.Nodes[0].Free, room.Nodes[1].Free); got != want {
 			t.Errorf("%.30s: got %s; %q", source, got, s.Machines["worker-1"].Notes)
 		}
+	}
+}
+
+func TestMustGatherTakesANamespaceThatWasInspectedLater(t *testing.T) {
+	files, pod := gathered("data:,"+url.PathEscape(static)), ct.Pod("telco/upf", "cpu=4,memory=8Gi,"+ct.GPU+"=1")
+	pod.Spec.NodeName, pod.Spec.Containers[0].Name, pod.Status.Phase = "worker-1", "dpdk", corev1.PodRunning
+	files["namespaces/telco/pods/upf/upf.yaml"] = &fstest.MapFile{Data: ct.Must(yaml.Marshal(pod))}
+	files["namespaces/telco/policy/poddisruptionbudgets.yaml"] = &fstest.MapFile{Data: []byte("items: []\nkind: PodDisruptionBudgetList")}
+	s := loadFolder(t, files)
+	if g := cluster.New(s, quiet).Machines[0].State.Grant("telco-upf"); g == nil || g.CPUs().String() != "1-2,17-18" || len(s.Pods) != 3 || s.BudgetsUnknown {
+		t.Errorf("of %d pods, it holds %+v", len(s.Pods), g)
 	}
 }
 

@@ -73,9 +73,23 @@ func (t *textMap) write() {
 	for _, entry := range t.others {
 		t.wrap(t.symbol(entry.mark).then(plainSpan(" ")), strings.TrimSuffix(entry.mark.name+": "+entry.detail(), ": "))
 	}
+	if bytes := t.unpinnedMemory(); bytes > 0 {
+		t.wrap(span{}, "The bars leave out "+placement.Memory.Phrase(bytes)+" that is requested and not pinned.")
+	}
 	if first := t.machine.Cores[0]; first.Len() > 1 {
 		t.wrap(span{}, "The threads of a core stand together; the first core has "+phrase.CPUs(first)+".")
 	}
+}
+
+func (t *textMap) unpinnedMemory() (bytes int64) {
+	for _, g := range t.state.Grants() {
+		for i, c := range g.Request.Containers {
+			if c.Role != placement.Init && g.Containers[i].MemoryNodes.IsZero() {
+				bytes += c.Requests[placement.Memory]
+			}
+		}
+	}
+	return bytes
 }
 
 func (t *textMap) writeNode(node *chartNode) {
