@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# dist.sh [OS/ARCH...] fills dist/ (or $DIST) with archives, packages and SHA256SUMS.
+# dist.sh [OS/ARCH...] fills dist/ (or $DIST) with archives, packages, SHA256SUMS and krew's manifest.
 # $VERSION replaces the version, which otherwise comes from the last tag.
 set -euo pipefail
 umask 022
@@ -65,6 +65,7 @@ for platform in "${platforms[@]}"; do
 done
 
 (cd "$stage/out" && sha256sum berth* >SHA256SUMS)
+deploy/krew/manifest.sh "$VERSION" <"$stage/out/SHA256SUMS" >"$stage/out/berth.yaml"
 rm -f "$DIST"/berth[_-][0-9]*
 mv "$stage"/out/* "$DIST/"
 cat "$DIST/SHA256SUMS"

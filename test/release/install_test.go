@@ -45,6 +45,10 @@ func use(t *testing.T, berth, examples string) {
 func checkArchive(dist shell, name string) {
 	tree := dist.T.TempDir()
 	dist.Run("tar", "--extract", "--strip-components=1", "--file", name+".tar.gz", "--directory", tree)
+	sum := strings.Fields(dist.Run("sha256sum", name+".tar.gz"))[0]
+	if manifest := dist.Run("cat", "berth.yaml"); !strings.Contains(manifest, sum) || !strings.Contains(manifest, name+".tar.gz") {
+		dist.T.Errorf("krew's manifest lacks the archive:\n%s", manifest)
+	}
 	licences := string(must(os.ReadFile(filepath.Join(tree, "THIRD-PARTY"))))
 	for _, program := range programs {
 		path := filepath.Join(tree, program)
