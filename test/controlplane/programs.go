@@ -1,6 +1,8 @@
 package controlplane
 
 import (
+	"fmt"
+	"os"
 	"path/filepath"
 	"sync"
 	"testing"
@@ -39,7 +41,10 @@ func Program(t testing.TB, name string) string {
 	source := Shell{T: t, Dir: Source(t), Env: []string{"CGO_ENABLED=0"}}
 	return once("cmd/"+name, func() string {
 		path := filepath.Join(source.Dir, "bin", "test", name)
-		source.Run("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path, "./cmd/"+name)
+		// Another package's tests may be about to run the same file.
+		own := fmt.Sprint(path, ".", os.Getpid())
+		source.Run("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", own, "./cmd/"+name)
+		check(t, os.Rename(own, path))
 		return path
 	})
 }

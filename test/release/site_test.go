@@ -240,9 +240,9 @@ func (s *site) wantNoRefusal() {
 }
 
 // fragment leaves 3 CPUs free on each of a machine's two nodes.
-func (s *site) fragment(machine string, options ...option) {
+func (s *site) fragment(machine string) {
 	s.T.Helper()
 	for _, name := range []string{"-a", "-b"} {
-		s.run(machine+name, "5", append(options, on(machine))...)
+		s.run(machine+name, "5", on(machine))
 	}
 }
