@@ -71,8 +71,22 @@ func (v *view) unbookLocked(uid types.UID) {
 // bind. A refusal then would strand it.
 func (v *view) bindsLateLocked(p *pod) bool {
 	return p.deviceClaims || slices.ContainsFunc(p.volumes, func(claim string) bool {
-		return !v.boundVolumes[types.NamespacedName{Namespace: p.namespace, Name: claim}]
+		return !v.volumes[types.NamespacedName{Namespace: p.namespace, Name: claim}].bound
 	})
+}
+
+// recallHoldsLocked holds room again for the pods whose volumes another extender's choice has tied to a machine.
+func (v *view) recallHoldsLocked(now time.Time) {
+	for uid, p := range v.pods {
+		if p.node != "" || p.terminating || !v.bindsLateLocked(p) {
+			continue
+		}
+		for _, claim := range p.volumes {
+			if node := v.volumes[types.NamespacedName{Namespace: p.namespace, Name: claim}].selected; node != "" && v.booked[uid] == nil {
+				_, _ = v.bookLocked(p, node, now, true) // If it does not fit, it waits as any other.
+			}
+		}
+	}
 }
 
 // holdLocked books one of the machines that have passed, and returns it. kube-scheduler's

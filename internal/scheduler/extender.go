@@ -120,7 +120,10 @@ func (e *extender) catchUp(ctx context.Context, p *pod) error {
 		e.mu.Lock()
 		seen, news := e.pods[p.uid], e.news
 		caughtUp := seen != nil && seen.woken == token
-		e.unsure = e.unsure && !caughtUp
+		if caughtUp {
+			e.unsure = false
+			e.recallHoldsLocked(time.Now())
+		}
 		e.mu.Unlock()
 		if caughtUp {
 			return nil

@@ -293,6 +293,8 @@ func TestAnObjectWithoutADaemonNeverGoesStale(t *testing.T) {
 	})
 }
 
+var dataClaim = types.NamespacedName{Namespace: "default", Name: "data"}
+
 func withVolume(p *corev1.Pod) {
 	p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
 }
@@ -315,7 +317,7 @@ func TestAPodWithAnUnboundVolumeHoldsOneMachine(t *testing.T) {
 		r.ask("rival", "b")
 		r.wantWoken(holdTime - time.Second)
 		r.wantWoken(2*time.Second, "rival")
-		r.inView(func(v *view) { v.boundVolumes[types.NamespacedName{Namespace: "default", Name: "data"}] = true })
+		r.inView(func(v *view) { v.volumes[dataClaim] = volume{bound: true} })
 		r.wantPassed("db", "a", "b")
 	})
 }

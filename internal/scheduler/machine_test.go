@@ -140,3 +140,18 @@ func TestNothingIsKeptOfPodsThatHaveGone(t *testing.T) {
 		})
 	}
 }
+
+func TestAHoldOutlastsARestartWhileItsVolumeIsProvisioned(t *testing.T) {
+	inEachRig(t, Options{}, func(r *rig, how decide.Placement) {
+		r.addMachine("a", how, single, "boot")
+		r.run("first", 7, "a")
+		r.create("held", 5, withVolume)
+		r.restart()
+		r.inView(func(v *view) { v.volumes[dataClaim] = volume{selected: "a"} })
+		r.create("rival", 5)
+		r.wantPassed("rival")
+		if failure := r.askBind("held", "a"); failure != "" {
+			r.Error(failure)
+		}
+	})
+}

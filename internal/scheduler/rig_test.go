@@ -46,6 +46,7 @@ type rig struct {
 	mux     *http.ServeMux
 	stop    func()
 	hosts   map[string]*host
+	models  *models
 
 	// mu guards the rest.
 	mu   sync.Mutex
@@ -88,6 +89,7 @@ func (r *rig) restart() {
 	v := newView("berth", slog.New(slog.DiscardHandler))
 	r.e, r.mux = newExtender(v, r, func() error { return nil }), http.NewServeMux()
 	r.e.route(r.mux)
+	r.models = new(models)
 	var pods []*pod
 	for _, whole := range r.pods {
 		pods = append(pods, trimPod(whole))
@@ -139,10 +141,8 @@ func (r *rig) publish(name string) {
 	r.setObject(must(machinestate.New(name, machinestate.SpecOf(h.state, h.rules), status)))
 }
 
-var sharedModels models
-
 func (r *rig) setObject(object *machinestate.MachineState) {
-	r.inView(func(v *view) { v.setObjectLocked(object.Name, sharedModels.read(object)) })
+	r.inView(func(v *view) { v.setObjectLocked(object.Name, r.models.read(object)) })
 }
 
 // create makes a Guaranteed pod.

@@ -26,9 +26,8 @@ type view struct {
 	// freeIndexes has those of machines that have gone.
 	freeIndexes []int
 	pods        map[types.UID]*pod
-	// boundVolumes has the claims that have their volume.
-	boundVolumes map[types.NamespacedName]bool
-	budgets      map[string][]*disruption.Budget
+	volumes     map[types.NamespacedName]volume
+	budgets     map[string][]*disruption.Budget
 	// events counts arrivals and departures.
 	events uint64
 
@@ -61,10 +60,25 @@ func trimNode(whole *corev1.Node) *node {
 	return &node{whole.Name, whole.Status.NodeInfo.BootID, whole.Labels, totalsOf(whole.Status.Allocatable)}
 }
 
+// volume is a PersistentVolumeClaim.
+type volume struct {
+	name  types.NamespacedName
+	bound bool
+	// selected is the machine for which it is being provisioned.
+	selected string
+}
+
+func trimVolume(claim *corev1.PersistentVolumeClaim) volume {
+	return volume{
+		types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name},
+		claim.Status.Phase == corev1.ClaimBound, claim.Annotations["volume.kubernetes.io/selected-node"],
+	}
+}
+
 func newView(scheduler string, log *slog.Logger) *view {
 	return &view{
 		log: log, scheduler: scheduler, machines: map[string]*machine{}, pods: map[types.UID]*pod{},
-		boundVolumes: map[types.NamespacedName]bool{}, budgets: map[string][]*disruption.Budget{},
+		volumes: map[types.NamespacedName]volume{}, budgets: map[string][]*disruption.Budget{},
 		passed: map[types.UID]*passage{}, booked: map[types.UID]*machine{}, nominated: map[types.UID]*machine{},
 		waiting: newWaitingRoom(), opened: map[*machine]bool{}, evicted: map[types.UID]time.Time{}, spared: map[types.UID]time.Time{},
 		unsure: true, news: make(chan struct{}),

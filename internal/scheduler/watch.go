@@ -14,7 +14,6 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
 	"github.com/berth/berth/internal/k8s/apiserver"
@@ -80,12 +79,6 @@ func locked[T any](w *watches, take func(T)) func(T) {
 	}
 }
 
-// volume is a PersistentVolumeClaim.
-type volume struct {
-	name  types.NamespacedName
-	bound bool
-}
-
 func (w *watches) start(ctx context.Context, api *apiserver.Client, policy *rest.RESTClient) {
 	follow(ctx, w, apiserver.Mirror[*corev1.Pod, *pod]{
 		Group: api.Core, Resource: "pods", Selector: "status.phase!=Succeeded,status.phase!=Failed", Trim: trimPod,
@@ -95,20 +88,18 @@ func (w *watches) start(ctx context.Context, api *apiserver.Client, policy *rest
 	})
 	follow(ctx, w, byMachine(w, api.Core, "nodes", trimNode, func(n *node) string { return n.name }, w.setNodeLocked))
 	follow(ctx, w, byMachine(w, api.Machines, machinestate.Resource, new(models).read, func(o *object) string { return o.name }, w.setObjectLocked))
-	setVolume := func(v volume) { w.boundVolumes[v.name] = v.bound }
+	setVolume := func(v volume) { w.volumes[v.name] = v }
 	follow(ctx, w, apiserver.Mirror[*corev1.PersistentVolumeClaim, volume]{
 		Group: api.Core, Resource: "persistentvolumeclaims",
-		Trim: func(claim *corev1.PersistentVolumeClaim) volume {
-			return volume{types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}, claim.Status.Phase == corev1.ClaimBound}
-		},
+		Trim: trimVolume,
 		Listed: func(all []volume) {
-			clear(w.boundVolumes)
+			clear(w.volumes)
 			for _, v := range all {
 				setVolume(v)
 			}
 		},
 		Changed: setVolume,
-		Deleted: func(v volume) { delete(w.boundVolumes, v.name) },
+		Deleted: func(v volume) { delete(w.volumes, v.name) },
 	})
 	follow(ctx, w, apiserver.Mirror[*policyv1.PodDisruptionBudget, *disruption.Budget]{
 		Group: policy, Resource: "poddisruptionbudgets", Trim: disruption.Read,
