@@ -54,7 +54,7 @@ apiServer: {}
 #  host: localhost
 #  port: 6443
 
-# Keep a MachineState object for berth's scheduler, and a NodeResourceTopology for others (docs/scheduler.md).
+# Keep a MachineState object for berth's scheduler (docs/scheduler.md), and a NodeResourceTopology for others.
 publishState: true
 publishTopology: true
 
