@@ -20,8 +20,9 @@ func (s *session) newDefrag() *cobra.Command {
 		Long: `Find the fewest pods to move off one machine so that a pod fits there, and where
 each would go. The whole change is checked by planning again.
 
-A pod stays if it has no controller, belongs to its machine, has a higher priority,
-or would break a disruption budget. Nothing is changed without --evict.
+A pod stays if it has no controller, belongs to its machine, has a higher
+priority, or would break a disruption budget. Nothing is changed without
+--evict.
 
 The exit status is 3 if no way was found.`,
 		Example: `  kubectl berth defrag db/search-0
@@ -104,12 +105,12 @@ func (s *session) evict(ctx context.Context, a *defragAnswer) error {
 	}
 	for _, move := range a.Moves {
 		if err := s.asker.Evict(ctx, move.Namespace, move.Name, move.UID, true); err != nil {
-			return fmt.Errorf("nothing was evicted, as %s cannot be: %w", &move.Pod, err)
+			return fmt.Errorf("nothing was evicted, as %s cannot be: %w", move.String(), err)
 		}
 	}
 	for _, move := range a.Moves {
 		if err := s.asker.Evict(ctx, move.Namespace, move.Name, move.UID, false); err != nil {
-			return fmt.Errorf("stopped after %d of %d evictions, at %s: %w", len(a.Evicted), len(a.Moves), &move.Pod, err)
+			return fmt.Errorf("stopped after %d of %d evictions, at %s: %w", len(a.Evicted), len(a.Moves), move.String(), err)
 		}
 		a.Evicted = append(a.Evicted, move.String())
 	}

@@ -17,11 +17,12 @@ func (s *session) newDump() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dump [FILE]",
 		Short: "Save all that the other commands read, for --from",
-		Long: `Save all that the other commands read, as one JSON file for --from, or to standard
-output. A name that ends in .gz is compressed.
+		Long: `Save all that the other commands read, as one JSON file for --from, or to
+standard output. A name that ends in .gz is compressed.
 
-It has the names, labels, resources and scheduling constraints of pods and machines. It
-has no secret, environment, command or image, and only the annotations that berth reads.`,
+It has the names, labels, resources and scheduling constraints of pods and
+machines. It has no secret, environment, command or image, and only the
+annotations that berth reads.`,
 		Example: `  kubectl berth dump --collect cluster.json.gz
   kubectl berth why --from cluster.json.gz`,
 		Args: cobra.MaximumNArgs(1),

@@ -20,7 +20,7 @@ const mostRows = 40
 func (s *session) newPlan() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan (-f FILE | --config FILE)",
-		Short: "Say whether and where pods would run now, and what a new config would change",
+		Short: "Say where pods would run now, and what a new config would change",
 		Long: `Say whether and where new pods would run now, and how many copies fit. Nothing
 is changed.
 

@@ -58,7 +58,8 @@ func (s *session) newRoot() *cobra.Command {
 		Long: `Say why pods are refused, what room each machine has, and where pods would go.
 
 A "machine" is a Kubernetes node, and a "node" is a NUMA node. Nothing need be
-installed in the cluster, and nothing there is changed without --collect or --evict.`,
+installed in the cluster, and nothing there is changed without --collect or
+--evict.`,
 		Example: `  kubectl berth why                      # every pod in trouble, by cause
   kubectl berth why db/search-0 --collect
   kubectl berth top`,
@@ -71,7 +72,8 @@ installed in the cluster, and nothing there is changed without --collect or --ev
 	s.completeKubectlFlags(root)
 	// As in kubectl, they would bury each command's own.
 	root.SetUsageTemplate(strings.NewReplacer(
-		"Global Flags:\n{{.InheritedFlags.FlagUsages | trimTrailingWhitespaces}}", `kubectl's own flags, such as --context and -n, work too; "kubectl options" lists them.`,
+		"Global Flags:\n{{.InheritedFlags.FlagUsages | trimTrailingWhitespaces}}", `Flags such as --context and -n work as in kubectl; see "kubectl options".`,
+		".LocalFlags.FlagUsages ", ".LocalFlags.FlagUsagesWrapped 80 ",
 		"{{if .HasAvailableLocalFlags}}", "{{if and .HasParent .HasAvailableLocalFlags}}",
 	).Replace(root.UsageTemplate()))
 	root.AddCommand(s.newWhy(), s.newTop(), s.newMap(), s.newPlan(), s.newDefrag(), s.newDump(), &cobra.Command{

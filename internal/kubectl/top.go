@@ -19,14 +19,14 @@ import (
 func (s *session) newTop() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "top [MACHINE...]",
-		Short: "Show what is free on each node, the largest pod that fits, and what is stranded",
-		Long: `Show what is free on each node of each machine. Where a machine does not pin CPUs
-or memory, "all" has what pods have not requested.
+		Short: "Show each node's room, the largest pod, and what is stranded",
+		Long: `Show what is free on each node of each machine. Where a machine does not pin
+CPUs or memory, "all" has what pods have not requested.
 
-LARGEST POD is the Guaranteed pod of one container with the most CPUs, and then the
-most memory, that the machine would admit now. STRANDED is free, and of no use to a
-pod with exclusive CPUs: CPUs without memory beside them or in broken cores, and
-memory and devices on a node where no CPU is to be had.`,
+LARGEST POD is the Guaranteed pod of one container with the most CPUs, and then
+the most memory, that the machine would admit now. STRANDED is free, and of no
+use to a pod with exclusive CPUs: CPUs without memory beside them or in broken
+cores, and memory and devices on a node where no CPU is to be had.`,
 		Example: `  kubectl berth top --sort-by largest
   kubectl berth top -l pool=gpu -o json`,
 		ValidArgsFunction: s.complete("nodes", 0),

@@ -20,7 +20,8 @@ func (s *session) newWhy() *cobra.Command {
 would cure that, and which machines would take it. Each remedy has been seen to
 work by planning again.
 
-With no pod, list every such pod by cause: in the cluster, or in the namespace of -n.`,
+With no pod, list every such pod by cause: in the cluster, or in the namespace
+of -n.`,
 		Example: `  kubectl berth why
   kubectl berth why -n db search-0 --collect
   kubectl berth why db/search-0 --from dump.json`,

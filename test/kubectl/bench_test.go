@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -108,11 +109,9 @@ func (k *kubelets) measure(b *testing.B, direct bool, args []string) {
 				}
 			case <-time.After(10 * time.Millisecond):
 				status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid)) // It may just have ended.
-				var kib int
 				if _, after, found := strings.Cut(string(status), "VmHWM:"); found {
-					fmt.Sscan(after, &kib)
+					peak = max(peak, ct.Must(strconv.Atoi(strings.Fields(after)[0])))
 				}
-				peak = max(peak, kib)
 			}
 		}
 		if cpu += cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(); testing.Verbose() {

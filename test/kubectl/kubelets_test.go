@@ -7,7 +7,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -70,9 +69,9 @@ func servePage(w http.ResponseWriter, r *http.Request, node, page string) {
 	case node == "silent":
 		<-r.Context().Done()
 	case page == "configz":
-		io.WriteString(w, configz)
+		fmt.Fprint(w, configz)
 	default:
-		io.WriteString(w, "machine_cpu_physical_cores{boot_id=\"a b\"} 16\nmachine_cpu_sockets{boot_id=\"a b\"} 2 1700000000\n")
+		fmt.Fprint(w, "machine_cpu_physical_cores{boot_id=\"a b\"} 16\nmachine_cpu_sockets{boot_id=\"a b\"} 2 1700000000\n")
 	}
 }
 

@@ -58,14 +58,14 @@ func New(s *snapshot.Snapshot, progress Progress) *Cluster {
 
 // Reload takes up what the snapshot now says of some machines.
 func (c *Cluster) Reload(machines []*Machine) {
-	c.each("machines", machines, func(_ int, m *Machine) { c.load(m) })
+	c.each(machines, func(_ int, m *Machine) { c.load(m) })
 }
 
-func (c *Cluster) each(what string, machines []*Machine, visit func(int, *Machine)) {
+func (c *Cluster) each(machines []*Machine, visit func(int, *Machine)) {
 	var done atomic.Int64
 	parallel(len(machines), func(i int) {
 		visit(i, machines[i])
-		c.progress(what, int(done.Add(1)), len(machines))
+		c.progress("machines", int(done.Add(1)), len(machines))
 	})
 }
 

@@ -61,7 +61,7 @@ func (c *Cluster) Reconfigure(paths []string) (*Cluster, []Revision, error) {
 			})
 		}
 	}
-	c.each("machines", next.Machines, func(i int, m *Machine) {
+	c.each(next.Machines, func(i int, m *Machine) {
 		revisions[i] = Revision{Machine: m.Name, Settings: []Setting{}}
 		r := revised{err: errors.New("its present config is not known")}
 		if m.Source != snapshot.Unknown {

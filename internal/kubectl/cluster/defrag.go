@@ -150,7 +150,7 @@ func (c *Cluster) move(s *search, machines []*Machine, priority int32, d *Defrag
 		budgets[pdb.Namespace] = append(budgets[pdb.Namespace], disruption.Read(pdb))
 	}
 	sites := make([]*site, len(machines))
-	c.each("machines", machines, func(i int, m *Machine) { sites[i] = newSite(m, s.arrival, priority, budgets) })
+	c.each(machines, func(i int, m *Machine) { sites[i] = newSite(m, s.arrival, priority, budgets) })
 	var found *way
 	if found, d.Proven = s.run(slices.DeleteFunc(slices.Clone(sites), func(at *site) bool { return at.obstacle != NowhereToGo })); found != nil {
 		d.Placed, d.Moves = &found.placed, found.moves

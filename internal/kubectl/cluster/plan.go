@@ -150,7 +150,7 @@ func (c *Cluster) Plan(workloads []*Workload) (*Plan, error) {
 func (c *Cluster) count(a *Arrival, outlook *Outlook) error {
 	machines := slices.DeleteFunc(c.eligibleFor(a), func(m *Machine) bool { return m.judge(a).reason != "" })
 	capacities, errs := make([]*explain.Capacity, len(machines)), make([]error, len(machines))
-	c.each("machines", machines, func(i int, m *Machine) {
+	c.each(machines, func(i int, m *Machine) {
 		capacities[i], errs[i] = explain.CapacityFor(m.State, m.placer(m.terse, a), m.requestOf(&a.Pod))
 	})
 	if err := cmp.Or(errs...); err != nil {

@@ -45,7 +45,7 @@ type NodeRoom struct {
 // Top returns the room of every machine.
 func (c *Cluster) Top() []Room {
 	rooms := make([]Room, len(c.Machines))
-	c.each("machines", c.Machines, func(i int, m *Machine) { rooms[i] = m.Room() })
+	c.each(c.Machines, func(i int, m *Machine) { rooms[i] = m.Room() })
 	return rooms
 }
 

@@ -100,6 +100,9 @@ func Read(r io.Reader, name string) (*Snapshot, error) {
 	if len(s.Nodes) == 0 {
 		return nil, fmt.Errorf("%s: it has no Kubernetes node; give a file from `kubectl berth dump`, or a must-gather folder", name)
 	}
+	if !s.isDump && len(s.Pods) == 0 {
+		s.Gaps = append(s.Gaps, name+": it has no pod, so every machine counts as idle")
+	}
 	s.BudgetsUnknown = s.BudgetsUnknown || !s.isDump && len(s.Budgets) == 0
 	return s.Snapshot, nil
 }
@@ -146,6 +149,9 @@ func (r *reader) add(v *document.Value) error {
 		return decode(v, r.AddClass)
 	case machinestate.Kind:
 		return decode(v, r.AddPublished)
+	}
+	if r.isDump {
+		return v.Errorf("a dump has no object of the kind %.80q", kind)
 	}
 	return nil
 }

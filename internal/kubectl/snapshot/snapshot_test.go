@@ -67,6 +67,7 @@ func TestABadDumpIsNamed(t *testing.T) {
 		"capacity.cpu":                         strings.Replace(good, `"cpu":"32"`, `"cpu":"1e999999999"`, 1),
 		"spec.nodeName: unexpected number":     strings.Replace(good, `"nodeName":"worker-1"`, `"nodeName":1`, 1),
 		"d:":                                   good[:len(good)/2],
+		`no object of the kind "pod"`:          strings.Replace(good, `"kind":"Pod"`, `"kind":"pod"`, 1),
 		"it has no Kubernetes node":            "kind: ConfigMap",
 	} {
 		if _, err := snapshot.Read(strings.NewReader(text), "d"); err == nil || !strings.Contains(err.Error(), want) {
