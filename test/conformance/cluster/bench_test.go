@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/procfs"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -20,7 +21,6 @@ import (
 )
 
 var (
-	residents = flag.Int("residents", 20, "pods on each machine before the benchmark; most are small, and the others take about half its CPUs")
 	kindCount = flag.Int("kinds", 40, "workloads in the benchmark")
 	cold      = flag.Bool("cold", false, "let berth meet each workload for the first time during a run")
 )
@@ -29,20 +29,23 @@ var (
 // half-full machines, which admit them and publish at once.
 func BenchmarkScheduler(b *testing.B) {
 	contenders := contendersIn(b, *contenderList)
+	controlplane.Program(b, "berth-scheduler")
 	f := startFleet(b, *machineCount, pace{})
 	f.populate()
 	d := newDice(*seed, 0)
 	var kinds, queue []*v1.Pod
-	for range *kindCount {
-		kinds = append(kinds, d.workload())
+	for len(kinds) < *kindCount {
+		// Every contender is to bind them all.
+		if kind := d.workload(); f.takers(kind) > len(f.sample())/10 {
+			kinds = append(kinds, kind)
+		}
 	}
 	for len(queue) < *podCount {
 		queue = append(queue, slices.Repeat([]*v1.Pod{kinds[d.IntN(len(kinds))]}, d.oneOf(1, 1, 1, 2, 3, 10))...)
 	}
 	fmt.Printf("%d machines with %d pods; %d more of %d workloads in each run\n", len(f.machines), len(f.pods.List()), *podCount, len(kinds))
-	for _, resource := range []string{"berth.internal/machinestates", "pods"} {
-		fmt.Printf("%s as stored, in bytes: %v\n", resource, storedSizes(f.Cluster, resource))
-	}
+	fmt.Println("bytes of a MachineState as stored:", f.storedSizes("/registry/berth.internal/machinestates/%s"))
+	fmt.Println("bytes of a pod as stored:", f.storedSizes("/registry/pods/"+namespace+"/%s-0"))
 
 	results := map[contender]figures{}
 	for round := range *roundCount {
@@ -64,36 +67,6 @@ func BenchmarkScheduler(b *testing.B) {
 			fmt.Printf("  %-58s %v\n", what, results[who][what])
 		}
 	}
-}
-
-// populate binds pods itself, each to a machine that takes it.
-func (f *fleet) populate() {
-	f.atOnce(len(f.machines), func(i int) {
-		m, d := f.machines[i], newDice(*seed, -1-i)
-		room := 1000 * m.shape.cpus() * d.oneOf(30, 50, 70) / 100
-		for n := range *residents {
-			pod := d.workload()
-			m.do(func() {
-				if milliCPUs(pod) <= room && m.hasKindsFor(pod) && m.admits(pod) {
-					room -= milliCPUs(pod)
-				} else {
-					pod = service()
-				}
-			})
-			pod = replica(pod, fmt.Sprint(m.name, "-", n))
-			pod.Spec.NodeName = m.name
-			for f.create(pod); f.ctx.Err() == nil && !f.T.Failed() && !f.started(pod.Name); {
-				time.Sleep(5 * time.Millisecond)
-			}
-		}
-	})
-	f.awaitCalm(time.Second)
-	f.takeRecord()
-}
-
-func (f *fleet) started(name string) bool {
-	pod := f.pod(name)
-	return pod != nil && pod.Status.Phase != v1.PodPending
 }
 
 const rate = "pods a second"
@@ -126,7 +99,15 @@ func (r run) measure(who contender) {
 	}
 	callsBefore := serverMetrics(r.own)
 	scheduler := r.own.StartScheduler(how)
+	pids := []int{os.Getpid(), r.Etcd.PID(), r.Server.PID(), scheduler.PID()}
+	if extender != nil {
+		pids = append(pids, extender.PID())
+	}
+	r.awaitFirstBinding()
+	cpuBefore := cpuSeconds(pids)
 	r.awaitBindings()
+	// Other work on the host bears less on this than on the rate.
+	r.figures.add("CPU ms for a pod, in all processes", 1000*(cpuSeconds(pids)-cpuBefore)/float64(len(r.queue)))
 	scheduler.Kill()
 
 	bindings, refusals := r.takeRecord()
@@ -138,7 +119,7 @@ func (r run) measure(who contender) {
 	r.figures.add("pods left waiting that a machine takes", float64(len(r.survey().needless)))
 	if extender != nil {
 		r.figures.addOwn(ownBefore, extenderMetrics(extender), len(r.queue))
-		r.figures.add("extender: peak resident MB", peakBytes(extender.PID())/1e6)
+		r.figures.add("extender: peak resident MB", float64(must(usage(extender.PID()).NewStatus()).VmHWM)/1e6)
 		r.figures.addCalls(callsBefore, serverMetrics(r.own), len(bindings))
 		extender.Kill()
 	}
@@ -146,13 +127,16 @@ func (r run) measure(who contender) {
 	r.awaitCalm(time.Second)
 }
 
-// awaitBindings gives up on the rest of the queue once none has been bound for longer than a back-off.
-func (r run) awaitBindings() {
-	for began := time.Now(); r.bound() == 0; time.Sleep(100 * time.Millisecond) {
+func (r run) awaitFirstBinding() {
+	for began := time.Now(); r.bound() == 0; time.Sleep(10 * time.Millisecond) {
 		if time.Since(began) > 3*controlplane.Patience {
 			r.own.T.Fatal("no pod is bound")
 		}
 	}
+}
+
+// awaitBindings gives up on the rest of the queue once none has been bound for longer than a back-off.
+func (r run) awaitBindings() {
 	for r.bound() < len(r.queue) && r.calm() < 12*time.Second {
 		time.Sleep(200 * time.Millisecond)
 	}
@@ -187,9 +171,11 @@ func (r run) timeFirstVerdicts(extender *controlplane.Extender) {
 	r.figures.add("extender: first verdict on a workload, slowest ms", slices.Max(times))
 }
 
-func peakBytes(pid int) float64 {
-	_, rest, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprint("/proc/", pid, "/status")))), "VmHWM:")
-	var kib float64
-	must(fmt.Sscan(rest, &kib))
-	return 1024 * kib
+func usage(pid int) procfs.Proc { return must(procfs.NewProc(pid)) }
+
+func cpuSeconds(pids []int) (sum float64) {
+	for _, pid := range pids {
+		sum += must(usage(pid).Stat()).CPUTime()
+	}
+	return sum
 }

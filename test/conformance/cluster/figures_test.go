@@ -3,9 +3,7 @@
 package cluster
 
 import (
-	"encoding/json"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -105,18 +103,4 @@ func (f figures) addCalls(before, after metrics, pods int) {
 			f.add("requests for a pod: "+call, count/float64(pods))
 		}
 	}
-}
-
-// storedSizes asks etcd for up to 5,000 objects of a resource.
-func storedSizes(c *controlplane.Cluster, resource string) (sizes series) {
-	prefix := "/registry/" + resource
-	query := controlplane.JSON(map[string]any{"key": []byte(prefix + "/"), "range_end": []byte(prefix + "0"), "limit": 5000})
-	reply := must(http.Post(c.EtcdURL+"/v3/kv/range", "application/json", strings.NewReader(query)))
-	defer reply.Body.Close()
-	var found struct{ KVs []struct{ Value []byte } }
-	check(json.NewDecoder(reply.Body).Decode(&found))
-	for _, object := range found.KVs {
-		sizes = append(sizes, float64(len(object.Value)))
-	}
-	return sizes
 }

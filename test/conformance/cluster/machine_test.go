@@ -179,7 +179,9 @@ func (m *machine) create(pod *v1.Pod) {
 		m.serve.endInits(pod)
 		m.phases[pod.UID] = v1.PodRunning
 		m.changed()
-		m.next(pod, func() { m.report(pod) })
+		if pod.Status.Phase != v1.PodRunning {
+			m.next(pod, func() { m.report(pod) })
+		}
 	})
 }
 

@@ -1,0 +1,110 @@
+//go:build release && linux
+
+package cluster
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/berth/berth/test/controlplane"
+)
+
+var residents = flag.Int("residents", 20, "pods on each machine before the benchmark; a few take about half its CPUs, and the rest are small")
+
+// populate binds pods itself, each to a machine that takes it.
+func (f *fleet) populate() {
+	f.settle(f.machines[0], service(), "service")
+	model := must(f.core.Pods(namespace).Get(f.ctx, "service", metav1.GetOptions{}))
+	f.atOnce(len(f.machines), func(i int) {
+		m, d := f.machines[i], newDice(*seed, -1-i)
+		room := 1000 * m.shape.cpus() * d.oneOf(30, 50, 70) / 100
+		var small []string
+		for n := range *residents {
+			if pod, name := d.workload(), fmt.Sprint(m.name, "-", n); milliCPUs(pod) <= room && m.mayAdmit(pod) {
+				room -= milliCPUs(pod)
+				f.settle(m, pod, name)
+			} else {
+				small = append(small, name)
+			}
+		}
+		f.storeCopies(model, m, small)
+	})
+	for !f.T.Failed() && len(f.pods.List()) <= len(f.machines)**residents {
+		time.Sleep(time.Second)
+	}
+	f.awaitCalm(time.Second)
+	f.takeRecord()
+}
+
+// settle returns once a new pod has started on a machine, or been refused.
+func (f *fleet) settle(m *machine, template *v1.Pod, name string) {
+	pod := replica(template, name)
+	pod.Spec.NodeName = m.name
+	for f.create(pod); !f.T.Failed(); time.Sleep(20 * time.Millisecond) {
+		if pod := f.pod(name); pod != nil && pod.Status.Phase != v1.PodPending {
+			return
+		}
+	}
+}
+
+// storeCopies writes running pods straight to etcd, where the API server would take
+// 10 ms of CPU over each. One transaction has room for a machine's 110.
+func (f *fleet) storeCopies(model *v1.Pod, m *machine, names []string) {
+	var puts []map[string]map[string][]byte
+	for _, name := range names {
+		pod := model.DeepCopy()
+		pod.APIVersion, pod.Kind, pod.ResourceVersion = "v1", "Pod", ""
+		pod.Name, pod.UID, pod.Spec.NodeName = name, uuid.NewUUID(), m.name
+		stored := must(runtime.Encode(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), pod))
+		puts = append(puts, map[string]map[string][]byte{"request_put": {"key": []byte("/registry/pods/" + namespace + "/" + name), "value": stored}})
+	}
+	f.callEtcd("txn", map[string]any{"success": puts}, &struct{}{})
+}
+
+// sample has ten machines of each shape.
+func (f *fleet) sample() []*machine { return f.machines[:min(len(f.machines), 10*len(shapes))] }
+
+// storedSizes is of the sample's objects, whose keys have a machine's name at %s.
+func (f *fleet) storedSizes(key string) (sizes series) {
+	for _, m := range f.sample() {
+		var found struct{ KVs []struct{ Value []byte } }
+		f.callEtcd("range", map[string][]byte{"key": fmt.Appendf(nil, key, m.name)}, &found)
+		sizes = append(sizes, float64(len(found.KVs[0].Value)))
+	}
+	return sizes
+}
+
+// takers counts the machines of the sample that would admit a pod.
+func (f *fleet) takers(pod *v1.Pod) (count int) {
+	for _, m := range f.sample() {
+		if m.mayAdmit(pod) {
+			count++
+		}
+	}
+	return count
+}
+
+func (m *machine) mayAdmit(pod *v1.Pod) (admits bool) {
+	m.do(func() { admits = m.hasKindsFor(pod) && m.admits(pod) })
+	return admits
+}
+
+func (f *fleet) callEtcd(verb string, query, result any) {
+	reply := must(http.Post(f.EtcdURL+"/v3/kv/"+verb, "application/json", strings.NewReader(controlplane.JSON(query))))
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		f.T.Errorf("etcd's %s: %s", verb, reply.Status)
+	}
+	check(json.NewDecoder(reply.Body).Decode(result))
+}
