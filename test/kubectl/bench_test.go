@@ -83,7 +83,7 @@ func BenchmarkKubectl(b *testing.B) {
 	}
 	check(b, creating.Wait())
 	k.Write("pod.json", controlplane.JSON(ct.Pod("db/new", "cpu=4,memory=8Gi")))
-	measure("published", true, "top", "why", "why -n db waits-0", "plan -f pod.json", "defrag -n db waits-50", "dump saved.json")
+	measure("published", true, "top", "why", "why -n db waits-0", "plan -f pod.json", "defrag -n db waits-0", "dump saved.json")
 	measure("dump", true, "top --from saved.json", "why --from saved.json")
 }
 
@@ -91,10 +91,11 @@ func BenchmarkKubectl(b *testing.B) {
 func (k *kubelets) measure(b *testing.B, direct bool, args []string) {
 	var peak int
 	var cpu time.Duration
+	if direct {
+		args = append(args, "--kubeconfig", k.Admin.Kubeconfig)
+	}
+	controlplane.Program(b, "kubectl-berth") // The build is not to be timed.
 	for b.Loop() {
-		if direct {
-			args = append(args, "--kubeconfig", k.Admin.Kubeconfig)
-		}
 		var out bytes.Buffer
 		cmd := k.command(k.Admin.Config.BearerToken, args...)
 		cmd.Stdout, cmd.Stderr = &out, &out
