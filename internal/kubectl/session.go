@@ -53,7 +53,7 @@ func (s *session) addSourceFlags(cmd *cobra.Command) {
 	flags.StringVar(&s.machine, "machine", "", "`source` of the topology, as for berth plan, where it would be a guess")
 	flags.DurationVar(&s.asker.Timeout, "kubelet-timeout", 5*time.Second, "how long to wait for each kubelet")
 	flags.BoolVar(&s.collect, "collect", false, "read machines that publish nothing, with a short-lived pod")
-	flags.StringVar(&collector.Image, "image", "busybox:1.37", "that pod's `image`: any with sh")
+	flags.StringVar(&collector.Image, "image", "busybox:1.37", "that pod's `image`: any with sh and cat")
 	flags.StringVar(&collector.Namespace, "collect-namespace", "kube-system", "its `namespace`, which must allow hostPath")
 	flags.DurationVar(&collector.Timeout, "collect-timeout", 2*time.Minute, "how long to wait for it")
 	flags.StringVar(&collector.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelets' root `folder`")

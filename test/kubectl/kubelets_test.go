@@ -71,7 +71,7 @@ func servePage(w http.ResponseWriter, r *http.Request, node, page string) {
 	case page == "configz":
 		fmt.Fprint(w, configz)
 	default:
-		fmt.Fprint(w, "machine_cpu_physical_cores{boot_id=\"a b\"} 16\nmachine_cpu_sockets{boot_id=\"a b\"} 2 1700000000\n")
+		fmt.Fprint(w, "machine_cpu_physical_cores{boot_id=\"a b\"} 8\nmachine_cpu_sockets{boot_id=\"a b\"} 2 1700000000\n")
 	}
 }
 

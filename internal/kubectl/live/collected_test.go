@@ -21,10 +21,12 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// collect gives the script no program beside the shell.
-func collect(root string) []byte {
+// collect gives the script no program but cat.
+func collect(t *testing.T, root string) []byte {
+	bin := t.TempDir()
+	ct.Must(0, os.Symlink(ct.Must(exec.LookPath("cat")), bin+"/cat"))
 	cmd := exec.Command("sh", "-c", script, "sh", root)
-	cmd.Env = []string{"PATH=/nowhere"}
+	cmd.Env = []string{"PATH=" + bin}
 	return ct.Must(cmd.Output())
 }
 
@@ -34,7 +36,7 @@ func TestTheScriptReadsThisMachineAsBerthDoes(t *testing.T) {
 	}
 	var k snapshot.Kubelet
 	want, _, err := topology.Options{SkipPCI: true}.Load("")
-	ct.Must(0, readCollected(collect(""), &k))
+	ct.Must(0, readCollected(collect(t, ""), &k))
 	if diff := cmp.Diff(ct.Must(want, err), k.Topology, cmp.Comparer(idset.Set.Equal)); diff != "" {
 		t.Error(diff)
 	}
@@ -53,7 +55,7 @@ func TestTheScriptKeepsStateFilesWholeAndFindsDevices(t *testing.T) {
 	root := t.TempDir()
 	ct.Must(0, os.CopyFS(root, files))
 	var k snapshot.Kubelet
-	log := collect(root)
+	log := collect(t, root)
 	ct.Must(0, readCollected(log, &k))
 	// Reading verifies the checksum.
 	if _, err := checkpoint.Read(k.Files, nil); err != nil || len(k.Topology.Cores) != 16 || fmt.Sprint(k.DeviceNodes) != "map[0000:01:00.0:-1 0000:81:00.0:1 GPU-12ab:1]" {

@@ -29,7 +29,11 @@ func (k *Kubelet) guessTopology(node *corev1.Node) *topology.Machine {
 	if sockets == 0 {
 		sockets = 1 + min(cpus/twoSocketCPUs, 1)
 	}
-	if cores == 0 && node.Status.NodeInfo.Architecture != "arm64" && cpus%2 == 0 {
+	// On x86 cAdvisor counts the distinct core ids, which begin anew on each socket.
+	switch isX86 := node.Status.NodeInfo.Architecture == "amd64"; {
+	case isX86 && cores*sockets == cpus:
+		cores = cpus
+	case isX86 && cores != cpus:
 		cores = cpus / 2
 	}
 	// A reservation can show a node that the sockets do not account for.

@@ -23,7 +23,7 @@ import (
 type Kubelet struct {
 	Config   *kube.Config
 	Topology *topology.Machine
-	// Sockets and Cores are counts, from which a missing topology is guessed.
+	// Sockets and Cores are cAdvisor's counts, from which a missing topology is guessed.
 	Sockets, Cores int
 	// Files is the kubelet's folder.
 	Files fs.FS

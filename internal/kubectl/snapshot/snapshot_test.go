@@ -132,9 +132,10 @@ func TestTheTopologyIsGuessedFromWhatThereIs(t *testing.T) {
 		architecture         string
 	}{
 		"2 equal nodes, with 2 threads a core": {32, 0, 0, "amd64"},
+		"4 equal nodes, with 2 threads a core": {32, 4, 4, "amd64"},
 		"1 equal node, with 2 threads a core":  {24, 0, 0, "amd64"},
 		"2 equal nodes, with 1 thread a core":  {64, 0, 0, "arm64"},
-		"4 equal nodes, with 1 thread a core":  {32, 4, 32, "amd64"},
+		"4 equal nodes, with 1 thread a core":  {32, 4, 8, "amd64"},
 		"1 equal node, with 1 thread a core":   {35, 2, 16, "amd64"},
 	} {
 		node := ct.NewMachine("m", decide.Kubelet, ct.Idle(shape, placement.TopologyNone)).Node

@@ -84,6 +84,7 @@ type Machine struct {
 // NewMachine returns one that runs nothing.
 func NewMachine(name string, how decide.Placement, idle *placement.State) *Machine {
 	node := controlplane.Node(name, idle)
+	node.Status.NodeInfo.Architecture = "amd64"
 	node.Status.Capacity = node.Status.Allocatable.DeepCopy()
 	node.Status.Capacity[corev1.ResourceCPU] = *resource.NewQuantity(int64(idle.Machine().CPUs.Len()), resource.DecimalSI)
 	node.Status.Capacity[corev1.ResourceMemory] = *resource.NewQuantity(*idle.Machine().MemoryBytes, resource.BinarySI)

@@ -13,11 +13,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/plan/explain"
 	"github.com/berth/berth/internal/text/render"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/test/lab"
 	"github.com/berth/berth/test/lab/cluster"
+	"github.com/berth/berth/topology"
 )
 
 // The guest has no registry, and is slow.
@@ -67,8 +69,14 @@ func TestKubectlNamesACauseAndRemediesThatWork(t *testing.T) {
 	if text := run(t, "kubectl berth why search-0"); !strings.Contains(text, "the topology is a guess: 2 equal nodes, with 2 threads a core") {
 		t.Error("without a collector, the topology is not the kubelet's own count, or is not called a guess")
 	}
-	pods := runJSON[struct{ Pods []render.Pod }](t, "kubectl berth map lab --collect").Pods
-	if cpus := lab.CPUs(t, c.PID("postgres-0", "server")); len(pods) != 1 || !pods[0].Containers[0].CPUs.Equal(cpus) {
+	picture := runJSON[struct {
+		Topology *topology.Machine
+		Pods     []render.Pod
+	}](t, "kubectl berth map lab --collect")
+	machine, _, err := topology.Options{SkipPCI: true}.Load("")
+	if pods := picture.Pods; err != nil || !decide.Same(machine, picture.Topology) {
+		t.Errorf("the collected machine is not %+v (%v)", machine, err)
+	} else if cpus := lab.CPUs(t, c.PID("postgres-0", "server")); len(pods) != 1 || !pods[0].Containers[0].CPUs.Equal(cpus) {
 		t.Errorf("the map has %+v, and the kernel CPUs %s", pods, cpus)
 	}
 	for _, path := range []string{"/api/v1/namespaces/kube-system/pods", "/apis/batch/v1/jobs"} {
