@@ -45,7 +45,7 @@ func BenchmarkScheduler(b *testing.B) {
 	}
 	fmt.Printf("%d machines with %d pods; %d more of %d workloads in each run\n", len(f.machines), len(f.pods.List()), *podCount, len(kinds))
 	fmt.Println("bytes of a MachineState as stored:", f.storedSizes("/registry/berth.internal/machinestates/%s"))
-	fmt.Println("bytes of a pod as stored:", f.storedSizes("/registry/pods/"+namespace+"/%s-0"))
+	fmt.Println("bytes of a pod as stored:", f.storedSizes(podKeys+"%s-0"))
 
 	results := map[contender]figures{}
 	for round := range *roundCount {

@@ -140,7 +140,11 @@ func (f *fleet) each(do func(*machine)) {
 	f.atOnce(len(f.machines), func(i int) { do(f.machines[i]) })
 }
 
-func (f *fleet) atOnce(count int, do func(i int)) { workqueue.ParallelizeUntil(f.ctx, 32, count, do) }
+const callers = 32
+
+func (f *fleet) atOnce(count int, do func(i int)) {
+	workqueue.ParallelizeUntil(f.ctx, callers, count, do)
+}
 
 // follow passes each bound pod's events on to its machine.
 func (f *fleet) follow() {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"time"
@@ -21,6 +22,10 @@ import (
 )
 
 var residents = flag.Int("residents", 20, "pods on each machine before the benchmark; a few take about half its CPUs, and the rest are small")
+
+const podKeys = "/registry/pods/" + namespace + "/"
+
+var etcdClient = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: callers}}
 
 // populate binds pods itself, each to a machine that takes it.
 func (f *fleet) populate() {
@@ -38,11 +43,16 @@ func (f *fleet) populate() {
 				small = append(small, name)
 			}
 		}
-		f.storeCopies(model, m, small)
+		for _, name := range small {
+			f.storeCopy(model, m, name)
+		}
 	})
-	for !f.T.Failed() && len(f.pods.List()) <= len(f.machines)**residents {
-		time.Sleep(time.Second)
-	}
+	controlplane.Eventually(f.T, "the watch has every pod", func() error {
+		if seen := len(f.pods.List()); seen <= len(f.machines)**residents {
+			return fmt.Errorf("it has %d", seen)
+		}
+		return nil
+	})
 	f.awaitCalm(time.Second)
 	f.takeRecord()
 }
@@ -58,18 +68,14 @@ func (f *fleet) settle(m *machine, template *v1.Pod, name string) {
 	}
 }
 
-// storeCopies writes running pods straight to etcd, where the API server would take
-// 10 ms of CPU over each. One transaction has room for a machine's 110.
-func (f *fleet) storeCopies(model *v1.Pod, m *machine, names []string) {
-	var puts []map[string]map[string][]byte
-	for _, name := range names {
-		pod := model.DeepCopy()
-		pod.APIVersion, pod.Kind, pod.ResourceVersion = "v1", "Pod", ""
-		pod.Name, pod.UID, pod.Spec.NodeName = name, uuid.NewUUID(), m.name
-		stored := must(runtime.Encode(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), pod))
-		puts = append(puts, map[string]map[string][]byte{"request_put": {"key": []byte("/registry/pods/" + namespace + "/" + name), "value": stored}})
-	}
-	f.callEtcd("txn", map[string]any{"success": puts}, &struct{}{})
+// storeCopy writes a running pod straight to etcd, where the API server would take 10 ms of
+// CPU over it. Several in a transaction would share a version, and a watch could miss some.
+func (f *fleet) storeCopy(model *v1.Pod, m *machine, name string) {
+	pod := model.DeepCopy()
+	pod.APIVersion, pod.Kind, pod.ResourceVersion = "v1", "Pod", ""
+	pod.Name, pod.UID, pod.Spec.NodeName = name, uuid.NewUUID(), m.name
+	stored := must(runtime.Encode(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), pod))
+	f.callEtcd("put", map[string][]byte{"key": []byte(podKeys + name), "value": stored}, &struct{}{})
 }
 
 // sample has ten machines of each shape.
@@ -100,11 +106,11 @@ func (m *machine) mayAdmit(pod *v1.Pod) (admits bool) {
 	return admits
 }
 
-func (f *fleet) callEtcd(verb string, query, result any) {
-	reply := must(http.Post(f.EtcdURL+"/v3/kv/"+verb, "application/json", strings.NewReader(controlplane.JSON(query))))
+func (f *fleet) callEtcd(verb string, query map[string][]byte, result any) {
+	reply := must(etcdClient.Post(f.EtcdURL+"/v3/kv/"+verb, "application/json", strings.NewReader(controlplane.JSON(query))))
 	defer reply.Body.Close()
 	if reply.StatusCode != http.StatusOK {
 		f.T.Errorf("etcd's %s: %s", verb, reply.Status)
 	}
-	check(json.NewDecoder(reply.Body).Decode(result))
+	check(json.Unmarshal(must(io.ReadAll(reply.Body)), result))
 }
