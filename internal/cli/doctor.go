@@ -17,11 +17,10 @@ import (
 )
 
 type doctorFlags struct {
-	kubeletConfig string
-	root          string
-	ignore        []string
-	state         *stateFlags
-	runtime       *runtimeFlags
+	root    string
+	ignore  []string
+	state   *stateFlags
+	runtime *runtimeFlags
 }
 
 func newDoctorCommand() *cobra.Command {
@@ -37,7 +36,6 @@ are findings.`,
 	}
 	f := &doctorFlags{state: addJobFlags(cmd), runtime: addRuntimeFlags(cmd)}
 	output := addOutputFlag(cmd)
-	cmd.Flags().StringVar(&f.kubeletConfig, "kubelet-config", "", "the kubelet's config `file`, to compare with berth's (default: config.yaml in its folder)")
 	cmd.Flags().StringVar(&f.root, "root", "/", "`folder` at which the machine's / is mounted, as in a debugging pod")
 	cmd.Flags().StringSliceVar(&f.ignore, "ignore", nil, "`checks` to leave out")
 	completeWith(cmd, "ignore", doctor.Names()...)
@@ -60,7 +58,7 @@ func (f *doctorFlags) resolve(cmd *cobra.Command) (o doctor.Options, err error) 
 	r := f.runtime
 	o = doctor.Options{
 		NRISocket:  cmp.Or(strings.TrimPrefix(r.nriSocket, "unix://"), usualNRISocket),
-		KubeletDir: r.kubeletDir, KubeletConfig: f.kubeletConfig, NoKubelet: r.kubeletDir == "" && cmd.Flags().Changed("kubelet-dir"),
+		KubeletDir: r.kubeletDir, KubeletConfigs: r.kubeletConfigs, NoKubelet: r.kubeletDir == "" && cmd.Flags().Changed("kubelet-dir"),
 		Usual:   doctor.Usual{CRISockets: slices.Sorted(maps.Values(usualCRISockets)), KubeletDir: usualKubeletDir, Config: systemConfig},
 		Configs: f.state.policy.configs,
 	}

@@ -54,7 +54,6 @@ With --watch-kubelet, it only tells berth-scheduler how a static kubelet stands.
 	flags := cmd.Flags()
 	flags.BoolVar(&f.options.Observe, "observe", false, "change nothing, and log what berth would do")
 	flags.BoolVar(&f.watch, "watch-kubelet", false, "place nothing: only read the kubelet, and publish its state for berth-scheduler")
-	flags.StringArrayVar(&f.runtime.kubeletConfigs, "kubelet-config", nil, "the kubelet's config, as a `file` or drop-in folder; later ones override (default: config.yaml in its folder)")
 	flags.BoolVar(&f.options.MoveMemory, "move-memory", false, "also bind the memory of containers that already run; the kernel then migrates their pages")
 	flags.BoolVar(&f.options.LimitMixed, "limit-mixed", false, "leave their CPU limit to containers with mixed pinning, which may otherwise use the whole shared pool")
 	flags.BoolVar(&f.steer, "steer-interrupts", false, "keep interrupts and unbound kernel work off exclusive CPUs")

@@ -60,6 +60,7 @@ func addRuntimeFlags(cmd *cobra.Command) *runtimeFlags {
 	flags.StringVar(&f.nriSocket, "nri-socket", "", "`path` of the runtime's NRI socket (with --runtime: "+usualNRISocket+")")
 	flags.StringVar(&f.kubeletDir, "kubelet-dir", "", "the kubelet's root `folder`, or \"\" for no kubelet (with --runtime: "+usualKubeletDir+")")
 	flags.StringVar(&f.pluginDir, "kubelet-plugin-dir", "", pluginDirUsage)
+	flags.StringArrayVar(&f.kubeletConfigs, "kubelet-config", nil, "the kubelet's config, as a `file` or drop-in folder; later ones override (default: config.yaml in its folder)")
 	return f
 }
 

@@ -81,8 +81,6 @@ type allocator struct {
 	// read has, for each pod, the version of its manifest that the roster was given.
 	read    map[placement.PodUID]*apiserver.Pod
 	devices deviceList
-	// kubeletPolicy is that of the kubelet's config, and nil if that cannot be read.
-	kubeletPolicy *placement.Policy
 	// machine, pool and version are the books' when they were last read.
 	machine *topology.Machine
 	pool    idset.Set

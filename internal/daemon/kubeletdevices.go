@@ -222,13 +222,6 @@ func (a *allocator) countUnseenLocked(p *roster.Pod) {
 	}
 }
 
-// hearKubeletPolicy takes up that of its config, or nil if that cannot be read.
-func (a *allocator) hearKubeletPolicy(policy *placement.Policy) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.kubeletPolicy = policy
-}
-
 // chooseDevices takes up that field of the config.
 func (a *allocator) chooseDevices(resources map[placement.Resource]string) {
 	a.mu.Lock()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -138,8 +139,7 @@ func (w *kubeletWatch) describe(ctx context.Context) (description, error) {
 	case w.isRecent(&w.unsettledSince, unsettled, now, settleWait) || mayPass:
 		w.lookAgainBy(now)
 	case err != nil:
-		w.log.Warn("cannot tell how the kubelet decides, so the scheduler is told nothing of this machine", "cause", err,
-			"remedy", "name its config file and drop-in folder with --kubelet-config, and then a file with what its flags override")
+		w.log.Warn("cannot tell how the kubelet decides, so the scheduler is told nothing of this machine", "cause", err, "remedy", configRemedy)
 		w.last = description{verdict: keep.Withdrawn}
 	default:
 		w.last = d
@@ -207,16 +207,36 @@ func (w *kubeletWatch) look(ctx context.Context, now time.Time) (_ description, 
 	return description{keep.Current, spec, machinestate.StatusOf(admitted.State, pods, nil)}, unsettled || admitted.Unsettled, nil
 }
 
-func (w *kubeletWatch) idle(ctx context.Context, now time.Time, files *checkpoint.Files) (_ *placement.State, err error) {
+const configRemedy = "name its config file and drop-in folder with --kubelet-config, and then a file with what its flags override"
+
+// loadSetup reads the machine and the config, unless those of the kubelet that now runs are known. files may be nil.
+func (w *kubeletWatch) loadSetup(files *checkpoint.Files) (err error) {
+	if w.setup != nil {
+		return nil
+	}
 	if w.hardware == nil {
 		if w.hardware, err = readMachine(w.machine, w.log); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	if w.setup == nil {
-		if w.setup, err = w.folders.LoadSetup(w.configs, w.hardware, files); err != nil {
-			return nil, err
+	if w.setup, err = w.folders.LoadSetup(w.configs, w.hardware, files); err != nil {
+		return err
+	}
+	// Tools rewrite files that they do not change, so this is no cause to withdraw.
+	socket, absent := os.Stat(w.kubelet.socket)
+	for path, info := range filesAt(w.configs) {
+		if absent == nil && !info.IsDir() && info.ModTime().After(socket.ModTime()) {
+			w.log.Warn("the kubelet's config was written after the kubelet started; if that changed its policies, "+
+				"the scheduler is misled until the kubelet restarts", "file", path)
+			break
 		}
+	}
+	return nil
+}
+
+func (w *kubeletWatch) idle(ctx context.Context, now time.Time, files *checkpoint.Files) (*placement.State, error) {
+	if err := w.loadSetup(files); err != nil {
+		return nil, err
 	}
 	if !now.Before(w.nextOffer) {
 		w.nextOffer = now.Add(refreshPeriod * w.unit)
@@ -250,7 +270,11 @@ func (w *kubeletWatch) fateOf(uid placement.PodUID, containers []string, now tim
 	if !known && w.fates != nil {
 		f = fate{awaited: true, believed: now.Add(settleWait * w.unit)}
 	}
-	if !f.gone && !now.Before(f.believed) {
+	switch {
+	case f.gone || now.Before(f.believed):
+	case w.mayBeAllocating():
+		f = fate{believed: now.Add(settleWait * w.unit)}
+	default:
 		names, err := unknown()
 		if err != nil {
 			w.log.Warn("cannot learn which pods have ended", "error", err)
@@ -262,6 +286,14 @@ func (w *kubeletWatch) fateOf(uid placement.PodUID, containers []string, now tim
 		w.lookAgainBy(f.believed)
 	}
 	return f
+}
+
+// mayBeAllocating reports whether a pod that wants some of the kubelet's devices is yet to start.
+func (w *kubeletWatch) mayBeAllocating() bool {
+	return w.offer != nil && slices.ContainsFunc(w.pods.All(), func(pod *apiserver.Pod) bool {
+		return pod.Status.StartTime == nil && pod.Status.Phase != corev1.PodRunning && !pod.Finished() &&
+			slices.ContainsFunc(w.offer.Devices, func(d placement.Device) bool { return pod.Wants(d.Resource) })
+	})
 }
 
 // unknownHolders names the containers that hold something in pods which the kubelet lists, and the

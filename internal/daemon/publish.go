@@ -4,6 +4,7 @@ import (
 	"context"
 	"path/filepath"
 	"reflect"
+	"time"
 
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/devices/front"
@@ -54,19 +55,16 @@ func keepState(ctx context.Context, o keep.Options, source describer, changes <-
 type ownState struct {
 	*parts
 	allocator *allocator
-	watch     *kubeletWatch
-	// checkpoint is the kubelet's of devices, and "" where there is none.
-	checkpoint string
-
-	// last is the stance that was described, and stamp the checkpoint's then.
-	last  stance
-	stamp string
+	// watch is nil where there is no kubelet.
+	watch *kubeletWatch
+	// last is the stance that was described.
+	last stance
 }
 
 func newOwnState(l *loop) *ownState {
-	s := &ownState{parts: l.parts, allocator: l.allocator, watch: newKubeletWatch(l.options, l.options.Host.Machine, l.manifests, l.kubelet)}
+	s := &ownState{parts: l.parts, allocator: l.allocator}
 	if l.kubelet.Client != nil {
-		s.checkpoint = s.watch.folders.Path(checkpoint.DeviceFile)
+		s.watch = newKubeletWatch(l.options, l.options.Host.Machine, l.manifests, l.kubelet)
 	}
 	return s
 }
@@ -76,43 +74,43 @@ type stance struct {
 	mode   mode
 	sees   bool
 	limits decide.Limits
-	// choosing is the resources whose devices berth chooses just now.
-	choosing []placement.Resource
-	// kubelet is nil unless its config can be read.
-	kubelet *placement.Policy
+	// asked is the resources about whose devices the kubelet asks berth just now.
+	asked []placement.Resource
 }
 
 func (a *allocator) stance() stance {
-	choosing := a.chooser.fronts.standing()
+	asked := a.chooser.fronts.standing()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	// Under any other policy the kubelet picks their nodes before it asks.
-	if a.kubeletPolicy != nil && a.kubeletPolicy.Topology != placement.TopologyNone {
-		choosing = nil
-	}
-	return stance{a.mode, a.seesLocked(), a.limits, choosing, a.kubeletPolicy}
+	return stance{a.mode, a.seesLocked(), a.limits, asked}
 }
 
 func (s *ownState) changed() bool {
-	now := s.allocator.stance()
-	if !reflect.DeepEqual(now, s.last) {
+	switch now := s.allocator.stance(); {
+	case !reflect.DeepEqual(now, s.last):
 		return true
+	case s.watch == nil:
+		return false
+	case now.mode == standingBy:
+		return s.watch.changed()
 	}
-	if now.mode == standingBy {
-		return s.kubelet.Client != nil && s.watch.changed()
-	}
-	return s.checkpoint != "" && stampOf(s.checkpoint) != s.stamp
+	return s.watch.stamp() != s.watch.stamps
 }
 
 func (s *ownState) describe(ctx context.Context) (description, error) {
-	if s.last = s.allocator.stance(); s.last.mode == standingBy {
-		if s.kubelet.Client == nil {
-			return description{verdict: keep.Withdrawn}, nil
-		}
-		return s.watch.describe(ctx)
+	was := s.last
+	if s.last = s.allocator.stance(); s.last.mode != was.mode && s.watch != nil {
+		s.watch.forget()
 	}
-	s.watch.forget()
-	given := s.readGiven(ctx)
+	var given map[placement.PodUID]decide.Devices
+	switch {
+	case s.last.mode == standingBy && s.watch == nil:
+		return description{verdict: keep.Withdrawn}, nil
+	case s.last.mode == standingBy:
+		return s.watch.describe(ctx)
+	case s.watch != nil:
+		given = s.readGiven(ctx)
+	}
 	// Without the runtime the grants may be out of date.
 	if !s.last.sees {
 		return description{}, nil
@@ -121,24 +119,41 @@ func (s *ownState) describe(ctx context.Context) (description, error) {
 	if err != nil {
 		return description{}, err
 	}
-	rules := decide.Rules{Placement: decide.Joint, Limits: s.last.limits}
-	if !s.allocator.kubeletless {
-		rules.KubeletDevices = machinestate.KubeletDevices(state, s.last.choosing, s.last.kubelet)
-	}
+	rules := decide.Rules{Placement: decide.Joint, Limits: s.last.limits, KubeletDevices: s.kubeletDevices(state)}
 	return description{keep.Current, machinestate.SpecOf(state, rules), machinestate.StatusOf(state, s.manifests.Manifests(), given)}, nil
+}
+
+func (s *ownState) kubeletDevices(state *placement.State) decide.KubeletDevices {
+	if s.allocator.kubeletless {
+		return decide.KubeletDevices{}
+	}
+	guess := machinestate.KubeletDevices(state, s.last.asked, nil)
+	if s.watch == nil {
+		return guess
+	}
+	if err := s.watch.loadSetup(nil); err != nil {
+		if len(guess.Resources) > 0 {
+			s.log.Warn("cannot tell the kubelet's topology policy, so the scheduler is told that it picks devices on any node; "+
+				"pods with devices may wait in vain, or be refused", "cause", err, "remedy", configRemedy)
+		}
+		return guess
+	}
+	kubelet, chosen := s.watch.setup.Policy(), s.last.asked
+	// Under any other policy it picks their nodes before it asks.
+	if kubelet.Topology != placement.TopologyNone {
+		chosen = nil
+	}
+	return machinestate.KubeletDevices(state, chosen, kubelet)
 }
 
 // readGiven returns the devices that the kubelet has given to each pod.
 func (s *ownState) readGiven(ctx context.Context) map[placement.PodUID]decide.Devices {
-	if s.checkpoint == "" {
-		return nil
-	}
-	// It is also written when a plugin comes, of which only the next full check would tell.
-	if stamp := stampOf(s.checkpoint); stamp != s.stamp {
-		s.stamp = stamp
+	was := s.watch.stamps
+	// Its file is also written when a plugin comes, of which only the next full check would tell.
+	if s.watch.takeStamps(time.Now()); s.watch.stamps.devices != was.devices {
 		s.allocator.refreshDevices(ctx)
 	}
-	pods, err := front.Kubelet{Dir: filepath.Dir(s.checkpoint)}.Given()
+	pods, err := front.Kubelet{Dir: filepath.Dir(s.watch.folders.Path(checkpoint.DeviceFile))}.Given()
 	s.warn("cannot learn of devices", err)
 	given := make(map[placement.PodUID]decide.Devices, len(pods))
 	for uid, containers := range pods {

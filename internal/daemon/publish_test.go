@@ -184,6 +184,7 @@ func TestPublishesWhoChoosesDevices(t *testing.T) {
 	r.startPlugins()
 	const rules = "joint single-numa-node [a.io/nic]/none/container"
 	s.says(rules)
+	r.awaitLog("cannot tell the kubelet's topology policy")
 
 	p := wants("early", "init/setup:cpu=1,nic=8", "app:cpu=2")
 	r.admit(p)
@@ -196,7 +197,17 @@ func TestPublishesWhoChoosesDevices(t *testing.T) {
 	s.says(rules + " other:early=2-3")
 
 	r.write(r.options.KubeletConfigs[0], kubeletKind+"topologyManagerPolicy: restricted\ntopologyManagerScope: pod\n")
-	s.says("joint single-numa-node [a.io/gpu a.io/nic]/restricted/pod other:early=2-3")
+	const aligning = "joint single-numa-node [a.io/gpu a.io/nic]/restricted/pod"
+	s.says(aligning + " other:early=2-3")
+
+	// An edit counts from the kubelet's next start, and not against its flags.
+	r.write(r.options.KubeletConfigs[0], kubeletKind+oneNode)
+	r.write(filepath.Join(r.kubelet.Dir, "kubeadm-flags.env"), "--topology-manager-policy best-effort")
+	r.Run(wants("next", "app:cpu=2"))
+	s.says(aligning + " next=4-5 other:early=2-3")
+	r.restartKubelet()
+	s.says(rules + " next=4-5 other:early=2-3")
+	r.awaitLog(`or be refused" cause="` + r.kubelet.Dir + "/kubeadm-flags.env has")
 }
 
 const (
@@ -221,6 +232,7 @@ func newWatchRig(t *testing.T) *shelf {
 	r := newRig(t).withAPI().withKubelet().publishing()
 	r.write(r.options.KubeletConfigs[0], staticKubelet)
 	r.holds("0-15")
+	r.startedAt(time.Minute)
 	return r
 }
 
@@ -295,7 +307,19 @@ func TestAStaticPodCountsWhileTheKubeletHasIt(t *testing.T) {
 	r.API.Delete(static)
 	r.watch()
 	r.saysNext("kubelet none other:=8-11+g0@1")
+
+	// While the kubelet may be giving out a device, berth does not have it list its pods.
+	arriving := pod("arriving", "app:example.com/gpu=1")
+	r.API.Put(arriving)
+	r.API.Put(named("marker", "app:cpu=1"))
+	r.API.SetPhase(named("marker"), corev1.PodRunning)
+	r.saysNext("kubelet none marker= other:=8-11+g0@1")
 	r.Kubelet.Free(static)
+	asked := r.Kubelet.Offers()
+	r.awaitTrue("berth looks again", func() bool { return r.Kubelet.Offers() >= asked+3 })
+	r.API.Delete(named("marker"))
+	r.saysNext("kubelet none other:=8-11+g0@1")
+	r.API.SetPhase(arriving, corev1.PodFailed)
 	r.saysNext("kubelet none")
 }
 
@@ -327,9 +351,14 @@ func TestWithdrawsRatherThanGuess(t *testing.T) {
 	}
 }
 
+// startedAt dates the kubelet's socket, from now.
+func (r *rig) startedAt(offset time.Duration) {
+	r.check(os.Chtimes(filepath.Join(r.options.KubeletDir, "pod-resources/kubelet.sock"), time.Time{}, time.Now().Add(offset)))
+}
+
 // restartKubelet leaves the mark of that, and has the daemon look soon.
 func (r *rig) restartKubelet() {
-	r.check(os.Chtimes(filepath.Join(r.Kubelet.Dir, "pod-resources/kubelet.sock"), time.Time{}, time.Now().Add(time.Hour)))
+	r.startedAt(time.Hour)
 	r.API.Put(pod("restarted", "app:"))
 }
 
@@ -340,8 +369,10 @@ func TestAKubeletsConfigCountsFromItsStart(t *testing.T) {
 	r.options.KubeletConfigs = append(r.options.KubeletConfigs, dropIns)
 	// This kubelet's version has a feature gate that the newest has not.
 	r.write(filepath.Join(dropIns, "10.conf"), kubeletKind+"topologyManagerPolicy: restricted\nfeatureGates: {LongGone: true}\n")
+	r.startedAt(-time.Hour)
 	r.watch()
 	r.saysNext("kubelet restricted")
+	r.awaitLog("written after the kubelet started")
 
 	r.write(filepath.Join(dropIns, "20.conf"), kubeletKind+oneNode)
 	r.API.Put(named("db", "app:cpu=500m"))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -48,24 +49,37 @@ func (r *reloader) stamp(withMemory bool) stamps {
 // stampOf follows links, through which a mounted ConfigMap changes, and looks into folders.
 func stampOf(paths ...string) string {
 	var stamp strings.Builder
-	for _, path := range paths {
-		info, err := os.Stat(path)
-		if err != nil {
-			stamp.WriteString("none;")
-			continue
-		}
-		fmt.Fprint(&stamp, info.Size(), info.ModTime().UnixNano(), ";")
-		if !info.IsDir() {
-			continue
-		}
-		entries, _ := os.ReadDir(path) // Loading it reports the failure.
-		for _, entry := range entries {
-			if info, err := os.Stat(filepath.Join(path, entry.Name())); err == nil {
-				fmt.Fprint(&stamp, entry.Name(), info.Size(), info.ModTime().UnixNano(), ";")
+	// No stamp is empty, as that asks for a second attempt.
+	stamp.WriteString(";")
+	for path, info := range filesAt(paths) {
+		fmt.Fprint(&stamp, path, " ", info.Size(), info.ModTime().UnixNano(), ";")
+	}
+	return stamp.String()
+}
+
+// filesAt yields those of the paths that exist, and what lies in the folders among them.
+func filesAt(paths []string) iter.Seq2[string, fs.FileInfo] {
+	return func(yield func(string, fs.FileInfo) bool) {
+		for _, path := range paths {
+			info, err := os.Stat(path)
+			if err != nil {
+				continue
+			}
+			if !yield(path, info) {
+				return
+			}
+			if !info.IsDir() {
+				continue
+			}
+			entries, _ := os.ReadDir(path) // Loading it reports the failure.
+			for _, entry := range entries {
+				inner := filepath.Join(path, entry.Name())
+				if info, err := os.Stat(inner); err == nil && !yield(inner, info) {
+					return
+				}
 			}
 		}
 	}
-	return stamp.String()
 }
 
 // load reads everything for the first time.
@@ -199,28 +213,19 @@ func (r *reloader) compareKubelet() {
 	if len(paths) == 0 || len(r.options.Configs) == 0 {
 		return
 	}
-	theirs, err := kubeletState(paths, r.machine)
-	if err != nil {
-		r.allocator.hearKubeletPolicy(nil)
-		if _, absent := os.Stat(paths[0]); !errors.Is(absent, fs.ErrNotExist) {
-			r.warn("cannot compare the kubelet's config with berth's", err)
-		}
+	if _, err := os.Stat(paths[0]); errors.Is(err, fs.ErrNotExist) {
 		return
 	}
-	r.allocator.hearKubeletPolicy(theirs.Policy())
+	setup, err := kubeletdir.Folders{Root: r.options.KubeletDir}.LoadSetup(paths, r.machine, nil)
+	var theirs *placement.State
+	if err == nil {
+		theirs, err = setup.Configured()
+	}
+	if err != nil {
+		r.warn("cannot compare the kubelet's config with berth's", err)
+		return
+	}
 	for _, difference := range kubeletdir.Differences(r.engine.Idle(), theirs, len(r.config.ChooseDevices()) > 0) {
 		r.log.Warn(difference, "kubeletConfig", paths[0])
 	}
-}
-
-func kubeletState(paths []string, machine *topology.Machine) (*placement.State, error) {
-	config, err := kube.LoadConfig(paths...)
-	if err != nil {
-		return nil, err
-	}
-	policy, _, err := config.Policy(machine)
-	if err != nil {
-		return nil, err
-	}
-	return placement.NewState(machine, policy, nil)
 }

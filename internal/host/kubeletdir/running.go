@@ -44,7 +44,8 @@ type Setup struct {
 	policy  placement.Policy
 }
 
-// LoadSetup reads the config of a kubelet that has started on a machine, and left these files.
+// LoadSetup reads the config of a kubelet that has started on a machine, and left these
+// files, which may be nil.
 func (f Folders) LoadSetup(configs []string, m *topology.Machine, files *checkpoint.Files) (*Setup, error) {
 	config, err := kube.LoadConfig(configs...)
 	if err != nil {
@@ -53,7 +54,9 @@ func (f Folders) LoadSetup(configs []string, m *topology.Machine, files *checkpo
 	if !config.IsKubelet() {
 		return nil, fmt.Errorf("%s is not a KubeletConfiguration", strings.Join(configs, ", "))
 	}
-	m = asCounted(m, files)
+	if files != nil {
+		m = asCounted(m, files)
+	}
 	config.Started()
 	policy, _, err := config.KubeletPolicy(m)
 	if err == nil {
@@ -67,6 +70,14 @@ func (f Folders) LoadSetup(configs []string, m *topology.Machine, files *checkpo
 	}
 	return &Setup{m, policy}, nil
 }
+
+// Configured returns the kubelet's state by its config alone, with no devices and nothing held.
+func (s *Setup) Configured() (*placement.State, error) {
+	return placement.NewState(s.machine, s.policy, nil)
+}
+
+// Policy returns the kubelet's, which must not be changed.
+func (s *Setup) Policy() *placement.Policy { return &s.policy }
 
 // asCounted gives a machine the memory and hugepages that the kubelet found when it started.
 func asCounted(m *topology.Machine, files *checkpoint.Files) *topology.Machine {

@@ -21,12 +21,13 @@ import (
 type Options struct {
 	// Root is where the machine's / is mounted.
 	Root string
-	// CRISocket and KubeletDir are where the user says, and KubeletConfig too. Where
+	// CRISocket and KubeletDir are where the user says, and KubeletConfigs too. Where
 	// they are empty, the running kubelet's flags decide, and then Usual.
-	CRISocket, KubeletDir, KubeletConfig string
-	NoKubelet                            bool
-	NRISocket, StateDir                  string
-	Usual                                Usual
+	CRISocket, KubeletDir string
+	KubeletConfigs        []string
+	NoKubelet             bool
+	NRISocket, StateDir   string
+	Usual                 Usual
 	// Configs are berth's. They need not be installed yet, so they are not below Root.
 	Configs []string
 	Ignore  []Name

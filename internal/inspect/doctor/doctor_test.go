@@ -269,6 +269,11 @@ func TestChecks(t *testing.T) {
 		}, []string{"finding kubelet: the kubelet's cpuManagerPolicy is static...cpuManagerPolicy: none...delete " + cpuState}},
 		"one that will": {func(f *fake) { f.write(kubeletConfig, kubeletHead+"memoryManagerPolicy: Static\n") },
 			[]string{"finding kubelet: the kubelet's memoryManagerPolicy will be Static...memoryManagerPolicy: None...memory_manager_state"}},
+		"several configs": {func(f *fake) {
+			f.write("/etc/over.yaml", kubeletHead+"memoryManagerPolicy: Static\n")
+			f.write("/etc/last.yaml", kubeletHead)
+			f.options.KubeletConfigs = []string{kubeletConfig, "/etc/over.yaml", "/etc/last.yaml"}
+		}, []string{"finding kubelet: the kubelet's memoryManagerPolicy will be Static"}},
 		"a state file left behind": {func(f *fake) { f.write(cpuState, `{"policyName":"static"}`) }, []string{"finding kubelet:...will not start again"}},
 		"a damaged state file":     {func(f *fake) { f.write(cpuState, `{"poli`) }, []string{"finding kubelet: cannot read " + cpuState}},
 		"a kubelet's flags": {func(f *fake) {

@@ -35,13 +35,16 @@ func (e *exam) findKubelet() {
 		k.process = e.processes[i]
 	}
 	k.dir = cmp.Or(e.KubeletDir, k.process.flag("root-dir"), e.Usual.KubeletDir)
-	config := cmp.Or(e.KubeletConfig, k.process.flag("config"))
+	config, overrides := k.process.flag("config"), e.KubeletConfigs
+	if len(overrides) > 0 {
+		config, overrides = cmp.Or(overrides[0], config), overrides[1:]
+	}
 	if usual := path.Join(k.dir, "config.yaml"); config == "" && e.mayExist(usual) {
 		config = usual
 	}
 	// The folder alone is no sign: device plugins use it without a kubelet.
 	k.present = k.process.args != nil || e.KubeletDir != "" || config != "" || e.mayExist(path.Join(k.dir, checkpoint.CPUFile))
-	k.configs = slices.DeleteFunc([]string{config, k.process.flag("config-dir")}, func(name string) bool { return name == "" })
+	k.configs = slices.DeleteFunc(append([]string{config, k.process.flag("config-dir")}, overrides...), func(name string) bool { return name == "" })
 }
 
 func (e *exam) checkKubelet(ctx context.Context) {

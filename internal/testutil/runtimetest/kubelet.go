@@ -26,6 +26,7 @@ type Kubelet struct {
 	holders map[*podresourcesapi.ContainerDevices]string
 	pods    map[string]*podresourcesapi.PodResources
 	down    bool
+	offers  int
 }
 
 // StartKubelet sets r.Kubelet.
@@ -47,6 +48,13 @@ func (k *Kubelet) Offer(resource, id string, node int64) {
 		ResourceName: resource, DeviceIds: []string{id},
 		Topology: &podresourcesapi.TopologyInfo{Nodes: []*podresourcesapi.NUMANode{{ID: node}}},
 	})
+}
+
+// Offers counts the calls of GetAllocatableResources.
+func (k *Kubelet) Offers() int {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.offers
 }
 
 // SetDown makes every call fail, or succeed again.
@@ -115,6 +123,7 @@ func (k *Kubelet) List(context.Context, *podresourcesapi.ListPodResourcesRequest
 func (k *Kubelet) GetAllocatableResources(context.Context, *podresourcesapi.AllocatableResourcesRequest) (*podresourcesapi.AllocatableResourcesResponse, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	k.offers++
 	if k.down {
 		return nil, errDown
 	}
