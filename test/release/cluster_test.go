@@ -109,6 +109,7 @@ func TestCluster(t *testing.T) {
 	c.checkBadValues()
 	c.checkPlatforms()
 	c.checkReleasedValues()
+	c.checkRendering()
 	c.helm("uninstall", "berth")
 }
 
@@ -326,27 +327,50 @@ func (c *cluster) checkWatching() {
 	check(c.T, err)
 	kubelet.Write("cpu_manager_state", fmt.Sprintf(`{"policyName": "static", "defaultCpuSet": "%v"}`, machine.CPUs))
 	file := config.Write("kubelet.conf", "{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, cpuManagerPolicy: static, systemReserved: {cpu: 500m}}")
-	c.helm("upgrade", "berth", chart, "--reset-values", "--values", c.values, "--set=config=null,watchKubelet=true,host.kubeletConfig="+file)
+	dropIns := shell{T: c.T, Dir: c.T.TempDir()}
+	dropIns.Write("10-numa.conf", "{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, topologyManagerPolicy: restricted}")
+	c.helm("upgrade", "berth", chart, "--reset-values", "--values", c.values, "--set=config=null,watchKubelet=true,host.kubeletConfig="+file+",host.kubeletConfigDir="+dropIns.Dir)
 	var mounted []string
 	for _, mount := range c.daemonPod("").Spec.Containers[0].VolumeMounts {
 		if mounted = append(mounted, mount.MountPath); !mount.ReadOnly {
 			c.T.Errorf("%s is writable", mount.MountPath)
 		}
 	}
-	if want := []string{c.Dir + "/device-plugins", kubelet.Dir, config.Dir, kubelet.Dir + "/pods"}; !slices.Equal(mounted, want) {
+	if want := []string{c.Dir + "/device-plugins", kubelet.Dir, file, dropIns.Dir, kubelet.Dir + "/pods", kubelet.Dir + "/plugins"}; !slices.Equal(mounted, want) {
 		c.T.Errorf("the pod mounts %q, want %q", mounted, want)
 	}
 
 	c.startDaemon("berth-watching")
 	defer c.daemon.Kill()
 	eventually(c.T, "the kubelet's state is published", func() error {
-		if row := c.Kubectl("get", "machinestate", node); !strings.Contains(row, " kubelet ") {
+		if row := c.Kubectl("get", "machinestate", node); !regexp.MustCompile(` kubelet +restricted `).MatchString(row) {
 			return errors.New(row)
 		}
 		return nil
 	})
 	if err := c.account.Call(http.MethodPatch, pods+"/marked/status", "status: {message: again}", nil); !apierrors.IsForbidden(err) {
 		c.T.Errorf("it may write a pod's status: %v", err)
+	}
+}
+
+// checkRendering has what some values add to an enforcing daemon, and only they.
+func (c *cluster) checkRendering() {
+	upgrade := func(values string) string {
+		return c.helm("upgrade", "berth", chart, "--dry-run=server", "--reset-values", "--set=config.reservedSystemCPUs=0,metrics.alerts.enabled=true,"+values)
+	}
+	plain := upgrade("observe=false")
+	for values, wanted := range map[string][]string{
+		"host.kubeletConfig=/etc/kubelet.conf": {"--kubelet-config=/etc/kubelet.conf", `{path: "/etc/kubelet.conf", type: File}`},
+		"host.kubeletConfigDir=/etc/kubelet.d": {"--kubelet-config=/var/lib/kubelet/config.yaml", "--kubelet-config=/etc/kubelet.d"},
+		withScheduler:                          {"BerthStateStale"},
+		"observe=true":                         {"kubectl delete machinestate"},
+	} {
+		rendered := upgrade(values)
+		for _, want := range wanted {
+			if !strings.Contains(rendered, want) || strings.Contains(plain, want) {
+				c.T.Errorf("want %q with %s, and only then", want, values)
+			}
+		}
 	}
 }
 
@@ -360,7 +384,7 @@ func (c *cluster) checkBadValues() {
 		"watchKubelet=true,config.reservedSystemCPUs=0": "leave out config",
 		"watchKubelet=true,reset=true":                  "leave out reset",
 		"watchKubelet=true,publishState=false":          "publishState",
-		"watchKubelet=true,host.kubeletConfig=/etc/a":   "kubeletConfig",
+		"watchKubelet=true,host.kubeletConfig=etc/a":    "kubeletConfig",
 	} {
 		if said, err := c.helmShell().Command(controlplane.Tool(c.T, "helm"), "template", chart, "--set", values).CombinedOutput(); err == nil || !strings.Contains(string(said), want) {
 			c.T.Errorf("%s: want an error with %q, got %v: %.300s", values, want, err, said)

@@ -38,8 +38,10 @@ host:
   criSocket: ""
   nriSocket: /var/run/nri/nri.sock
   kubeletDir: /var/lib/kubelet
-  # For watchKubelet, if the kubelet's config is not config.yaml in that folder. Its whole folder is mounted.
+  # The kubelet's --config, unless that is config.yaml in its folder, and its --config-dir.
+  # Restart berth's pod after you replace the file.
   kubeletConfig: ""
+  kubeletConfigDir: ""
   # The kubelet's --root-dir does not move this. It is writable only for config.chooseDevices.
   devicePluginDir: /var/lib/kubelet/device-plugins
   stateDir: /var/lib/berth

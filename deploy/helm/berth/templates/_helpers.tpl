@@ -110,15 +110,13 @@ device-plugins: {path: {{ include "berth.devicePluginDir" . | quote }}, type: Di
 {{- else if include "berth.usesDevicePluginDir" . }}
 device-plugins: {path: {{ include "berth.devicePluginDir" . | quote }}, type: DirectoryOrCreate}
 {{- end }}
-{{- if .Values.watchKubelet }}
-{{- /* A mount of the file alone would go on showing the old one after it is replaced. */}}
-{{- if and $host.kubeletConfig (not (hasPrefix (printf "%s/" $host.kubeletDir) $host.kubeletConfig)) }}
-{{- if not (regexMatch "^/[^/]+/" (dir $host.kubeletConfig)) }}
-{{- fail (printf "host.kubeletConfig: berth would have to mount all of %s; give the file a folder of its own" (dir $host.kubeletConfig)) }}
+{{- /* The file alone: its folder can have the control plane's keys, or every pod's volumes. */}}
+{{- range $name, $config := dict "kubelet-config" (list $host.kubeletConfig "File") "kubelet-drop-ins" (list $host.kubeletConfigDir "Directory") }}
+{{- if and (first $config) (not (hasPrefix (printf "%s/" $host.kubeletDir) (first $config))) }}
+{{ $name }}: {path: {{ first $config | quote }}, type: {{ last $config }}}
 {{- end }}
-kubelet-config: {path: {{ dir $host.kubeletConfig | quote }}, type: Directory}
 {{- end }}
-{{- else }}
+{{- if not .Values.watchKubelet }}
 cri: {path: {{ quote $cri }}, type: Directory, follow: true}
 {{- if ne $cri (dir $host.nriSocket) }}
 nri: {path: {{ dir $host.nriSocket | quote }}, type: DirectoryOrCreate}
@@ -147,6 +145,7 @@ volumeMounts:
     {{- end }}
   {{- end }}
   - {name: hide-pods, mountPath: {{ printf "%s/pods" .Values.host.kubeletDir | quote }}, readOnly: true}
+  - {name: hide-plugins, mountPath: {{ printf "%s/plugins" .Values.host.kubeletDir | quote }}, readOnly: true}
   {{- if .Values.config }}
   - {name: config, mountPath: /etc/berth, readOnly: true}
   {{- end }}

@@ -9,7 +9,8 @@
   (list "BerthRefusing" "15m" "warning" (printf "rate(berth_refusals_total%s[10m]) > 0" $own) "A pod is refused again and again.")
 }}
 {{- end }}
-{{- if include "berth.publishing" . }}
+{{- /* Otherwise the cluster may have no use for the CRD, which an upgrade does not add. */}}
+{{- if and (include "berth.publishing" .) (or .Values.watchKubelet (include "berth.scheduler.values" . | fromYaml).enabled) }}
 {{- $alerts = append $alerts (list "BerthStateStale" "10m" "warning" (printf "berth_state_current%s == 0" $own) "berth's scheduler is not told what is held.") }}
 {{- end }}
 {{- if include "berth.enforcing" . }}

@@ -55,13 +55,16 @@ spec:
             {{- if include "berth.usesDevicePluginDir" . }}
             - {{ printf "--kubelet-plugin-dir=%s" (include "berth.devicePluginDir" .) | quote }}
             {{- end }}
+            {{- if or .Values.host.kubeletConfig .Values.host.kubeletConfigDir }}
+            - {{ .Values.host.kubeletConfig | default (printf "%s/config.yaml" .Values.host.kubeletDir) | printf "--kubelet-config=%s" | quote }}
+            {{- end }}
+            {{- with .Values.host.kubeletConfigDir }}
+            - {{ printf "--kubelet-config=%s" . | quote }}
+            {{- end }}
             - --in-cluster
             - "--listen={{ if $exposed }}[$(HOST_IP)]{{ else }}127.0.0.1{{ end }}:{{ int .Values.port }}"
             {{- if .Values.watchKubelet }}
             - --watch-kubelet
-            {{- with .Values.host.kubeletConfig }}
-            - {{ printf "--kubelet-config=%s" . | quote }}
-            {{- end }}
             {{- else }}
             - {{ printf "--cri-socket=%s" (include "berth.criSocket" .) | quote }}
             - {{ printf "--nri-socket=%s" .Values.host.nriSocket | quote }}
@@ -131,8 +134,9 @@ spec:
         {{- range $name, $folder := include "berth.hostFolders" . | fromYaml }}
         - {name: {{ $name }}, hostPath: {path: {{ quote $folder.path }}, type: {{ $folder.type }}}}
         {{- end }}
-        # The kubelet's folder has the volumes and secrets of every pod, of which berth needs none.
+        # The kubelet's folder has the volumes and secrets of every pod, and the sockets of CSI drivers. berth needs none.
         - {name: hide-pods, emptyDir: {}}
+        - {name: hide-plugins, emptyDir: {}}
         {{- if .Values.config }}
         - {name: config, configMap: {name: {{ include "berth.name" . }}}}
         {{- end }}
