@@ -49,7 +49,7 @@ BENCH_CLUSTER = $(CLUSTER) -run '^$$' -bench . -benchtime 1x
 
 .PHONY: churn churn-short bench-scheduler bench-scheduler-large
 churn:
-	$(CLUSTER) -v -machines 200 -pods 5000 -rounds 10 $(ARGS)
+	$(CLUSTER) -v -machines 200 -pods 5000 -rounds 10 -promptly 10s $(ARGS)
 
 churn-short:
 	$(CLUSTER) -v $(ARGS)

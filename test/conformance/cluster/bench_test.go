@@ -99,15 +99,17 @@ func (r run) measure(who contender) {
 	}
 	callsBefore := serverMetrics(r.own)
 	scheduler := r.own.StartScheduler(how)
-	pids := []int{os.Getpid(), r.Etcd.PID(), r.Server.PID(), scheduler.PID()}
+	pids := map[string]int{"machines and noop": os.Getpid(), "etcd": r.Etcd.PID(), "kube-apiserver": r.Server.PID(), "kube-scheduler": scheduler.PID()}
 	if extender != nil {
-		pids = append(pids, extender.PID())
+		pids["berth-scheduler"] = extender.PID()
 	}
 	r.awaitFirstBinding()
 	cpuBefore := cpuSeconds(pids)
 	r.awaitBindings()
 	// Other work on the host bears less on this than on the rate.
-	r.figures.add("CPU ms for a pod, in all processes", 1000*(cpuSeconds(pids)-cpuBefore)/float64(len(r.queue)))
+	for name, seconds := range cpuSeconds(pids) {
+		r.figures.add("CPU ms for a pod: "+name, 1000*(seconds-cpuBefore[name])/float64(len(r.queue)))
+	}
 	scheduler.Kill()
 
 	bindings, refusals := r.takeRecord()
@@ -173,9 +175,11 @@ func (r run) timeFirstVerdicts(extender *controlplane.Extender) {
 
 func usage(pid int) procfs.Proc { return must(procfs.NewProc(pid)) }
 
-func cpuSeconds(pids []int) (sum float64) {
-	for _, pid := range pids {
-		sum += must(usage(pid).Stat()).CPUTime()
+func cpuSeconds(pids map[string]int) map[string]float64 {
+	seconds := map[string]float64{}
+	for name, pid := range pids {
+		seconds[name] = must(usage(pid).Stat()).CPUTime()
+		seconds["all"] += seconds[name]
 	}
-	return sum
+	return seconds
 }

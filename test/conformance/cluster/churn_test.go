@@ -19,6 +19,7 @@ import (
 
 var (
 	packing  = flag.Bool("packing", true, "score by MostAllocated")
+	promptly = flag.Duration("promptly", 0, "fail if berth lets a pod wait beside room for longer; 0 is for a loaded host")
 	patience = flag.Duration("patience", 90*time.Second, "how long after all has come to rest a pod that fits may still wait")
 )
 
@@ -54,6 +55,9 @@ func (c *churn) judge(bound int, refusals []refusal) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.stuck))[:min(len(c.stuck), 10)] {
 		c.T.Errorf("%s waits, %s", name, c.stuck[name])
+	}
+	if *promptly > 0 && c.longestWait > *promptly {
+		c.T.Errorf("a pod waited beside room for %v, above %v", c.longestWait, *promptly)
 	}
 	if bound < c.created/3 || c.waitsWithRoom == 0 {
 		c.T.Error("too few pods were bound, or were held back by berth, to prove anything")

@@ -80,11 +80,8 @@ func (f figures) addOwn(before, after metrics, pods int) {
 		}
 		f.add(fmt.Sprintf("extender: own ms for a pod, p%v", percent), 1000*seconds)
 	}
-	perPod := func(name string) float64 {
-		return (after[name].Metric[0].Counter.GetValue() - before[name].Metric[0].Counter.GetValue()) / float64(pods)
-	}
-	f.add("extender: CPU ms for a pod, with its watches", 1000*perPod("process_cpu_seconds_total"))
-	f.add("extender: verdicts worked out for a pod", perPod("berth_scheduler_verdicts_total"))
+	verdicts := func(m metrics) float64 { return m["berth_scheduler_verdicts_total"].Metric[0].Counter.GetValue() }
+	f.add("extender: verdicts worked out for a pod", (verdicts(after)-verdicts(before))/float64(pods))
 }
 
 // addCalls counts what everyone has written to the API server, or read from it one by one.
