@@ -35,9 +35,15 @@ func TestClusterGuide(t *testing.T) {
 	s.run("db-1", "5", on("worker-1"))
 	s.run("small", "3", on("worker-2"))
 	s.run("large", "8", on("worker-2"))
+	// By luck a retry can find the one place, and the update must then not wait for room for a second pod.
 	c.Admin.Create("apis/apps/v1/namespaces/default/deployments",
-		"{metadata: {name: search}, spec: {selector: {matchLabels: {app: search}}, template: {metadata: {labels: {app: search}}, spec: "+toJSON(s.pod("", "4").Spec)+"}}}")
+		"{metadata: {name: search}, spec: {strategy: {rollingUpdate: {maxUnavailable: 1}}, selector: {matchLabels: {app: search}}, template: {metadata: {labels: {app: search}}, spec: "+toJSON(s.pod("", "4").Spec)+"}}}")
 
+	defer func() {
+		if t.Failed() {
+			t.Log(c.Kubectl("get", "pods", "--all-namespaces", "--output=wide", "--field-selector=status.phase!=Failed"))
+		}
+	}()
 	var scheduler *replica
 	reader := c.helmShell()
 	reader.Env = append(reader.Env, "PATH="+filepath.Dir(controlplane.Tool(t, "helm"))+":"+os.Getenv("PATH"))
