@@ -6,16 +6,15 @@ import (
 	"flag"
 	"fmt"
 	"maps"
-	"net/http"
 	"os"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/prometheus/procfs"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 
 	"github.com/berth/berth/test/controlplane"
 )
@@ -162,11 +161,7 @@ func (r run) timeFirstVerdicts(extender *controlplane.Extender) {
 		pod := replica(kind, "probe")
 		pod.UID = "probe"
 		before := extenderMetrics(extender).own("filter").GetSampleSum()
-		reply := must(http.Post("http://"+extender.Address+"/filter", "application/json", strings.NewReader(controlplane.JSON(map[string]any{"Pod": pod, "NodeNames": names}))))
-		check(reply.Body.Close())
-		if reply.StatusCode != http.StatusOK {
-			r.own.T.Fatal(reply.Status)
-		}
+		post("http://"+extender.Address+"/filter", extenderv1.ExtenderArgs{Pod: pod, NodeNames: &names})
 		times = append(times, 1000*(extenderMetrics(extender).own("filter").GetSampleSum()-before))
 	}
 	r.figures.add("extender: first verdict on a workload, median ms", times.median())

@@ -25,8 +25,6 @@ var residents = flag.Int("residents", 20, "pods on each machine before the bench
 
 const podKeys = "/registry/pods/" + namespace + "/"
 
-var etcdClient = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: callers}}
-
 // populate binds pods itself, each to a machine that takes it.
 func (f *fleet) populate() {
 	f.settle(f.machines[0], service(), "service")
@@ -75,7 +73,7 @@ func (f *fleet) storeCopy(model *v1.Pod, m *machine, name string) {
 	pod.APIVersion, pod.Kind, pod.ResourceVersion = "v1", "Pod", ""
 	pod.Name, pod.UID, pod.Spec.NodeName = name, uuid.NewUUID(), m.name
 	stored := must(runtime.Encode(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), pod))
-	f.callEtcd("put", map[string][]byte{"key": []byte(podKeys + name), "value": stored}, &struct{}{})
+	post(f.EtcdURL+"/v3/kv/put", map[string][]byte{"key": []byte(podKeys + name), "value": stored})
 }
 
 // sample has ten machines of each shape.
@@ -85,7 +83,7 @@ func (f *fleet) sample() []*machine { return f.machines[:min(len(f.machines), 10
 func (f *fleet) storedSizes(key string) (sizes series) {
 	for _, m := range f.sample() {
 		var found struct{ KVs []struct{ Value []byte } }
-		f.callEtcd("range", map[string][]byte{"key": fmt.Appendf(nil, key, m.name)}, &found)
+		check(json.Unmarshal(post(f.EtcdURL+"/v3/kv/range", map[string][]byte{"key": fmt.Appendf(nil, key, m.name)}), &found))
 		sizes = append(sizes, float64(len(found.KVs[0].Value)))
 	}
 	return sizes
@@ -106,11 +104,15 @@ func (m *machine) mayAdmit(pod *v1.Pod) (admits bool) {
 	return admits
 }
 
-func (f *fleet) callEtcd(verb string, query map[string][]byte, result any) {
-	reply := must(etcdClient.Post(f.EtcdURL+"/v3/kv/"+verb, "application/json", strings.NewReader(controlplane.JSON(query))))
+var client = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: callers}}
+
+func post[T any](url string, body T) []byte {
+	reply, err := client.Post(url, "application/json", strings.NewReader(controlplane.JSON(body)))
+	check(err)
 	defer reply.Body.Close()
+	text := must(io.ReadAll(reply.Body))
 	if reply.StatusCode != http.StatusOK {
-		f.T.Errorf("etcd's %s: %s", verb, reply.Status)
+		panic(fmt.Sprintf("%s: %s: %s", url, reply.Status, text))
 	}
-	check(json.Unmarshal(must(io.ReadAll(reply.Body)), result))
+	return text
 }
