@@ -94,6 +94,10 @@ func (c *churn) play(who contender) {
 		c.excess -= m.shape.cpus() * 10 * load
 	}
 	c.prepare(who)
+	// Jobs only make it harder, so the others are spared them.
+	if who == berth {
+		c.changeJobs(c.machines, (*serve).startJob)
+	}
 	c.burst(service(), 1)
 	if c.awaitCalm(time.Second); len(c.survey().needless) != 1 {
 		c.T.Fatal("a pod waits for a scheduler that does not run, and that goes unseen")
@@ -119,12 +123,25 @@ func (c *churn) play(who contender) {
 			time.Sleep(c.dice.delay(100 * time.Millisecond))
 		}
 		c.rest()
-		// With nothing new in the queue, only a wake-up gets a waiting pod its room.
+		// kube-scheduler hears nothing of a job's end, so only berth can wake a pod for that room.
+		c.changeJobs(c.machines[:len(c.machines)*(round-1)/max(*roundCount-1, 1)], (*serve).endJob)
+		c.rest()
 		for range len(c.live) / 10 {
 			c.endOne()
 		}
 		c.rest()
 		c.T.Logf("round %d took %v; %d pods have waited needlessly", round, time.Since(began).Round(time.Second), len(c.stuck))
+	}
+}
+
+func (c *churn) changeJobs(machines []*machine, change func(*serve)) {
+	for _, m := range machines {
+		if m.serve != nil {
+			m.do(func() {
+				change(m.serve)
+				m.changed()
+			})
+		}
 	}
 }
 

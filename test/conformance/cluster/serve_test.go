@@ -154,6 +154,17 @@ func (s *serve) giveWay() {
 	s.orphans = nil
 }
 
+// job is a command of `berth run`, with all the CPUs of one node.
+const job placement.PodUID = "job"
+
+func (s *serve) startJob() {
+	cpus := placement.Amounts{placement.CPU: 1000 * int64(s.state.Machine().Nodes[0].CPUs.Len()), placement.Memory: 1 << 30}
+	request := placement.Request{UID: job, Name: "job", QoS: placement.Guaranteed, Containers: []placement.Container{{Name: "job", Requests: cpus}}}
+	check(s.state.Apply(must(s.decider.Place(s.state, request))))
+}
+
+func (s *serve) endJob() { check(s.state.Apply(s.decider.Release(s.state, job))) }
+
 // takes tries on a copy a pod that the kubelet has admitted.
 func (s *serve) takes(pod *v1.Pod) bool {
 	if s == nil {
