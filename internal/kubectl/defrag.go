@@ -20,9 +20,9 @@ func (s *session) newDefrag() *cobra.Command {
 		Long: `Find the fewest pods to move off one machine so that a pod fits there, and where
 each would go. The whole change is checked by planning again.
 
-A pod stays if it has no controller, belongs to its machine, has a higher
-priority, or would break a disruption budget. Nothing is changed without
---evict.
+A pod stays if it has no controller, belongs to its machine, runs to completion,
+has a higher priority, or would break a disruption budget. Nothing is changed
+without --evict.
 
 The exit status is 3 if no way was found.`,
 		Example: `  kubectl berth defrag db/search-0
@@ -34,6 +34,7 @@ The exit status is 3 if no way was found.`,
 	s.addOutputFlag(cmd)
 	files := addFilenameFlag(cmd)
 	evict := cmd.Flags().Bool("evict", false, "evict the pods, for their controllers to replace")
+	force := cmd.Flags().Bool("force", false, "evict despite constraints that were not weighed, or a split or unpinned place")
 	cmd.MarkFlagsMutuallyExclusive("from", "evict")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		arrival, err := s.readArrival(cmd.Context(), args, *files)
@@ -46,7 +47,7 @@ The exit status is 3 if no way was found.`,
 		}
 		a := defragAnswer{d, []string{}, answer{cluster.Assumptions(s.Machines, false)}}
 		if *evict {
-			err = s.evict(cmd.Context(), &a)
+			err = s.evict(cmd.Context(), &a, *force)
 		}
 		if d.Placed == nil {
 			err = errNoRoom
@@ -99,9 +100,9 @@ func (s *session) readArrival(ctx context.Context, args, files []string) (*clust
 }
 
 // evict first asks whether each pod may go, so that none goes for nothing.
-func (s *session) evict(ctx context.Context, a *defragAnswer) error {
-	if len(a.Guessed) > 0 && len(a.Moves) > 0 {
-		return fmt.Errorf("nothing was evicted, as the plan rests on a guess at %s; add --collect", phrase.Some(a.Guessed, mostNames))
+func (s *session) evict(ctx context.Context, a *defragAnswer, force bool) error {
+	if err := a.Objection(force); err != nil {
+		return fmt.Errorf("nothing was evicted, as %w", err)
 	}
 	for _, move := range a.Moves {
 		if err := s.asker.Evict(ctx, move.Namespace, move.Name, move.UID, true); err != nil {
@@ -118,14 +119,20 @@ func (s *session) evict(ctx context.Context, a *defragAnswer) error {
 }
 
 func (p page) defrag(a *defragAnswer, offerEvict bool) {
-	switch {
-	case a.Placed == nil:
+	if a.Placed == nil {
 		p.noWay(a.Defrag)
 		return
+	}
+	fits := a.Pod + " fits on " + a.Placed.Machine
+	switch {
+	case a.Placed.Trouble != "" && len(a.Moves) == 0:
+		p.linef("%s, but only %s; no moves were found that do better.", fits, a.Placed.Trouble)
+	case a.Placed.Trouble != "":
+		p.linef("Move %s, and %s, but only %s.", phrase.Count(len(a.Moves), "pod"), fits, a.Placed.Trouble)
 	case len(a.Moves) == 0:
-		p.linef("%s fits on %s, and nothing need move.", a.Pod, a.Placed.Machine)
+		p.linef("%s, and nothing need move.", fits)
 	default:
-		p.linef("Move %s, and %s fits on %s.", phrase.Count(len(a.Moves), "pod"), a.Pod, a.Placed.Machine)
+		p.linef("Move %s, and %s.", phrase.Count(len(a.Moves), "pod"), fits)
 	}
 	p.gap()
 	rows := [][]string{{"POD", "FROM", "TO", "CPUS", "NODES"}, append([]string{a.Pod, "-", a.Placed.Machine}, placedCells(a.Placed)...)}
@@ -140,7 +147,7 @@ func (p page) defrag(a *defragAnswer, offerEvict bool) {
 		}
 	}
 	p.table(rows)
-	if len(a.Moves)+len(a.Leaving)+len(unweighed) > 0 {
+	if len(a.Moves)+len(a.Leaving)+len(unweighed) > 0 || a.Recreate {
 		p.gap()
 	}
 	if !a.Proven {
@@ -156,7 +163,12 @@ func (p page) defrag(a *defragAnswer, offerEvict bool) {
 	if len(a.Moves) > 0 {
 		p.field("Caution:", "the scheduler places the new pods. One that cannot see nodes may choose otherwise, or refill the room.")
 	}
-	if offerEvict && len(a.Moves) > 0 {
+	if a.Recreate {
+		p.field("Caution:", a.Pod+" is bound for good; only a new pod can take this place, and its controller may have made one")
+	}
+	if objection := a.Objection(false); offerEvict && objection != nil {
+		p.field("Next:", "nothing was changed; --evict would refuse, as "+objection.Error())
+	} else if offerEvict && len(a.Moves) > 0 {
 		p.field("Next:", "nothing was changed; --evict evicts the pods")
 	}
 }

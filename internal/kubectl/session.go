@@ -181,6 +181,7 @@ func (s *session) ask(ctx context.Context, matters func(*cluster.Machine) bool, 
 		ctx, stop = signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE, syscall.SIGQUIT)
 		defer stop()
 	}
+	s.asker.Warn = s.console.Warn
 	if err := s.asker.Ask(ctx, s.snapshot, scopeOf(false, names), inquiries); err != nil {
 		return err
 	}

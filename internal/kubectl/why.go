@@ -85,6 +85,10 @@ func (s *session) whyPod(cmd *cobra.Command, arg string) error {
 }
 
 func headline(f *cluster.Finding) string {
+	runs := "runs"
+	if f.Starting {
+		runs = "is about to run"
+	}
 	switch f.Trouble {
 	case cluster.Refused:
 		return fmt.Sprintf("%s was refused by %s: %s", f, f.Machine, f.Reported.Reason)
@@ -93,9 +97,9 @@ func headline(f *cluster.Finding) string {
 	case cluster.Waiting:
 		return fmt.Sprintf("%s waits for a machine", f)
 	case cluster.Unpinned:
-		return fmt.Sprintf("%s runs unpinned on %s", f, f.Machine)
+		return fmt.Sprintf("%s %s unpinned on %s", f, runs, f.Machine)
 	case cluster.Split:
-		return fmt.Sprintf("%s runs on %s, split over more nodes than it needs", f, f.Machine)
+		return fmt.Sprintf("%s %s on %s, split over more nodes than it needs", f, runs, f.Machine)
 	}
 	if f.Diagnosis != nil || f.Guessed {
 		return fmt.Sprintf("%s is bound to %s", f, f.Machine)
@@ -141,8 +145,11 @@ func (p page) particulars(f *cluster.Finding) {
 
 func nextStep(f *cluster.Finding) string {
 	crowded := f.Diagnosis != nil && slices.Contains([]explain.Cause{cluster.Fragmented, cluster.Full}, f.Cause)
+	crowded = crowded && f.Machines != nil && f.Machines.Takers() == 0
 	switch {
-	case crowded && f.Machines != nil && f.Machines.Takers() == 0 && f.Trouble != cluster.Split && f.Trouble != cluster.Unpinned:
+	case crowded && f.Trouble == cluster.Refused:
+		return "a refused pod is never tried again; `kubectl berth defrag` finds room for a successor that waits, or for its manifest with -f"
+	case crowded && f.Trouble != cluster.Split && f.Trouble != cluster.Unpinned:
 		return fmt.Sprintf("`kubectl berth defrag %s` finds the fewest pods to move", f)
 	case f.Trouble == cluster.Refused:
 		return "a refused pod is never tried again, so replace it unless a controller has"
@@ -162,20 +169,34 @@ func (s *session) whyAll(cmd *cobra.Command, namespace string) error {
 		return err
 	}
 	groups, assumed := s.Troubles(namespace), cluster.Assumptions(s.Machines, false)
+	unjudged := s.Unjudged(namespace)
 	return write(s, struct {
-		Groups []*cluster.Group `json:"groups"`
+		Groups   []*cluster.Group `json:"groups"`
+		Unjudged []string         `json:"unjudged,omitempty"`
 		answer
-	}{groups, answer{assumed}}, assumed, func(p page) { p.groups(groups, namespace) })
+	}{groups, unjudged, answer{assumed}}, assumed, func(p page) {
+		scope := ""
+		if namespace != "" {
+			scope = " in namespace " + namespace
+		}
+		switch {
+		case len(groups) > 0:
+			p.groups(groups)
+		case namespace != "" && !slices.ContainsFunc(s.Pods, func(pod *cluster.Pod) bool { return pod.Namespace == namespace }):
+			p.linef("There is no pod%s to judge.", scope)
+		case len(unjudged) > 0:
+			p.linef("No pod%s was refused or waits.", scope)
+		default:
+			p.linef("No pod%s was refused, waits, or runs unpinned or split.", scope)
+		}
+		if len(unjudged) > 0 {
+			p.gap()
+			p.field("Not judged:", fmt.Sprintf("pods may run unpinned or split on %s of which too little is known: %s", phrase.Count(len(unjudged), "machine"), phrase.Some(unjudged, mostNames)))
+		}
+	})
 }
 
-func (p page) groups(groups []*cluster.Group, namespace string) {
-	if len(groups) == 0 && namespace != "" {
-		p.linef("No pod in namespace %s was refused, waits, or runs unpinned or split.", namespace)
-		return
-	} else if len(groups) == 0 {
-		p.linef("No pod was refused, waits, or runs unpinned or split.")
-		return
-	}
+func (p page) groups(groups []*cluster.Group) {
 	rows := [][]string{{"PODS", "TROUBLE", "CAUSE", "EXAMPLE"}}
 	for _, g := range groups {
 		rows = append(rows, []string{fmt.Sprint(len(g.Pods)), string(g.Trouble), string(g.Cause), g.Example.String()})
@@ -196,7 +217,7 @@ func (p page) groups(groups []*cluster.Group, namespace string) {
 		if takers := g.Example.Machines; takers != nil && len(takers.Take) > 0 {
 			p.field("Machines:", machinesLine("would take it", takers.Take)...)
 		}
-		if g.Cause == cluster.NotRoom && g.Example.Reported != nil {
+		if (g.Cause == cluster.NotRoom || g.Cause == cluster.Unknown) && g.Example.Reported != nil && g.Example.Reported.Message != "" {
 			p.field("Reported:", g.Example.Reported.Message)
 		}
 		p.notWeighed(g.Example.NotWeighed)

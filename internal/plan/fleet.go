@@ -70,6 +70,7 @@ func RunFleet(kinds []*fleet.Kind, options Options) (refused int, err error) {
 func (p *fleetPlan) read() (events []*workload.Event, daemons []fleet.Daemon, err error) {
 	seen := map[string]bool{}
 	p.Input.Fleet = true
+	p.Input.Unmarked = !p.labelled && !slices.ContainsFunc(p.kinds, func(kind *fleet.Kind) bool { return len(kind.Taints) > 0 })
 	err = workload.Read(p.Input, func(event *workload.Event) error {
 		if event.Action != replay.Remove {
 			p.Console.warnAbout(event, p.kinds[0].Idle.Policy())

@@ -145,7 +145,9 @@ func (k *kubelets) testPermissions(t *testing.T) {
 		}
 		return nil
 	})
-	for _, resource := range []string{"nodes", "machinestates", "poddisruptionbudgets", "nodes/proxy", "pods/log"} {
+	// It may not delete its Jobs, and no controller runs to expire them.
+	k.Kubectl("delete", "jobs", "--all", "-n", "kube-system")
+	for _, resource := range []string{"nodes", "machinestates", "poddisruptionbudgets", "nodes/proxy", "pods/log", "jobs"} {
 		if !strings.Contains(fmt.Sprint(rules), "["+resource+"]") {
 			t.Errorf("no rule is for %s: %q", resource, rules)
 		}
@@ -167,7 +169,13 @@ func (k *kubelets) testEviction(t *testing.T) {
 	if k.expect(t, 0, "defrag analytics", "^Move 1 pod", "nothing was changed"); terminating() {
 		t.Fatal("it evicts unasked")
 	}
-	k.expect(t, 0, "defrag analytics --evict", "^Evicted: +db/cache-1$")
+	gated := ct.Pod("db/gated", "cpu=16,memory=32Gi")
+	gated.Spec.SchedulingGates, gated.Spec.Priority = []corev1.PodSchedulingGate{{Name: "g"}}, new(int32(0))
+	command := "defrag --evict -f " + k.Write("gated.json", controlplane.JSON(gated))
+	if k.expect(t, 1, command, "nothing was evicted, as db/gated is bound by scheduling gates; --force"); terminating() {
+		t.Fatal("it evicts for a pod that no scheduler looks at")
+	}
+	k.expect(t, 0, command+" --force", "^Evicted: +db/cache-1$")
 	if left := controlplane.Get[policyv1.PodDisruptionBudget](k.Admin, budgets+"/all").Status.DisruptionsAllowed; !terminating() || left != 0 {
 		t.Errorf("the pod is terminating: %t; its budget allows %d more", terminating(), left)
 	}

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/kubectl/snapshot"
 	"github.com/berth/berth/internal/plan/explain"
@@ -131,6 +133,19 @@ func (t trial) diagnose(refusal *placement.Refusal) *explain.Diagnosis {
 		return because(Full)
 	}
 	return because(Fragmented)
+}
+
+// shortages are the kubelet's words, under UnexpectedAdmissionError, for a lack of room.
+var shortages = []string{
+	"not enough cpus available", "failed to allocate cpus", "requested number of devices unavailable",
+	"[memorymanager] failed to find", "[memorymanager] failed to get the default NUMA affinity", "[memorymanager] preferred hint violates",
+}
+
+// refusedOtherwise reports whether the kubelet has given a cause that berth does not model, such as a broken device plugin.
+func (p *Pod) refusedOtherwise() bool {
+	return p.Status.Reason == string(placement.OutOf(placement.Resource(corev1.ResourceEphemeralStorage))) ||
+		p.Status.Reason == string(placement.UnexpectedAdmissionError) && p.Status.Message != "" &&
+			!slices.ContainsFunc(shortages, func(words string) bool { return strings.Contains(p.Status.Message, words) })
 }
 
 func isOutOf(refusal *placement.Refusal) bool {

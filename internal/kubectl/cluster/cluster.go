@@ -48,7 +48,11 @@ func New(s *snapshot.Snapshot, progress Progress) *Cluster {
 		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
 	})
 	for _, pod := range c.Pods {
-		if m := c.byName[pod.Spec.NodeName]; m != nil && pod.Status.Phase != corev1.PodFailed && pod.unreadable == nil {
+		switch m := c.byName[pod.Spec.NodeName]; {
+		case m == nil || pod.Status.Phase == corev1.PodFailed:
+		case pod.unreadable != nil:
+			m.unreadable = append(m.unreadable, pod)
+		default:
 			m.pods = append(m.pods, pod)
 		}
 	}
@@ -102,7 +106,10 @@ func (c *Cluster) FindPod(namespace, name string) (*Pod, error) {
 			return pod, nil
 		}
 	}
-	missing := fmt.Sprintf("no pod %.80q runs, waits or was refused in namespace %.80q", name, namespace)
+	if why := c.snapshot.WhyOmitted(namespace, name); why != "" {
+		return nil, fmt.Errorf("%s/%s %s", namespace, name, why)
+	}
+	missing := fmt.Sprintf("no pod %.80q runs, waits or was refused for lack of room in namespace %.80q", name, namespace)
 	for _, pod := range c.Pods {
 		if pod.Name == name {
 			return nil, fmt.Errorf("%s (did you mean %s?)", missing, pod)
@@ -126,7 +133,7 @@ type Assumption struct {
 func Assumptions(machines []*Machine, all bool) []Assumption {
 	found, at := []Assumption{}, map[string]int{}
 	for _, m := range machines {
-		if !all && !m.Pins() && m.Source != snapshot.Unknown {
+		if !all && !m.Pins() && !m.Guessed() {
 			continue
 		}
 		for _, note := range m.Notes {

@@ -131,6 +131,7 @@ func TestAMachineIsBroughtIntoLineWithItsPods(t *testing.T) {
 		"it has booted since":     {strict(decide.Kubelet).Send(sized("a", 4)), func(s *snapshot.Snapshot) { s.Nodes[0].Status.NodeInfo.BootID = "next" }, 10, snapshot.Assumed},
 		"it is withdrawn":         {strict(decide.Kubelet), func(s *snapshot.Snapshot) { s.Machines["m"].Object.Spec = nil }, 16, snapshot.Unknown},
 		"it cannot be read":       {strict(decide.Kubelet), func(s *snapshot.Snapshot) { s.Machines["m"].Object.Status = []byte(`{"pods": [null]}`) }, 16, snapshot.Unknown},
+		"no daemon keeps it":      {strict(decide.Kubelet).Send(sized("a", 4)), func(s *snapshot.Snapshot) { s.Machines["m"].Object.Status = nil }, 10, snapshot.Assumed},
 	} {
 		if cpus, source := free(c.machine, c.edit); cpus != c.free || source != c.source {
 			t.Errorf("%s: %d CPUs are free, and it is %s", name, cpus, source)
@@ -235,5 +236,61 @@ func TestReconfigure(t *testing.T) {
 		if !strings.Contains(got, want) {
 			t.Errorf("%s: got %s, want %s", config, got, want)
 		}
+	}
+}
+
+func TestARefusalThatIsNotModelledGetsNoRemedy(t *testing.T) {
+	const unexpected = "UnexpectedAdmissionError"
+	m, want := strict(decide.Kubelet), map[string]explain.Cause{}
+	for i, c := range []struct {
+		reason, message string
+		cause           explain.Cause
+	}{
+		{"OutOfephemeral-storage", "Pod was rejected: Node didn't have enough resource: ephemeral-storage", Unknown},
+		{unexpected, "Allocate failed due to rpc error: code = Unavailable, which is unexpected", Unknown},
+		{unexpected, "Allocate failed due to no healthy devices present; cannot allocate unhealthy devices", Unknown},
+		{unexpected, "", Unknown},
+		{unexpected, "Allocate failed due to not enough cpus available to satisfy request: requested=2, available=1", FitsNow},
+		{unexpected, "Allocate failed due to [memorymanager] failed to find the extended preferred hint", FitsNow},
+	} {
+		pod := sized(fmt.Sprint("p", i), 2)
+		pod.Status.Reason, pod.Status.Message, want[pod.Name] = c.reason, c.message, c.cause
+		bind(m, pod, corev1.PodFailed)
+	}
+	c := load(ct.Snapshot([]*ct.Machine{m}))
+	for _, p := range c.Pods {
+		if f := c.Why(p); f.Cause != want[p.Name] || (len(f.Remedies) > 0) != (f.Cause == FitsNow) || f.Reported.Message != p.Status.Message {
+			t.Errorf("%s: %+v, %v", p, f.Diagnosis, f.Remedies)
+		}
+	}
+	for _, g := range c.Troubles("") {
+		for _, pod := range g.Pods {
+			if g.Cause != want[pod.Name] {
+				t.Errorf("%s is among the %s", pod.Name, g.Cause)
+			}
+		}
+	}
+	if _, err := c.Defrag(c.Pods[1].Again()); err == nil || c.Why(c.Pods[1]).Machines != nil || len(c.Unplaced()) != 3 {
+		t.Errorf("a place is promised to %s: %v, %d", c.Pods[1], err, len(c.Unplaced()))
+	}
+}
+
+func garble(pod *corev1.Pod) {
+	pod.Spec.Containers = append(pod.Spec.Containers, pod.Spec.Containers[0])
+}
+
+func TestAPodThatCannotBeReadKeepsWhatItHolds(t *testing.T) {
+	s := ct.Snapshot([]*ct.Machine{strict(decide.Kubelet).Send(sized("a", 4))})
+	garble(s.Pods[0])
+	c := load(s)
+	if m := c.Machines[0]; m.State.FreeCPUs().Len() != 10 || !m.Guessed() || !strings.Contains(fmt.Sprint(Assumptions(c.Machines, false)), "cannot read ns/a") {
+		t.Errorf("%s is free; %v", m.State.FreeCPUs(), m.Notes)
+	}
+}
+
+func TestAPodThatIsLeftOutIsNotCalledAbsent(t *testing.T) {
+	m := bind(strict(decide.Kubelet), edited(sized("p", 2), func(p *corev1.Pod) { p.Status.Reason = "NodeAffinity" }), corev1.PodFailed)
+	if _, err := load(ct.Snapshot([]*ct.Machine{m})).FindPod("ns", "p"); !strings.HasPrefix(fmt.Sprint(err), "ns/p has ended (NodeAffinity)") {
+		t.Error(err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
@@ -17,6 +18,7 @@ import (
 	"github.com/berth/berth/internal/k8s/disruption"
 	"github.com/berth/berth/internal/kubectl/snapshot"
 	"github.com/berth/berth/internal/plan/eligible"
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/placement"
 )
 
@@ -32,6 +34,10 @@ type Defrag struct {
 	Leaving []string `json:"leaving,omitempty"`
 	// Guessed has the machines of the plan that are not known for sure.
 	Guessed []string `json:"guessed,omitempty"`
+	// Recreate says that the pod is bound for good, so that only a new one could take the room.
+	Recreate bool `json:"recreate,omitempty"`
+	// Risks word a place that is split or unpinned, and the constraints that bind a pod and were not weighed.
+	Risks []string `json:"risks,omitempty"`
 	// Obstacles and Staying say why no way was found.
 	Obstacles  []Tally               `json:"obstacles,omitempty"`
 	Staying    []Staying             `json:"staying,omitempty"`
@@ -44,6 +50,8 @@ type Move struct {
 	UID        types.UID             `json:"uid"`
 	From       string                `json:"from"`
 	NotWeighed []eligible.Constraint `json:"notWeighed,omitempty"`
+
+	pod *Pod
 }
 
 // Tie is why a pod may not be moved.
@@ -53,6 +61,7 @@ type Tie string
 const (
 	NoController   Tie = "no controller"
 	PerMachine     Tie = "DaemonSet or static pod"
+	RunsToEnd      Tie = "runs to completion"
 	HigherPriority Tie = "higher priority"
 	NoBudget       Tie = "disruption budget"
 	AsksToStay     Tie = "annotated not to be evicted"
@@ -73,7 +82,14 @@ const (
 
 // Defrag takes a pod that does not run.
 func (c *Cluster) Defrag(a *Arrival) (*Defrag, error) {
-	if c.snapshot.BudgetsUnknown {
+	switch {
+	case a.unreadable != nil:
+		return nil, fmt.Errorf("berth cannot read %s: %w", a, a.unreadable)
+	case a.DeletionTimestamp != nil:
+		return nil, fmt.Errorf("%s is terminating, and needs no room", a)
+	case a.refusedOtherwise():
+		return nil, fmt.Errorf("%s was refused for something that berth does not model (%s), so moves may not help", a, a.Status.Reason)
+	case c.snapshot.BudgetsUnknown:
 		return nil, errors.New("the disruption budgets are not known, so no pod can safely be moved")
 	}
 	priority, err := c.priorityOf(a)
@@ -81,29 +97,68 @@ func (c *Cluster) Defrag(a *Arrival) (*Defrag, error) {
 		return nil, err
 	}
 	next, leaving := c.withoutLeaving(a)
-	s := newSearch(next, a)
 	d := &Defrag{Pod: a.String(), Moves: []Move{}, Proven: true, NotWeighed: eligible.Unweighed(&a.Spec)}
 	machines := next.eligibleFor(a)
-	if m := best(machines, a); m != nil {
-		v, change := m.offer(m.State, a)
-		d.Placed = new(m.placed(change.Grant, v.grade))
-	} else {
-		next.move(s, machines, priority, d)
-	}
-	if d.Placed == nil {
-		return d, nil
-	}
-	involved := []string{d.Placed.Machine}
-	for _, move := range d.Moves {
-		involved = append(involved, move.Machine)
-	}
-	slices.Sort(involved)
-	for _, name := range slices.Compact(involved) {
-		if d.Leaving = append(d.Leaving, leaving[name]...); c.byName[name].Guessed() {
-			d.Guessed = append(d.Guessed, name)
+	// A worse place is looked for only if no moves give a better one.
+	for worst, m := asDue, best(machines, a); ; worst++ {
+		s := newSearch(next, a, worst)
+		if d.Obstacles, d.Staying = nil, nil; m != nil && s.takes(m.judge(a)) {
+			v, change := m.offer(m.State, a)
+			d.Placed = new(m.placed(change.Grant, v.grade))
+		} else {
+			next.move(s, machines, priority, d)
+		}
+		if d.Placed != nil {
+			break
+		} else if !s.picky.Load() {
+			return d, nil
 		}
 	}
+	d.Recreate = a.Spec.NodeName != "" && (a.Status.Phase == corev1.PodFailed || a.Spec.NodeName != d.Placed.Machine)
+	if d.Placed.Trouble != "" {
+		d.Risks = append(d.Risks, fmt.Sprintf("%s would be %s", a, d.Placed.Trouble))
+	}
+	involved := []string{d.Placed.Machine}
+	c.weigh(d, &a.Pod, d.Placed.Machine)
+	for _, move := range d.Moves {
+		involved = append(involved, move.Machine)
+		c.weigh(d, move.pod, move.Machine)
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(involved))) {
+		d.Leaving = append(d.Leaving, leaving[name]...)
+	}
+	d.Guessed = slices.Compact(slices.Sorted(slices.Values(d.Guessed)))
 	return d, nil
+}
+
+// weigh notes what may keep a pod from the machine that the plan has for it.
+func (c *Cluster) weigh(d *Defrag, p *Pod, machine string) {
+	if c.byName[machine].guessedFor(p) {
+		d.Guessed = append(d.Guessed, machine)
+	}
+	binding := eligible.Binding(&p.Spec)
+	if slices.ContainsFunc(c.Pods, func(other *Pod) bool {
+		return other.Pod != p.Pod && other.Status.Phase != corev1.PodFailed && eligible.Repels(other.Pod, p.Pod)
+	}) {
+		binding = append(binding, eligible.Repelled)
+	}
+	if len(binding) > 0 {
+		d.Risks = append(d.Risks, fmt.Sprintf("%s is bound by %s", p, phrase.Join(binding, ", ")))
+	}
+}
+
+// Objection returns why the moves are not to be made, or nil. force overrules only the risks.
+func (d *Defrag) Objection(force bool) error {
+	switch {
+	case len(d.Moves) == 0:
+	case d.Recreate:
+		return fmt.Errorf("%s will not itself come to take the room; name the successor that waits, or give its manifest with -f", d.Pod)
+	case len(d.Guessed) > 0:
+		return fmt.Errorf("the plan rests on a guess at %s", phrase.Join(d.Guessed, ", "))
+	case len(d.Risks) > 0 && !force:
+		return fmt.Errorf("%s; --force overrules that", strings.Join(d.Risks, "; "))
+	}
+	return nil
 }
 
 func (c *Cluster) priorityOf(a *Arrival) (int32, error) {
@@ -150,9 +205,9 @@ func (c *Cluster) move(s *search, machines []*Machine, priority int32, d *Defrag
 		budgets[pdb.Namespace] = append(budgets[pdb.Namespace], disruption.Read(pdb))
 	}
 	sites := make([]*site, len(machines))
-	c.each(machines, func(i int, m *Machine) { sites[i] = newSite(m, s.arrival, priority, budgets) })
-	var found *way
-	if found, d.Proven = s.run(slices.DeleteFunc(slices.Clone(sites), func(at *site) bool { return at.obstacle != NowhereToGo })); found != nil {
+	c.each(machines, func(i int, m *Machine) { sites[i] = s.newSite(m, priority, budgets) })
+	found, proven := s.run(slices.DeleteFunc(slices.Clone(sites), func(at *site) bool { return at.obstacle != NowhereToGo }))
+	if d.Proven = d.Proven && proven; found != nil {
 		d.Placed, d.Moves = &found.placed, found.moves
 		return
 	}
@@ -192,8 +247,10 @@ type site struct {
 // mover is a pod that may be moved.
 type mover struct {
 	*Pod
-	index    int
-	holds    bool
+	index int
+	holds bool
+	// bound is 1 for a pod with a binding constraint that is not weighed.
+	bound    int
 	priority int32
 	budgets  []*disruption.Budget
 	// again and grade, which it must keep, are set when it is first wanted elsewhere.
@@ -202,9 +259,9 @@ type mover struct {
 	homes []*Machine
 }
 
-func newSite(m *Machine, a *Arrival, priority int32, budgets map[string][]*disruption.Budget) *site {
-	at := &site{Machine: m, obstacle: NowhereToGo, suffices: map[string]bool{}}
-	if v, _ := m.offer(m.idle, a); v.reason != "" {
+func (s *search) newSite(m *Machine, priority int32, budgets map[string][]*disruption.Budget) *site {
+	a, at := s.arrival, &site{Machine: m, obstacle: NowhereToGo, suffices: map[string]bool{}}
+	if v, _ := m.offer(m.idle, a); !s.takes(v) {
 		if at.obstacle = TooSmall; v.reason == PolicyUnknown {
 			at.obstacle = PolicyUnknown
 		}
@@ -232,13 +289,13 @@ func newSite(m *Machine, a *Arrival, priority int32, budgets map[string][]*disru
 	at.holders = len(holders)
 	at.movable = append(holders, others...)
 	for i, pod := range at.movable {
-		pod.index = i
+		pod.index, pod.bound = i, min(len(eligible.Binding(&pod.Spec)), 1)
 	}
-	if v, _ := m.offer(emptied, a); v.reason != "" {
+	if v, _ := m.offer(emptied, a); !s.takes(v) {
 		at.obstacle = PodsStay
 	}
 	v, _ := m.offer(at.bare, a)
-	at.promising = v.reason == ""
+	at.promising = s.takes(v)
 	return at
 }
 
@@ -249,6 +306,8 @@ func (p *mover) tie(priority int32) Tie {
 		return PerMachine
 	case owner == nil:
 		return NoController
+	case owner.Kind == "Job" || p.Spec.RestartPolicy == corev1.RestartPolicyNever || p.Spec.RestartPolicy == corev1.RestartPolicyOnFailure:
+		return RunsToEnd
 	case p.priority > priority:
 		return HigherPriority
 	// The API server evicts no pod that has two budgets.
@@ -267,8 +326,9 @@ func allowed(set []*mover) bool {
 	return disruption.Allow(set, func(p *mover) []*disruption.Budget { return p.budgets })
 }
 
-// cost ranks sets of one size: the lower priority, and then the fewer CPUs, the better.
+// cost ranks sets of one size: the fewer bound pods, then the lower priority, and then the fewer CPUs, the better.
 type cost struct {
+	bound    int
 	priority int32
 	cpu      int64
 }
@@ -276,11 +336,11 @@ type cost struct {
 func costOf(set ...*mover) cost {
 	c := cost{priority: set[0].priority}
 	for _, p := range set {
-		c = cost{max(c.priority, p.priority), c.cpu + p.request.Effective(placement.CPU)}
+		c = cost{c.bound + p.bound, max(c.priority, p.priority), c.cpu + p.request.Effective(placement.CPU)}
 	}
 	return c
 }
 
 func (c cost) compare(other cost) int {
-	return cmp.Or(cmp.Compare(c.priority, other.priority), cmp.Compare(c.cpu, other.cpu))
+	return cmp.Or(cmp.Compare(c.bound, other.bound), cmp.Compare(c.priority, other.priority), cmp.Compare(c.cpu, other.cpu))
 }

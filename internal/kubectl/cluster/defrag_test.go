@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/kubectl/snapshot"
 	"github.com/berth/berth/internal/plan/replay"
 	ct "github.com/berth/berth/internal/testutil/clustertest"
 	"github.com/berth/berth/kube"
@@ -202,6 +203,7 @@ func TestDefragLeavesPodsThatAreTied(t *testing.T) {
 		PerMachine:     func(pod *corev1.Pod) { pod.OwnerReferences[0].Kind = "DaemonSet" },
 		HigherPriority: func(pod *corev1.Pod) { pod.Spec.Priority = new(int32(1)) },
 		NoBudget:       func(pod *corev1.Pod) { pod.Labels = map[string]string{"guarded": "yes"} },
+		RunsToEnd:      func(pod *corev1.Pod) { pod.OwnerReferences[0].Kind = "Job" },
 		AsksToStay:     func(pod *corev1.Pod) { pod.Annotations = map[string]string{"karpenter.sh/do-not-disrupt": "true"} },
 	} {
 		machines, target := crowded(edit)
@@ -256,9 +258,115 @@ func TestDefragSettlesForAGreedyChoiceWhenItsWorkIsSpent(t *testing.T) {
 	c := load(ct.Snapshot([]*ct.Machine{full, spare}))
 	target := ct.Pod("ns/target", "cpu=15,memory=1Gi")
 	target.Spec.NodeSelector = map[string]string{corev1.LabelHostname: "full"}
-	s := newSearch(c, newPod(target).Again())
+	s := newSearch(c, newPod(target).Again(), asDue)
 	s.work = 10_000
-	if found, proven := s.run([]*site{newSite(c.Machines[0], s.arrival, 0, nil)}); found == nil || len(found.moves) != 15 || proven {
+	if found, proven := s.run([]*site{s.newSite(c.Machines[0], 0, nil)}); found == nil || len(found.moves) != 15 || proven {
 		t.Errorf("got %+v, proven: %t", found, proven)
+	}
+}
+
+func claim(pod *corev1.Pod) {
+	pod.Spec.Volumes = []corev1.Volume{{Name: "v", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
+}
+
+func TestDefragObjects(t *testing.T) {
+	type scene struct {
+		*snapshot.Snapshot
+		rock, blocker, target *corev1.Pod
+	}
+	shun := &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+		{LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"a": "b"}}},
+	}}}
+	for want, edit := range map[string]func(scene){
+		"<nil>": func(s scene) {
+			s.target.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{PreferredDuringSchedulingIgnoredDuringExecution: make([]corev1.WeightedPodAffinityTerm, 1)}}
+			s.blocker.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{WhenUnsatisfiable: corev1.ScheduleAnyway}}
+			s.Machines["a"].GuessedDevices = []placement.Resource{ct.GPU}
+		},
+		"ns/blocker is bound by persistent volumes; --force":         func(s scene) { claim(s.blocker) },
+		"ns/target is bound by pod anti-affinity; --force":           func(s scene) { s.target.Spec.Affinity = shun },
+		"ns/target is bound by another pod's anti-affinity; --force": func(s scene) { s.rock.Spec.Affinity, s.target.Labels = shun, map[string]string{"a": "b"} },
+		"ns/target is bound by scheduling gates; --force":            func(s scene) { s.target.Spec.SchedulingGates = make([]corev1.PodSchedulingGate, 1) },
+		"rests on a guess at a":                                      func(s scene) { s.Machines["a"].Object.Status = nil },
+		"will not itself come":                                       func(s scene) { s.target.Spec.NodeName, s.target.Status.Phase = "a", corev1.PodFailed },
+		"is terminating":                                             func(s scene) { s.target.DeletionTimestamp = &metav1.Time{Time: ct.Now} },
+		"cannot read ns/target":                                      func(s scene) { garble(s.target) },
+		"[{NowhereToGo  [a]} {NotReady not ready [b]}]": func(s scene) {
+			s.Nodes[1].Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}
+		},
+		"{runs to completion [ns/blocker]}": func(s scene) {
+			s.Pods = slices.Delete(s.Pods, 1, 2)
+			s.blocker.Spec.RestartPolicy = corev1.RestartPolicyNever
+			s.AddPod(s.blocker)
+		},
+	} {
+		s := ct.Snapshot(crowded(func(*corev1.Pod) {}))
+		edit(scene{s, s.Pods[0], s.Pods[1], s.Pods[2]})
+		c := load(s)
+		d, err := c.Defrag(ct.Must(c.FindPod("ns", "target")).Again())
+		got := fmt.Sprint(err)
+		if err == nil && d.Placed == nil {
+			got = fmt.Sprint(d.Obstacles, d.Staying)
+		} else if err == nil {
+			got = fmt.Sprint(d.Objection(false))
+			if len(d.Moves) != 1 || (d.Objection(true) == nil) != (want == "<nil>" || strings.HasSuffix(want, "--force")) {
+				t.Errorf("%s: it moves %d, and with force: %v", want, len(d.Moves), d.Objection(true))
+			}
+		}
+		if !strings.Contains(got, want) {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestGuessedDevicesMatterToThePodsThatAskForThem(t *testing.T) {
+	m := strict(decide.Kubelet, 0, 1)
+	s := ct.Snapshot([]*ct.Machine{m})
+	s.Machines["m"] = snapshot.Kubelet{Topology: m.State.Machine(), Config: ct.Must(kube.ReadRunningConfig(strings.NewReader(`{"kubeletconfig": {}}`), ""))}.Machine(m.Node, nil)
+	s.Machines["m"].Source = snapshot.Collected
+	c := load(s)
+	for amounts, want := range map[string]string{"cpu=1,memory=1Gi": "[]", "cpu=1,memory=1Gi," + ct.GPU + "=1": "[m]"} {
+		if got := fmt.Sprint(ct.Must(c.Defrag(newPod(ct.Pod("ns/p", amounts)).Again())).Guessed); got != want {
+			t.Errorf("%s: got %s, want %s", amounts, got, want)
+		}
+	}
+}
+
+func TestDefragPrefersAPodThatNothingBinds(t *testing.T) {
+	idle := ct.Idle("sockets=2,cores=16,memory=64Gi", placement.TopologySingleNode)
+	machines, target := crowded(claim)
+	machines = append(machines, ct.NewMachine("c", decide.Kubelet, idle).Send(bare(sized("stone", 7)), sized("free", 3)))
+	if d := ct.Must(load(ct.Snapshot(machines)).Defrag(newPod(target).Again())); len(d.Moves) != 1 || d.Moves[0].Name != "free" || d.Objection(false) != nil {
+		t.Errorf("%+v", d)
+	}
+}
+
+func TestDefragSettlesForAWorsePlaceOnlyAtLast(t *testing.T) {
+	const description = "sockets=2,cores=16,memory=64Gi"
+	// Memory puts a pod that stays on each node, and leaves 13 CPUs.
+	loose := func(pods ...*corev1.Pod) *ct.Machine {
+		m := ct.NewMachine("z", decide.Joint, ct.Idle(description, placement.TopologyBestEffort))
+		return m.Send(bare(ct.Pod("ns/x", "cpu=1,memory=20Gi")), bare(ct.Pod("ns/y", "cpu=1,memory=20Gi"))).Send(pods...)
+	}
+	for _, c := range []struct {
+		other *ct.Machine
+		tied  bool
+		want  string
+	}{
+		{ct.NewMachine("z", decide.Kubelet, unpinned(description)), false, "a  1 <nil>"},
+		{ct.NewMachine("z", decide.Kubelet, unpinned(description)), true, "z unpinned 0 <nil>"},
+		{loose(), false, "a  1 <nil>"},
+		{loose(), true, "z split 0 <nil>"},
+		{loose(sized("v", 3), sized("w", 3)), true, "z split 1 ns/target would be split; --force overrules that"},
+	} {
+		machines, target := crowded(func(blocker *corev1.Pod) {
+			if c.tied {
+				bare(blocker)
+			}
+		})
+		d := ct.Must(load(ct.Snapshot(append(machines, c.other))).Defrag(newPod(target).Again()))
+		if got := fmt.Sprintf("%s %s %d %v", d.Placed.Machine, d.Placed.Trouble, len(d.Moves), d.Objection(false)); got != c.want {
+			t.Errorf("got %s, want %s", got, c.want)
+		}
 	}
 }

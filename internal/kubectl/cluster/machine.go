@@ -44,6 +44,9 @@ type Machine struct {
 	allocatable placement.Amounts
 	// pods are those that run or are on their way, and unplaced those among them that have no room.
 	pods, unplaced []*Pod
+	// unreadable pods keep what they are known to hold, and count for nothing else.
+	unreadable     []*Pod
+	guessedDevices []placement.Resource
 	verdicts       map[forecast.Shape]verdict
 }
 
@@ -55,7 +58,12 @@ func (m *Machine) Pins() bool {
 
 // Guessed reports whether an answer for the machine may be wrong for lack of facts.
 func (m *Machine) Guessed() bool {
-	return m.Source == snapshot.Unknown || m.Source == snapshot.Assumed && m.Pins()
+	return m.Source == snapshot.Unknown || m.Source == snapshot.Assumed && m.Pins() || len(m.unreadable) > 0
+}
+
+// guessedFor also counts the nodes of the devices that a pod asks for.
+func (m *Machine) guessedFor(p *Pod) bool {
+	return m.Guessed() || slices.ContainsFunc(m.guessedDevices, func(resource placement.Resource) bool { return p.request.Effective(resource) > 0 })
 }
 
 func (m *Machine) setState(s *placement.State) { m.State, m.verdicts = s, nil }
@@ -77,6 +85,10 @@ func (c *Cluster) load(m *Machine) {
 		status, held, _ = c.read(m, known.Object) // It was made just now.
 	}
 	m.Source, m.Notes, m.allocatable = known.Source, known.Notes, snapshot.Amounts(m.Node.Status.Allocatable)
+	m.guessedDevices = known.GuessedDevices
+	for _, p := range m.unreadable {
+		m.notef("berth cannot read %s, which may have more than is counted", p)
+	}
 	slices.SortStableFunc(m.pods, func(a, b *Pod) int { return a.started().Compare(b.started()) })
 	bootID := m.Node.Status.NodeInfo.BootID
 	if status.Stale(bootID, 0) {
@@ -84,7 +96,7 @@ func (c *Cluster) load(m *Machine) {
 	}
 	s := held.Clone()
 	for _, g := range status.Pods {
-		if !slices.ContainsFunc(m.pods, func(p *Pod) bool { return p.uid() == g.Request.UID }) {
+		if owns := func(p *Pod) bool { return p.uid() == g.Request.UID }; !slices.ContainsFunc(m.pods, owns) && !slices.ContainsFunc(m.unreadable, owns) {
 			m.release(s, g.Request.UID)
 		}
 	}
@@ -102,6 +114,7 @@ func (c *Cluster) load(m *Machine) {
 		m.notef("its object is stale, so its daemon may have stopped")
 	}
 	if len(replayed) > 0 && (status.BootID == "" && m.Source == snapshot.Published || m.Source == snapshot.Assumed) {
+		m.Source = snapshot.Assumed
 		m.notef("what the pods hold is worked out from the order in which they started")
 	}
 }

@@ -59,7 +59,7 @@ func (c *Cluster) Unplaced() (workloads []*Workload) {
 	seen := map[key]bool{}
 	for _, p := range c.Pods {
 		trouble := c.TroubleOf(p)
-		if trouble != Refused && trouble != Waiting || p.unreadable != nil || p.DeletionTimestamp != nil {
+		if trouble != Refused && trouble != Waiting || p.unreadable != nil || p.refusedOtherwise() || p.DeletionTimestamp != nil {
 			continue
 		}
 		if owner := metav1.GetControllerOf(p); owner != nil && trouble == Refused {
@@ -149,6 +149,10 @@ func (c *Cluster) Plan(workloads []*Workload) (*Plan, error) {
 
 func (c *Cluster) count(a *Arrival, outlook *Outlook) error {
 	machines := slices.DeleteFunc(c.eligibleFor(a), func(m *Machine) bool { return m.judge(a).reason != "" })
+	if a.daemon {
+		outlook.Copies = len(machines)
+		return nil
+	}
 	capacities, errs := make([]*explain.Capacity, len(machines)), make([]error, len(machines))
 	c.each(machines, func(i int, m *Machine) {
 		capacities[i], errs[i] = explain.CapacityFor(m.State, m.placer(m.terse, a), m.requestOf(&a.Pod))

@@ -27,6 +27,9 @@ type Pod struct {
 func newPod(manifest *corev1.Pod) *Pod {
 	p := &Pod{Pod: manifest}
 	p.plain, p.unreadable = kube.Request(snapshot.Plain(manifest))
+	if p.unreadable != nil {
+		p.plain = kube.Identity(snapshot.Plain(manifest))
+	}
 	if p.request = p.plain; p.unreadable != nil || len(manifest.Annotations) == 0 {
 		return p
 	}

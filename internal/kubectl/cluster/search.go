@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"slices"
+	"sync/atomic"
 
 	"github.com/berth/berth/internal/decide/fewest"
 	"github.com/berth/berth/internal/plan/eligible"
@@ -27,6 +28,9 @@ type search struct {
 	emptiest []*Machine
 	homes    map[homeless][]*Machine
 	work     int
+	// worst is the grade that the pod must reach, and picky is set once that alone has ruled out a place.
+	worst grade
+	picky atomic.Bool
 }
 
 type homeless struct {
@@ -41,10 +45,18 @@ type way struct {
 	cost   cost
 }
 
-func newSearch(c *Cluster, a *Arrival) *search {
-	s := &search{Cluster: c, arrival: a, emptiest: slices.Clone(c.Machines), homes: map[homeless][]*Machine{}, work: searchWork}
+func newSearch(c *Cluster, a *Arrival, worst grade) *search {
+	s := &search{Cluster: c, arrival: a, emptiest: slices.Clone(c.Machines), homes: map[homeless][]*Machine{}, work: searchWork, worst: worst}
 	slices.SortStableFunc(s.emptiest, func(a, b *Machine) int { return cmp.Compare(a.load(), b.load()) })
 	return s
+}
+
+// takes judges a verdict on the pod that needs room.
+func (s *search) takes(v verdict) bool {
+	if v.reason == "" && v.grade > s.worst {
+		s.picky.Store(true)
+	}
+	return v.reason == "" && v.grade <= s.worst
 }
 
 func (s *search) run(sites []*site) (found *way, proven bool) {
@@ -128,7 +140,7 @@ func (s *search) admit(m *Machine, from *placement.State, set []*mover) (next *p
 	for _, p := range set {
 		m.release(next, p.uid())
 	}
-	placed, admitted = s.arrive(m, next, s.arrival, notPinned)
+	placed, admitted = s.arrive(m, next, s.arrival, s.worst)
 	return next, placed, admitted
 }
 
@@ -136,7 +148,7 @@ func (s *search) admit(m *Machine, from *placement.State, set []*mover) (next *p
 func (s *search) arrive(m *Machine, state *placement.State, a *Arrival, worst grade) (placed func() Placed, admitted bool) {
 	s.work -= planWork
 	v, change := m.offer(state, a)
-	if v.reason != "" || v.grade > worst || replay.Start(state, m.terse, change) != nil {
+	if a == s.arrival && !s.takes(v) || v.reason != "" || v.grade > worst || replay.Start(state, m.terse, change) != nil {
 		return nil, false
 	}
 	return func() Placed { return m.placed(change.Grant, v.grade) }, true
@@ -217,7 +229,7 @@ func (s *search) house(at *site, left []*mover, size int, changed []visited) ([]
 				continue
 			}
 			if moves, housed := s.house(at, slices.Concat(left[:i], left[i+1:]), size, append(slices.Clip(changed), visited{m, state})); housed {
-				return slices.Insert(moves, 0, Move{placed(), p.UID, at.Name, eligible.Unweighed(&p.Spec)}), true
+				return slices.Insert(moves, 0, Move{placed(), p.UID, at.Name, eligible.Unweighed(&p.Spec), p.Pod}), true
 			}
 		}
 	}

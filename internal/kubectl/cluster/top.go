@@ -7,6 +7,7 @@ import (
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/kubectl/snapshot"
+	"github.com/berth/berth/internal/plan/eligible"
 	"github.com/berth/berth/internal/plan/explain"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/placement"
@@ -52,7 +53,7 @@ func (c *Cluster) Top() []Room {
 // Room returns what the machine has left.
 func (m *Machine) Room() Room {
 	room := Room{
-		Name: m.Name, Source: m.Source, Guessed: m.Guessed(), Cordoned: m.Node.Spec.Unschedulable, NotReady: !snapshot.IsReady(m.Node),
+		Name: m.Name, Source: m.Source, Guessed: m.Guessed() || len(m.guessedDevices) > 0, Cordoned: m.Node.Spec.Unschedulable, NotReady: !eligible.IsReady(m.Node),
 		Nodes: []NodeRoom{}, Allocatable: placement.Amounts{}, Unrequested: placement.Amounts{}, Largest: placement.Amounts{}, Stranded: placement.Amounts{},
 	}
 	for _, resource := range append([]placement.Resource{placement.Pods}, m.State.Resources()...) {

@@ -44,6 +44,8 @@ type Finding struct {
 	Namespace string  `json:"namespace"`
 	Name      string  `json:"name"`
 	Trouble   Trouble `json:"trouble"`
+	// Starting says that the pod has a machine, but does not run yet.
+	Starting bool `json:"starting,omitempty"`
 	// Machine is the pod's own or, for one that waits, that which comes nearest to taking it.
 	Machine  string  `json:"machine,omitempty"`
 	Reported *Report `json:"reported,omitempty"`
@@ -107,10 +109,14 @@ func (c *Cluster) why(p *Pod, thorough bool) *Finding {
 	if f.Trouble == Refused {
 		f.Reported = &Report{p.Status.Reason, p.Status.Message}
 	}
+	f.Starting = f.Machine != "" && p.Status.Phase == corev1.PodPending
 	m, a := c.byName[p.Spec.NodeName], p.Again()
 	switch {
 	case p.unreadable != nil:
 		f.Diagnosis = &explain.Diagnosis{Cause: Unknown, Message: "berth cannot read the pod: " + p.unreadable.Error()}
+		return f
+	case p.refusedOtherwise():
+		f.Diagnosis = &explain.Diagnosis{Cause: Unknown, Message: "the kubelet refused it for something that berth does not model; see what it reported"}
 		return f
 	case f.Trouble == Waiting:
 		c.explainWaiting(f, a, thorough)
@@ -145,7 +151,7 @@ func (c *Cluster) explainWaiting(f *Finding, a *Arrival, thorough bool) {
 func (f *Finding) explain(t trial, thorough bool) *placement.Grant {
 	var g *placement.Grant
 	g, f.Refusal = t.run()
-	switch f.Guessed = t.Guessed(); {
+	switch f.Guessed = t.guessedFor(&t.arrival.Pod); {
 	case g == nil:
 		if f.Diagnosis = t.diagnose(f.Refusal); thorough {
 			f.Remedies = t.remedies(f.Refusal)
@@ -168,7 +174,7 @@ func (m *Machine) explainBound(f *Finding, p *Pod, thorough bool) *Arrival {
 		t.state = m.State.Clone()
 		m.release(t.state, p.uid())
 	}
-	if f.Guessed = m.Guessed(); f.Trouble != Refused && f.Trouble != Stuck && m.Source != snapshot.Unknown {
+	if f.Guessed = m.guessedFor(p); f.Trouble != Refused && f.Trouble != Stuck && m.Source != snapshot.Unknown {
 		f.Holds = new(render.Admitted(g))
 	}
 	r := m.requestOf(p)
@@ -190,10 +196,19 @@ func (m *Machine) explainBound(f *Finding, p *Pod, thorough bool) *Arrival {
 	}
 	if again := f.explain(t, thorough); again != nil && f.Trouble != Refused && f.Trouble != Stuck && p.fault != nil {
 		f.Diagnosis, f.Details = because(Annotation), []string{p.fault.Message}
-	} else if again != nil && f.Trouble == Unpinned && isLasting(f.Reported, g) {
+	} else if again != nil && (f.Trouble == Unpinned || f.Trouble == Stuck) && isLasting(f.Reported, g) {
 		f.Diagnosis = because(Shortfall)
+	} else if again != nil && p.Status.Reason == string(placement.UnexpectedAdmissionError) && p.Status.Message == "" {
+		f.Diagnosis = &explain.Diagnosis{Cause: Unknown, Message: "it fits now, and the kubelet has not said what it lacked"}
 	} else if again != nil {
 		f.Remedies = []explain.Remedy{{Kind: Recreate, Message: "create it again as it is; it would " + m.describe(again)}}
+	} else if f.Trouble == Split || f.Trouble == Unpinned {
+		// A pod keeps the place that it has.
+		for i := range f.Remedies {
+			if f.Remedies[i].Kind != explain.AskForLess {
+				f.Remedies[i].Message += ", and then create " + p.String() + " again"
+			}
+		}
 	}
 	if f.Reported == nil && g != nil && g.Shortfall != nil {
 		f.Reported = &Report{string(g.Shortfall.Reason), g.Shortfall.Message}
@@ -292,12 +307,25 @@ type Member struct {
 	Machine   string `json:"machine,omitempty"`
 }
 
+// Unjudged returns the machines on which a pod of a namespace, or of any for "", may be unpinned or split without its showing.
+func (c *Cluster) Unjudged(namespace string) (names []string) {
+	for _, m := range c.Machines {
+		if m.Guessed() && slices.ContainsFunc(slices.Concat(m.pods, m.unreadable), func(p *Pod) bool {
+			return (namespace == "" || p.Namespace == namespace) && (p.unreadable != nil || p.MayHold())
+		}) {
+			names = append(names, m.Name)
+		}
+	}
+	return names
+}
+
 // Troubles returns every pod of a namespace, or of all for "", that has one. The gravest come first.
 func (c *Cluster) Troubles(namespace string) []*Group {
 	type question struct {
 		kindOfArrival
-		trouble         Trouble
-		machine, reason string
+		trouble           Trouble
+		machine, reason   string
+		otherwise, silent bool
 		// holder is set where what the pod holds bears on the answer.
 		holder *Pod
 	}
@@ -313,13 +341,15 @@ func (c *Cluster) Troubles(namespace string) []*Group {
 			continue
 		}
 		c.progress("pods", i, len(c.Pods))
-		q := question{p.Again().kind(), troubles[i], p.Spec.NodeName, p.Status.Reason, p}
-		if q.trouble == Refused || q.trouble == Waiting {
+		q := question{p.Again().kind(), troubles[i], p.Spec.NodeName, p.Status.Reason, p.refusedOtherwise(), p.Status.Message == "", p}
+		if (q.trouble == Refused || q.trouble == Waiting) && p.unreadable == nil {
 			q.holder = nil
 		}
 		if answers[q] == nil {
 			f := c.why(p, false)
-			at := slices.IndexFunc(groups, func(g *Group) bool { return g.Trouble == f.Trouble && g.Cause == f.Cause })
+			at := slices.IndexFunc(groups, func(g *Group) bool {
+				return g.Trouble == f.Trouble && g.Cause == f.Cause && (f.Cause != Unknown || g.Message == f.Message)
+			})
 			if at < 0 {
 				at, groups = len(groups), append(groups, &Group{Trouble: f.Trouble, Diagnosis: *f.Diagnosis, Example: c.Why(p)})
 			}

@@ -94,7 +94,9 @@ func (a *Asker) startCollecting(ctx context.Context, machines int) (*collection,
 		}},
 	}}
 	// It is only a safeguard, so one may collect without the right to it.
-	if a.batch.Post().Namespace(a.Collector.Namespace).Resource("jobs").Body(job).Do(ctx).Into(job) == nil {
+	if err := a.batch.Post().Namespace(a.Collector.Namespace).Resource("jobs").Body(job).Do(ctx).Into(job); err != nil {
+		a.Warn(fmt.Sprint("no Job owns the collectors, so they stay if this command is killed: ", need{"create", batchv1.GroupName, "jobs", a.Collector.Namespace}.explain(err)))
+	} else {
 		c.owners = []metav1.OwnerReference{{APIVersion: batchv1.SchemeGroupVersion.String(), Kind: "Job", Name: job.Name, UID: job.UID}}
 	}
 	return c, nil
@@ -143,6 +145,7 @@ func (c *collection) pod(name string, q *Inquiry) *corev1.Pod {
 	}
 	mount(q.PinsMemory(q.Node), "memory", path.Join(c.Collector.KubeletDir, checkpoint.MemoryFile), corev1.HostPathFile)
 	mount(true, "cpu", path.Join(c.Collector.KubeletDir, checkpoint.CPUFile), corev1.HostPathFile)
+	// The checkpoint may not exist, and a mount of it alone would then hang or create it.
 	mount(len(snapshot.DeviceResources(q.Node)) > 0, "devices", pluginDir, corev1.HostPathDirectory)
 	spec.Containers = []corev1.Container{container}
 	return &corev1.Pod{ObjectMeta: c.meta(name), Spec: spec}

@@ -18,12 +18,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/berth/berth/internal/kubectl/snapshot"
+	"github.com/berth/berth/internal/plan/eligible"
 	"github.com/berth/berth/kube"
 )
 
 const (
 	// atOnce is how many machines are asked at a time. One that is slow gives up its turn, and is still waited for.
 	atOnce = 64
+	// mostCounters is how many machines that are alike are asked for their sockets.
+	mostCounters = 5
 
 	maxConfigBytes, maxMetricsBytes = 1 << 20, 256 << 20
 )
@@ -42,9 +45,10 @@ type Asker struct {
 	// Timeout is for each answer of a kubelet.
 	Timeout   time.Duration
 	Collector Collector
+	Warn      func(string)
 
-	// counts has a func() [2]int for each likeness: the sockets and the cores.
-	counts sync.Map
+	// censuses has a *census for each likeness.
+	censuses sync.Map
 }
 
 // Ask puts what the machines say into a snapshot. One that fails gets a note.
@@ -52,7 +56,7 @@ func (a *Asker) Ask(ctx context.Context, s *snapshot.Snapshot, scope Scope, inqu
 	var ready, collected []*Inquiry
 	for _, q := range inquiries {
 		switch {
-		case !snapshot.IsReady(q.Node):
+		case !eligible.IsReady(q.Node):
 			q.Notef("its Kubernetes node is not ready, so it was not asked")
 		case q.Collect:
 			collected = append(collected, q)
@@ -73,9 +77,17 @@ func (a *Asker) Ask(ctx context.Context, s *snapshot.Snapshot, scope Scope, inqu
 			run.collect(ctx, q)
 		}
 		if q.Config != nil && q.Topology == nil {
-			a.countSockets(ctx, q)
+			a.countSockets(ctx, q.Node)
 		}
 	})
+	// One that failed early has the count that another gave later.
+	for _, q := range inquiries {
+		if c, found := a.censuses.Load(likenessOf(q.Node)); found {
+			if counts := c.(*census).counts.Load(); counts != nil {
+				q.Sockets, q.Cores = counts[0], counts[1]
+			}
+		}
+	}
 	if err := errors.Join(run.finish(ctx), ctx.Err()); err != nil {
 		return err
 	}
@@ -172,28 +184,60 @@ type likeness struct {
 	cpus, gibibytes            int64
 }
 
-// countSockets asks one machine of each likeness, as the page can have megabytes.
-func (a *Asker) countSockets(ctx context.Context, q *Inquiry) {
-	node := q.Node
-	key := likeness{node.Labels[corev1.LabelInstanceTypeStable], node.Status.NodeInfo.Architecture, node.Status.Capacity.Cpu().Value(), node.Status.Capacity.Memory().Value() >> 30}
-	count, _ := a.counts.LoadOrStore(key, sync.OnceValue(func() (counts [2]int) {
-		// Without these the guess is only a poorer one, and says so.
-		_ = a.proxy(ctx, node.Name, "metrics/cadvisor", maxMetricsBytes, func(r io.Reader) error {
-			lines := bufio.NewScanner(r)
-			lines.Buffer(nil, maxConfigBytes)
-			for lines.Scan() {
-				for i, metric := range []string{"machine_cpu_sockets{", "machine_cpu_physical_cores{"} {
-					if bytes.HasPrefix(lines.Bytes(), []byte(metric)) {
-						_, after, _ := strings.Cut(lines.Text(), "} ")
-						value, _, _ := strings.Cut(after, " ")
-						counts[i], _ = strconv.Atoi(value)
-					}
+func likenessOf(node *corev1.Node) likeness {
+	return likeness{node.Labels[corev1.LabelInstanceTypeStable], node.Status.NodeInfo.Architecture, node.Status.Capacity.Cpu().Value(), node.Status.Capacity.Memory().Value() >> 30}
+}
+
+// census is the count of sockets and cores for one likeness.
+type census struct {
+	turn   chan struct{}
+	tries  atomic.Int32
+	counts atomic.Pointer[[2]int]
+	// over is closed by end, at the first count.
+	over chan struct{}
+	end  func()
+}
+
+// countSockets asks one machine of each likeness, as the page can have megabytes. If that is slow or fails, another is asked.
+func (a *Asker) countSockets(ctx context.Context, node *corev1.Node) {
+	over := make(chan struct{})
+	stored, _ := a.censuses.LoadOrStore(likenessOf(node), &census{turn: make(chan struct{}, 1), over: over, end: sync.OnceFunc(func() { close(over) })})
+	c := stored.(*census)
+	select {
+	case <-c.over:
+	case c.turn <- struct{}{}:
+		if c.counts.Load() != nil || c.tries.Add(1) > mostCounters {
+			<-c.turn
+			return
+		}
+		yield := sync.OnceFunc(func() { <-c.turn })
+		defer yield()
+		defer time.AfterFunc(a.Timeout/10, yield).Stop()
+		if counts := a.readCounts(ctx, c.over, node.Name); counts[0] > 0 {
+			c.counts.Store(&counts)
+			c.end()
+		}
+	}
+}
+
+// readCounts gives zeros for what it has not read by the time that the census is over. The guess then says so.
+func (a *Asker) readCounts(ctx context.Context, over <-chan struct{}, node string) (counts [2]int) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(wait.ContextForChannel(over), cancel)()
+	_ = a.proxy(ctx, node, "metrics/cadvisor", maxMetricsBytes, func(r io.Reader) error {
+		lines := bufio.NewScanner(r)
+		lines.Buffer(nil, maxConfigBytes)
+		for lines.Scan() {
+			for i, metric := range []string{"machine_cpu_sockets{", "machine_cpu_physical_cores{"} {
+				if bytes.HasPrefix(lines.Bytes(), []byte(metric)) {
+					_, after, _ := strings.Cut(lines.Text(), "} ")
+					value, _, _ := strings.Cut(after, " ")
+					counts[i], _ = strconv.Atoi(value)
 				}
 			}
-			return lines.Err()
-		})
-		return counts
-	}))
-	counts := count.(func() [2]int)()
-	q.Sockets, q.Cores = counts[0], counts[1]
+		}
+		return lines.Err()
+	})
+	return counts
 }

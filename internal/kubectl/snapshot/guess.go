@@ -42,6 +42,9 @@ func (k *Kubelet) guessTopology(node *corev1.Node) *topology.Machine {
 	}
 	machine := guessTopology(node, sockets, cores)
 	k.Notef("the topology is a guess: %s, with %s a core", phrase.Count(len(machine.Nodes), "equal node"), phrase.Count(machine.Cores[0].Len(), "thread"))
+	if k.Sockets == 0 {
+		k.Notef("the sockets could not be counted, and are taken to be two from %d CPUs on", twoSocketCPUs)
+	}
 	return machine
 }
 
@@ -95,6 +98,7 @@ func (k *Kubelet) devices(node *corev1.Node, machine *topology.Machine, known []
 		}
 		if !unaligned && k.locate(devices, machine) {
 			k.Notef("the free devices of %s are taken to even out the nodes", resource)
+			k.guessedDevices = append(k.guessedDevices, resource)
 		}
 		all = append(all, devices...)
 	}

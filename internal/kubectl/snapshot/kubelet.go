@@ -34,7 +34,8 @@ type Kubelet struct {
 	HasDaemon bool
 
 	// listed stands in for Files in a must-gather.
-	listed *podResources
+	listed         *podResources
+	guessedDevices []placement.Resource
 }
 
 // Notef adds a note.
@@ -79,7 +80,7 @@ func (k Kubelet) Machine(node *corev1.Node, pods []*corev1.Pod) *Machine {
 
 func (k *Kubelet) publish(node *corev1.Node, source Source, idle *placement.State, status machinestate.Status) *Machine {
 	object, _ := machinestate.New(node.Name, machinestate.SpecOf(idle, decide.Rules{Placement: decide.Kubelet}), status) // Nothing in it can fail.
-	return &Machine{source, k.Notes, object}
+	return &Machine{source, k.Notes, object, k.guessedDevices}
 }
 
 func (k *Kubelet) configured(node *corev1.Node, pods []*corev1.Pod) (*Machine, error) {

@@ -3,6 +3,8 @@
 package snapshot
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -10,8 +12,11 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/k8s/machinestate"
+	"github.com/berth/berth/internal/plan/workload"
+	"github.com/berth/berth/placement"
 )
 
 // Snapshot has only the fields that bear on placement, so long as it is filled through its methods.
@@ -30,6 +35,8 @@ type Snapshot struct {
 
 	// dropped has the Kubernetes nodes that Select has left out.
 	dropped map[string]bool
+	// omitted says why a pod is not among Pods.
+	omitted map[types.NamespacedName]string
 }
 
 // New returns an empty snapshot.
@@ -57,6 +64,8 @@ type Machine struct {
 	// Notes says what had to be assumed. Machines with the same gap have the same note.
 	Notes  []string                   `json:"notes,omitempty"`
 	Object *machinestate.MachineState `json:"object"`
+	// GuessedDevices has the resources whose free devices may lie on other nodes than Object says.
+	GuessedDevices []placement.Resource `json:"guessedDevices,omitempty"`
 }
 
 // Select drops the Kubernetes nodes that lack some labels or, unless there is none, one of
@@ -68,7 +77,30 @@ func (s *Snapshot) Select(selector labels.Selector, names []string) {
 		dropped[node.Name] = !selector.Matches(labels.Set(node.Labels)) || len(names) > 0 && !slices.Contains(names, node.Name)
 		return dropped[node.Name]
 	})
-	s.Pods = slices.DeleteFunc(s.Pods, func(pod *corev1.Pod) bool { return dropped[pod.Spec.NodeName] })
+	s.Pods = slices.DeleteFunc(s.Pods, s.omits)
+}
+
+// omits reports whether a pod has no place in the snapshot, and notes why.
+func (s *Snapshot) omits(pod *corev1.Pod) bool {
+	var why string
+	switch status := &pod.Status; {
+	case s.dropped[pod.Spec.NodeName]:
+		why = "is on " + pod.Spec.NodeName + ", which -l leaves out"
+	case status.Phase == corev1.PodSucceeded || status.Phase == corev1.PodFailed && !workload.IsRefusal(placement.Reason(status.Reason)):
+		why = fmt.Sprintf("has ended (%.80s), and not for lack of room; see `kubectl describe pod`", cmp.Or(status.Reason, string(status.Phase)))
+	default:
+		return false
+	}
+	if s.omitted == nil {
+		s.omitted = map[types.NamespacedName]string{}
+	}
+	s.omitted[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}] = why
+	return true
+}
+
+// WhyOmitted returns "" unless such a pod was seen and left out.
+func (s *Snapshot) WhyOmitted(namespace, name string) string {
+	return s.omitted[types.NamespacedName{Namespace: namespace, Name: name}]
 }
 
 // PodsByNode groups the pods by the Kubernetes node to which they are bound.
@@ -78,11 +110,4 @@ func (s *Snapshot) PodsByNode() map[string][]*corev1.Pod {
 		pods[pod.Spec.NodeName] = append(pods[pod.Spec.NodeName], pod)
 	}
 	return pods
-}
-
-// IsReady is false for a Kubernetes node whose kubelet has failed or fallen silent.
-func IsReady(node *corev1.Node) bool {
-	return !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
-	})
 }

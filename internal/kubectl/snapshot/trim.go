@@ -11,9 +11,7 @@ import (
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/internal/k8s/machinestate"
-	"github.com/berth/berth/internal/plan/workload"
 	"github.com/berth/berth/kube"
-	"github.com/berth/berth/placement"
 )
 
 // Each method here copies what is wanted, so no other field can reach a dump.
@@ -23,8 +21,7 @@ var StayAnnotations = map[string]string{"cluster-autoscaler.kubernetes.io/safe-t
 
 // AddPod passes over a pod that has ended, unless a kubelet refused it.
 func (s *Snapshot) AddPod(whole *corev1.Pod) {
-	refused := whole.Status.Phase == corev1.PodFailed && workload.IsRefusal(placement.Reason(whole.Status.Reason))
-	if s.dropped[whole.Spec.NodeName] || !refused && (whole.Status.Phase == corev1.PodFailed || whole.Status.Phase == corev1.PodSucceeded) {
+	if s.omits(whole) {
 		return
 	}
 	pod := &corev1.Pod{
@@ -41,7 +38,7 @@ func (s *Snapshot) AddPod(whole *corev1.Pod) {
 			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value)
 		}
 	}
-	if refused {
+	if whole.Status.Phase == corev1.PodFailed {
 		pod.Status.Reason, pod.Status.Message = whole.Status.Reason, whole.Status.Message
 	}
 	for _, c := range whole.Status.Conditions {
@@ -58,6 +55,9 @@ func trimSpec(whole *corev1.PodSpec) corev1.PodSpec {
 		Overhead: whole.Overhead, Resources: whole.Resources, ResourceClaims: whole.ResourceClaims, Priority: whole.Priority,
 		NodeName: whole.NodeName, NodeSelector: whole.NodeSelector, Affinity: whole.Affinity, Tolerations: whole.Tolerations,
 		TopologySpreadConstraints: whole.TopologySpreadConstraints, SchedulingGates: whole.SchedulingGates,
+	}
+	if whole.RestartPolicy != corev1.RestartPolicyAlways {
+		spec.RestartPolicy = whole.RestartPolicy
 	}
 	for _, v := range whole.Volumes {
 		switch {

@@ -18,6 +18,7 @@ const (
 	NodeAffinity     placement.Reason = "NodeAffinity"
 	Cordoned         placement.Reason = "Cordoned"
 	UntoleratedTaint placement.Reason = "UntoleratedTaint"
+	NotReady         placement.Reason = "NotReady"
 )
 
 // Rules are one pod's. The zero value has no selector, and tolerates nothing.
@@ -32,13 +33,17 @@ func Of(spec *corev1.PodSpec) Rules {
 	return Rules{affinity: nodeaffinity.NewRequiredNodeAffinity(spec.NodeSelector, spec.Affinity), tolerations: spec.Tolerations}
 }
 
-// OfDaemon is Of for a DaemonSet's template or for any one of its pods.
+// Untie takes from a DaemonSet's pod the affinity by which its controller names its Kubernetes node.
+func Untie(spec *corev1.PodSpec) {
+	if terms := requiredTerms(spec); len(terms) == 1 && len(terms[0].MatchExpressions) == 0 && len(terms[0].MatchFields) > 0 {
+		spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = nil
+	}
+}
+
+// OfDaemon is Of for a DaemonSet's template.
 func OfDaemon(spec *corev1.PodSpec) Rules {
 	template := corev1.PodSpec{NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: slices.Clone(spec.Tolerations)}
-	// The controller replaces a pod's affinity with the name of its Kubernetes node, and adds these tolerations.
-	if terms := requiredTerms(spec); len(terms) == 1 && len(terms[0].MatchExpressions) == 0 && len(terms[0].MatchFields) > 0 {
-		template.Affinity = nil
-	}
+	// The controller adds these tolerations.
 	for _, key := range []string{corev1.TaintNodeDiskPressure, corev1.TaintNodeMemoryPressure, corev1.TaintNodePIDPressure, corev1.TaintNodeUnschedulable} {
 		template.Tolerations = append(template.Tolerations, corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
 	}
@@ -81,6 +86,10 @@ func (r *Rules) Bar(node *corev1.Node) *placement.Refusal {
 	if scheduled && node.Spec.Unschedulable && !scheduling.TolerationsTolerateTaint(logr.Discard(), r.tolerations, &cordon, true) {
 		return &placement.Refusal{Reason: Cordoned, Message: "cordoned"}
 	}
+	// Its taint may be late, or tolerated, but no pod starts there.
+	if !IsReady(node) {
+		return &placement.Refusal{Reason: NotReady, Message: "not ready"}
+	}
 	if len(node.Spec.Taints) == 0 {
 		return nil
 	}
@@ -91,4 +100,11 @@ func (r *Rules) Bar(node *corev1.Node) *placement.Refusal {
 		return &placement.Refusal{Reason: UntoleratedTaint, Message: "tainted " + taint.ToString()}
 	}
 	return nil
+}
+
+// IsReady is false for a Kubernetes node whose kubelet has failed or fallen silent.
+func IsReady(node *corev1.Node) bool {
+	return !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue
+	})
 }

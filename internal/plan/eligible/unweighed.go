@@ -4,10 +4,47 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 // Constraint is something else that decides where a pod may go.
 type Constraint string
+
+// Binding returns those of Unweighed that can rule a Kubernetes node out, and are no mere preference.
+func Binding(spec *corev1.PodSpec) []Constraint {
+	hard := *spec
+	hard.Affinity = &corev1.Affinity{}
+	if a := spec.Affinity; a != nil && a.PodAffinity != nil && len(a.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0 {
+		hard.Affinity.PodAffinity = a.PodAffinity
+	}
+	if len(repellents(spec)) > 0 {
+		hard.Affinity.PodAntiAffinity = spec.Affinity.PodAntiAffinity
+	}
+	hard.TopologySpreadConstraints = slices.DeleteFunc(slices.Clone(spec.TopologySpreadConstraints), func(c corev1.TopologySpreadConstraint) bool {
+		return c.WhenUnsatisfiable == corev1.ScheduleAnyway
+	})
+	return Unweighed(&hard)
+}
+
+func repellents(spec *corev1.PodSpec) []corev1.PodAffinityTerm {
+	if a := spec.Affinity; a != nil && a.PodAntiAffinity != nil {
+		return a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	}
+	return nil
+}
+
+// Repelled is the constraint of a pod that another repels.
+const Repelled Constraint = "another pod's anti-affinity"
+
+// Repels reports whether one pod's required anti-affinity may keep another away. Any namespaceSelector is taken to match.
+func Repels(pod, other *corev1.Pod) bool {
+	return slices.ContainsFunc(repellents(&pod.Spec), func(term corev1.PodAffinityTerm) bool {
+		selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
+		return err == nil && selector.Matches(labels.Set(other.Labels)) &&
+			(term.NamespaceSelector != nil || slices.Contains(term.Namespaces, other.Namespace) || len(term.Namespaces) == 0 && pod.Namespace == other.Namespace)
+	})
+}
 
 // Unweighed returns those of a pod, which Rules and the placements pass over.
 func Unweighed(spec *corev1.PodSpec) []Constraint {

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/plan/eligible"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/text/document"
 	"github.com/berth/berth/internal/text/suggest"
@@ -184,6 +185,9 @@ func (r *reader) readPod(o object) error {
 	for _, owner := range ownersOf(o, event.Request.Namespace) {
 		event.DaemonSet = cmp.Or(event.DaemonSet, owner.daemonSet())
 	}
+	if event.DaemonSet != "" {
+		eligible.Untie(&event.Pod.Spec)
+	}
 	return r.emit(event)
 }
 
@@ -221,7 +225,9 @@ func (r *reader) arrival(o object, v *document.Value, pod *corev1.Pod) (*Event, 
 		return nil, err
 	}
 	if r.Fleet {
-		if err := decodeScheduling(v.Get("spec"), &pod.Spec); err != nil {
+		if err := decodeScheduling(v.Get("spec"), &pod.Spec); err != nil && r.Unmarked {
+			r.Warn(err.Error() + "; it has no bearing on machines without labels or taints")
+		} else if err != nil {
 			return nil, err
 		}
 	}

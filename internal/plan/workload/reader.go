@@ -41,6 +41,8 @@ type Options struct {
 	Node string
 	// Fleet says that the pods are not all for one machine. What bears on their choice of one is then read too.
 	Fleet bool
+	// Unmarked says that no machine has labels or taints, so that a slip in that is only a warning.
+	Unmarked bool
 	// AsNew takes a pod that has been through a cluster for a new one like it, which is bound nowhere.
 	AsNew bool
 	// Namespace, if set, is for the objects that name none.
