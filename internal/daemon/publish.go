@@ -32,7 +32,8 @@ type describer interface {
 // keepState keeps the MachineState until ctx ends. changes may be nil.
 func keepState(ctx context.Context, o keep.Options, source describer, changes <-chan struct{}) {
 	keep.Run(ctx, o, keep.Subject[*machinestate.MachineState]{
-		Group: o.API.Machines, Kind: machinestate.Kind, Resource: machinestate.Resource, Topic: "state",
+		Group: o.API.Machines, Kind: machinestate.Kind, Resource: machinestate.Resource, Flag: "--publish-state",
+		WritesMetric: "berth_state_writes_total", FailuresMetric: "berth_state_failures_total", CurrentMetric: "berth_state_current",
 		Changes: changes, Poll: source.changed, Same: machinestate.Same,
 		Describe: func(ctx context.Context, next *machinestate.MachineState) (keep.Verdict, error) {
 			next.Spec, next.Status = nil, nil

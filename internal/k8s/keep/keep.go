@@ -62,8 +62,8 @@ type Object[T any] interface {
 type Subject[P metav1.Object] struct {
 	Group          *rest.RESTClient
 	Kind, Resource string
-	// Topic is the word in its metrics' names and its flag's.
-	Topic string
+	// Flag turns it on and off. The metrics' names are spelt out, so that a search finds them.
+	Flag, WritesMetric, FailuresMetric, CurrentMetric string
 
 	// Changes, which may be nil, and the pods announce changes. Poll reports any others.
 	Changes <-chan struct{}
@@ -105,12 +105,12 @@ type keeper[T any, P Object[T]] struct {
 
 // Run keeps the object current until ctx ends.
 func Run[T any, P Object[T]](ctx context.Context, options Options, subject Subject[P]) {
-	factory, prefix, object := promauto.With(options.Metrics), "berth_"+subject.Topic, "the "+subject.Kind+" object"
+	factory, object := promauto.With(options.Metrics), "the "+subject.Kind+" object"
 	k := &keeper[T, P]{
 		Options: options, Subject: subject, pause: backoff.Pause{Longest: LongestPause},
-		writes:   factory.NewCounter(prometheus.CounterOpts{Name: prefix + "_writes_total", Help: "Writes of " + object + "."}),
-		failures: factory.NewCounter(prometheus.CounterOpts{Name: prefix + "_failures_total", Help: "Failures to read, watch or write " + object + "."}),
-		current:  factory.NewGauge(prometheus.GaugeOpts{Name: prefix + "_current", Help: "1 while berth keeps " + object + " current."}),
+		writes:   factory.NewCounter(prometheus.CounterOpts{Name: subject.WritesMetric, Help: "Writes of " + object + "."}),
+		failures: factory.NewCounter(prometheus.CounterOpts{Name: subject.FailuresMetric, Help: "Failures to read, watch or write " + object + "."}),
+		current:  factory.NewGauge(prometheus.GaugeOpts{Name: subject.CurrentMetric, Help: "1 while berth keeps " + object + " current."}),
 	}
 	for ctx.Err() == nil {
 		began := time.Now()
@@ -128,7 +128,7 @@ func Run[T any, P Object[T]](ctx context.Context, options Options, subject Subje
 	}
 }
 
-func (k *keeper[T, P]) offFlag() string { return "--publish-" + k.Topic + "=false" }
+func (k *keeper[T, P]) offFlag() string { return k.Flag + "=false" }
 
 // follow keeps the object current for as long as its watch can be renewed.
 func (k *keeper[T, P]) follow(ctx context.Context) error {

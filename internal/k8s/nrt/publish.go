@@ -33,7 +33,8 @@ func Publish(ctx context.Context, o Options) {
 	var standing Standing
 	placer := joint.New()
 	keep.Run(ctx, o.Options, keep.Subject[*object]{
-		Group: o.API.Topology, Kind: "NodeResourceTopology", Resource: topologies, Topic: "topology",
+		Group: o.API.Topology, Kind: "NodeResourceTopology", Resource: topologies, Flag: "--publish-topology",
+		WritesMetric: "berth_topology_writes_total", FailuresMetric: "berth_topology_failures_total", CurrentMetric: "berth_topology_current",
 		Changes: o.Engine.Watch(ctx),
 		Poll:    func() bool { return o.Standing() != standing },
 		Same:    func(a, b *object) bool { return content{a.Attributes, a.Zones}.isIn(b) },
