@@ -58,7 +58,7 @@ func New(p *decide.Predictor, facts Facts) *Outlook {
 			continue
 		}
 		leavers = append(leavers, event.Left)
-		step{event.Left, leave}.take(p, o.expected)
+		Leave(p, o.expected, event.Left)
 		// serve gives the room to the pods that it has refused.
 		if stuck := o.refused; p.Placement() == decide.Joint {
 			o.refused = nil
@@ -205,7 +205,7 @@ func hasDevices(g *placement.Grant) bool {
 func (o *Outlook) FitsWithout(pod *Pod, gone []placement.PodUID, first []*Pod) bool {
 	s := o.expected.Clone()
 	for _, uid := range gone {
-		step{uid, leave}.take(o.predictor, s)
+		Leave(o.predictor, s, uid)
 	}
 	for _, earlier := range first {
 		Admit(o.predictor, s, earlier)

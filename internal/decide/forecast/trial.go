@@ -26,13 +26,18 @@ const (
 )
 
 func (st step) take(p *decide.Predictor, s *placement.State) {
-	// Giving back cannot fail.
 	if st.kind == leave {
-		_ = s.Apply(p.Release(s, st.pod))
-		_ = s.Apply(p.Release(s, st.pod+decide.DevicesSuffix))
+		Leave(p, s, st.pod)
 	} else {
 		Start(p, s, st.pod)
 	}
+}
+
+// Leave frees all that a pod holds, and the devices that a kubelet has given it.
+func Leave(p *decide.Predictor, s *placement.State, pod placement.PodUID) {
+	// Giving back cannot fail.
+	_ = s.Apply(p.Release(s, pod))
+	_ = s.Apply(p.Release(s, pod+decide.DevicesSuffix))
 }
 
 // Start ends the init containers of a pod, if it has a grant.

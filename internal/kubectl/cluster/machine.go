@@ -132,11 +132,7 @@ func (c *Cluster) read(m *Machine, object *machinestate.MachineState) (machinest
 	return object.ReadStatus(m.idle)
 }
 
-// release cannot fail, as it only gives back.
-func (m *Machine) release(s *placement.State, uid placement.PodUID) {
-	_ = s.Apply(m.terse.Release(s, uid))
-	_ = s.Apply(placement.Change{Pod: uid + decide.DevicesSuffix})
-}
+func (m *Machine) release(s *placement.State, uid placement.PodUID) { forecast.Leave(m.terse, s, uid) }
 
 // requestOf returns a pod's request as this machine reads it.
 func (m *model) requestOf(p *Pod) placement.Request {
