@@ -19,6 +19,8 @@ type State struct {
 	machine *topology.Machine
 	policy  Policy
 	grants  map[PodUID]*Grant
+	// use is never changed, so copies share it.
+	use []Block
 
 	// The rest follows from the above, and is kept so that no decision has to
 	// visit every grant.
@@ -80,6 +82,7 @@ func (s *State) With(machine *topology.Machine, policy Policy, devices []Device)
 	if err != nil {
 		return nil, err
 	}
+	next.use = s.use
 	for _, change := range s.Snapshot() {
 		if err := next.Apply(change); err != nil {
 			return nil, err

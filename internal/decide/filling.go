@@ -5,14 +5,13 @@ import (
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/joint"
 )
 
 // filling is the work on one order: it tries versions of the request on top of
 // what the pod has.
 type filling struct {
 	Order
-	placer *joint.Placer
+	placer claimPlacer
 	state  *placement.State
 	// old is nil for a pod without a grant.
 	old *placement.Grant

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/joint"
 	"github.com/berth/berth/placement/kubelet"
 )
 
@@ -29,7 +28,7 @@ func (d *Decider) WithDevicesBy(chooser Chooser) *Decider {
 	switch {
 	case d.placement != Joint:
 	case chooser == ByKubelet:
-		next.placer = follower{d.joint, kubelet.New()}
+		next.placer = follower{claimPlacer{Placer: d.joint}, kubelet.New()}
 	default:
 		next.placer = d.joint
 	}
@@ -63,19 +62,19 @@ func Beside(r placement.Request, chosen *placement.Grant) placement.Request {
 
 // follower is the joint placement behind a kubelet that chooses the devices.
 type follower struct {
-	*joint.Placer
+	claimPlacer
 	kubelet *kubelet.Placer
 }
 
 func (f follower) Place(s *placement.State, r placement.Request) (placement.Change, error) {
 	if s.Grant(r.UID) != nil || !slices.ContainsFunc(r.AppendResources(nil), placement.Resource.IsDevice) {
-		return f.Placer.Place(s, r)
+		return f.claimPlacer.Place(s, r)
 	}
 	chosen, err := f.choose(s, r)
 	if err != nil {
 		return placement.Change{}, err
 	}
-	change, err := f.Placer.Place(s, Beside(r, chosen))
+	change, err := f.claimPlacer.Place(s, Beside(r, chosen))
 	if refusal := RefusalIn(err); refusal != nil && f.ownChoice(s, r) != nil {
 		cause := "the cause is the kubelet's choice of " + describeChoice(s, chosen)
 		refusal.Message = strings.Join(append([]string{refusal.Message, cause}, chosen.Notes...), "; ")

@@ -35,6 +35,8 @@ type Order struct {
 	Fault *placement.Refusal
 	// Promise says where the first grant should lie.
 	Promise Promise
+	// Claimed pulls the containers that have no place yet, within the promise if there is one.
+	Claimed Claimed
 }
 
 // Topology returns the policy that judges a pod's width.
@@ -123,7 +125,7 @@ func (d *Decider) fill(s *placement.State, old *placement.Grant, order Order) (*
 	if err := order.Request.Validate(); err != nil {
 		return nil, err
 	}
-	f := &filling{Order: order, placer: d.joint, state: s, old: old}
+	f := &filling{Order: order, placer: claimPlacer{d.joint, order.Claimed}, state: s, old: old}
 	mustFit := f.MayRefuse && Strict(s.Policy(), &f.Request) && !f.restarts()
 	if f.Fault != nil && mustFit {
 		return nil, f.Fault
@@ -132,7 +134,7 @@ func (d *Decider) fill(s *placement.State, old *placement.Grant, order Order) (*
 	shortfall := RefusalIn(err)
 	switch {
 	case err == nil:
-		shortfall = cmp.Or(f.tooWide(grant), f.stillConceded(grant))
+		shortfall = cmp.Or(f.awayFromClaim(grant), f.tooWide(grant), f.stillConceded(grant))
 	case shortfall != nil && !mustFit:
 		grant, err = f.concede()
 	}

@@ -119,7 +119,7 @@ func (p *Predictor) Outcomes(s *placement.State, order Order) iter.Seq2[placemen
 		case p.rules.KubeletDevices.choosesFor(r):
 			p.follow(s, order, yield)
 		default:
-			yield(p.placeAsPromised(s, order.Promise, *r))
+			yield(p.placeAsPromised(s, &order, *r))
 		}
 	}
 }
@@ -159,11 +159,12 @@ func (p *Predictor) besideGiven(s *placement.State, order Order, yield func(plac
 	}
 }
 
-func (p *Predictor) placeAsPromised(s *placement.State, promise Promise, r placement.Request) (placement.Change, error) {
-	if grant := promise.keep(p.joint, s, r); grant != nil {
+func (p *Predictor) placeAsPromised(s *placement.State, order *Order, r placement.Request) (placement.Change, error) {
+	placer := claimPlacer{p.joint, order.Claimed}
+	if grant := order.Promise.keep(placer, s, r); grant != nil {
 		return placement.Change{Pod: r.UID, Grant: grant}, nil
 	}
-	return p.joint.Place(s, r)
+	return placer.Place(s, r)
 }
 
 func (k *KubeletDevices) choosesFor(r *placement.Request) bool {
@@ -176,7 +177,7 @@ func (p *Predictor) follow(s *placement.State, order Order, yield func(placement
 	for chosen, err := range kubeletChoices(p.kubelet, s, asked, k.Topology, k.Scope) {
 		var change placement.Change
 		if err == nil {
-			change, err = p.placeAsPromised(s, order.Promise, Beside(order.Request, chosen))
+			change, err = p.placeAsPromised(s, &order, Beside(order.Request, chosen))
 		}
 		if err == nil {
 			addInitDevices(change.Grant, &order.Request, chosen)

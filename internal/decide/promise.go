@@ -42,6 +42,9 @@ func (p Promise) keep(placer placement.Placer, s *placement.State, r placement.R
 		return nil
 	}
 	promised := &placement.Grant{Request: r, Containers: p}
+	if s.BooksInUse(promised) {
+		return nil
+	}
 	rest := placement.ContainerGrant{
 		CPUs: s.FreeCPUs().Minus(promised.CPUs()), Memory: otherMemory(s, promised), Devices: otherDevices(s, promised),
 	}
@@ -52,7 +55,8 @@ func (p Promise) keep(placer placement.Placer, s *placement.State, r placement.R
 		rest.CPUs = rest.CPUs.Minus(spare)
 		confined.Intent.AllowedCPUs = orElse(r.Intent.AllowedCPUs, s.Machine().CPUs).Minus(spare)
 	}
-	trial := s.Clone()
+	// The promised memory is there, and all other is held.
+	trial := s.WithUse(nil)
 	if hold(trial, "berth/unpromised", rest) != nil {
 		return nil
 	}

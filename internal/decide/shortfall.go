@@ -30,7 +30,7 @@ func Shortfall(s *placement.State, g *placement.Grant) *placement.Refusal {
 		return nil
 	case g.Shortfall == nil:
 		return unboundMemory(s, g)
-	case faultOf(g) != nil || Owed(s.Policy(), g) || !isWide(s, g):
+	case faultOf(g) != nil || Owed(s.Policy(), g) || !isWide(s, g) || g.Shortfall.Reason == AwayFromClaim:
 		return g.Shortfall
 	}
 	// It is not decided again, so the numbers are those of that time.

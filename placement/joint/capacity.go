@@ -25,6 +25,7 @@ type Room struct {
 func (j *Placer) Largest(s *placement.State) []Room {
 	p := j.newProblem(s, &placement.Request{})
 	defer j.recycle(p)
+	p.state = p.bookUse(0)
 	p.cpus = p.findUsableCPUs(idset.Set{})
 	p.countSupplies()
 	var rooms []Room

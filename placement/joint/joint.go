@@ -52,6 +52,9 @@ func (p *problem) decide(current *placement.State, grant *placement.Grant, kept 
 		resources := append(grant.Request.AppendResources(buffer[:0]), placement.Pods)
 		outcome.refusal = fit(current, &grant.Request, resources)
 	}
+	if grant.Containers = outcome.containers; outcome.refusal == nil && current.BooksInUse(grant) {
+		outcome = p.avoidUse(grant, kept)
+	}
 	if outcome.refusal != nil {
 		return placement.Change{}, outcome.refusal
 	}
