@@ -73,7 +73,9 @@ func (s *session) readWorkloads(paths []string) ([]*cluster.Workload, error) {
 	} else if s.from == "-" && slices.Contains(paths, "-") {
 		return nil, errors.New("--from and -f cannot both read standard input")
 	}
-	workloads, err := cluster.ReadWorkloads(workload.Options{Paths: paths, Stdin: s.stdin, Namespace: s.namespace(), Warn: s.console.Warn, Summary: s.console.WarnAlways})
+	workloads, err := cluster.ReadWorkloads(workload.Options{
+		Paths: paths, Stdin: s.stdin, Namespace: s.namespace(), NotPlanned: &s.notPlanned, Warn: s.console.Warn, Summary: s.console.WarnAlways,
+	})
 	if err == nil && len(workloads) == 0 {
 		err = fmt.Errorf("%s: there is no pod to plan", strings.Join(paths, ", "))
 	}
@@ -83,13 +85,14 @@ func (s *session) readWorkloads(paths []string) ([]*cluster.Workload, error) {
 type planAnswer struct {
 	*cluster.Plan
 	// Config and Before, the plan under the present config, come with --config.
-	Config []cluster.Revision `json:"config,omitempty"`
-	Before *cluster.Plan      `json:"before,omitempty"`
+	Config     []cluster.Revision  `json:"config,omitempty"`
+	Before     *cluster.Plan       `json:"before,omitempty"`
+	NotPlanned workload.NotPlanned `json:"notPlanned,omitempty"`
 	answer
 }
 
 func (s *session) plan(workloads []*cluster.Workload, configs []string) (err error) {
-	a := planAnswer{answer: answer{cluster.Assumptions(s.Machines, len(configs) > 0)}}
+	a := planAnswer{NotPlanned: s.notPlanned, answer: answer{cluster.Assumptions(s.Machines, len(configs) > 0)}}
 	planned := s.Cluster
 	if len(configs) > 0 {
 		if planned, a.Config, err = s.Reconfigure(configs); err == nil {
@@ -118,6 +121,7 @@ func (p page) plan(a *planAnswer) {
 	default:
 		p.linef("%d of %s would run under the new config, and %d under the present one.", a.Admitted, total, a.Before.Admitted)
 	}
+	fmt.Fprint(p, a.NotPlanned.Line())
 	p.revisions(a.Config)
 	if rows := placedRows(a.Pods); len(rows) > 1 {
 		p.gap()

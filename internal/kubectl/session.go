@@ -23,6 +23,7 @@ import (
 	"github.com/berth/berth/internal/kubectl/live"
 	"github.com/berth/berth/internal/kubectl/snapshot"
 	"github.com/berth/berth/internal/plan"
+	"github.com/berth/berth/internal/plan/workload"
 	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/topology"
 )
@@ -41,6 +42,9 @@ type session struct {
 	// mu guards console while work is under way.
 	mu      sync.Mutex
 	console *plan.Console
+
+	// notPlanned is what -f had beside its workloads.
+	notPlanned workload.NotPlanned
 
 	snapshot *snapshot.Snapshot
 	*cluster.Cluster

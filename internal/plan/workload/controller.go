@@ -3,8 +3,8 @@ package workload
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,7 +17,10 @@ import (
 // maxReplicas bounds the pods that all templates together stand for.
 const maxReplicas = 100_000
 
-type controllerKey struct{ kind, namespace, name string }
+type controllerKey struct {
+	groupKind
+	namespace, name string
+}
 
 // daemonSet is the value of Event.DaemonSet for the controller's pods.
 func (k controllerKey) daemonSet() string {
@@ -27,14 +30,70 @@ func (k controllerKey) daemonSet() string {
 	return k.namespace + "/" + k.name
 }
 
-// controller is what an object with a pod template comes to.
-type controller struct {
-	controllerKey
-	template        *document.Value
-	first, replicas int
+func (k controllerKey) identify(r *placement.Request, pod string) {
+	r.Namespace, r.Name = k.namespace, pod
+	r.UID = placement.PodUID(k.groupKind.String() + "/" + k.namespace + "/" + k.name + "/" + pod)
 }
 
-func (r *reader) readController(o object) error {
+// controller is an object of a kind in the table, as it is being read.
+type controller struct {
+	lookup
+	key                  controllerKey
+	rules                *controllerKind
+	object, spec, status *document.Value
+	runtimes             map[controllerKey]*document.Value
+	warnings             []string
+	// unplanned says why its pods cannot be told, if so.
+	unplanned string
+}
+
+// podSet is some of a controller's pods that are alike.
+type podSet struct {
+	role            string
+	entry, template *document.Value
+	spans           []span
+	// containers take the place of the template's of the same names, or join them.
+	containers []corev1.Container
+	names      []string
+}
+
+func (s *podSet) size() int {
+	size := 1
+	for _, span := range s.spans {
+		size *= span.length
+	}
+	return size
+}
+
+// name numbers the pods as a StatefulSet would, once for each span.
+func (s *podSet) name(controller string) {
+	if s.size() == 0 {
+		return
+	}
+	if s.names = []string{controller}; s.role != "" {
+		s.names[0] += "-" + s.role
+	}
+	for _, span := range s.spans {
+		stems := s.names
+		s.names = nil
+		for _, stem := range stems {
+			for i := range span.length {
+				s.names = append(s.names, stem+"-"+strconv.Itoa(span.first+i))
+			}
+		}
+	}
+}
+
+// leavesToItsPods is true of a controller from a cluster under Options.Node, as only its pods say where they are.
+func (r *reader) leavesToItsPods(o object) bool {
+	return r.Node != "" && (o.watched || o.Get("metadata", "uid").Hint() != "")
+}
+
+func (r *reader) namespace(named string) string {
+	return cmp.Or(named, r.Namespace, corev1.NamespaceDefault)
+}
+
+func (r *reader) readController(o object, rules *controllerKind) error {
 	var meta metav1.ObjectMeta
 	if err := cmp.Or(topFields.check(o.Value), decodeMetadata(o.Get("metadata"), &meta)); err != nil {
 		return err
@@ -46,179 +105,183 @@ func (r *reader) readController(o object) error {
 	if meta.Name == "" {
 		return o.Errorf("the %s has no metadata.name", o.kind)
 	}
-	c := controller{controllerKey: controllerKey{o.kind, cmp.Or(meta.Namespace, r.Namespace, corev1.NamespaceDefault), meta.Name}}
-	if o.action != replay.Remove {
-		// Only its pods say which of them are on the Kubernetes node.
-		if r.Node != "" && (o.watched || meta.UID != "") {
-			r.tally.unbound++
-			return nil
-		}
-		if r.lineage.covers(o, c.namespace) {
-			r.tally.duplicates++
-			return nil
-		}
-		if err := c.readSpec(o); err != nil {
-			return err
-		}
-		r.warnOfStrayIntent(o.Get("metadata", "annotations"), "put it in the pod template's metadata")
+	o.groupKind = rules.groupKind
+	key := controllerKey{o.groupKind, r.namespace(meta.Namespace), meta.Name}
+	if o.action == replay.Remove {
+		return r.scaleTo(o, key, nil)
 	}
-	for i := c.replicas; i < r.scale[c.controllerKey]; i++ {
-		event := &Event{Pod: &corev1.Pod{}, Replica: i, Position: o.Position()}
-		event.Action = replay.Remove
-		c.identify(&event.Request, i)
-		if err := r.visit(event); err != nil {
-			return err
-		}
-	}
-	grown := c.replicas - r.scale[c.controllerKey]
-	r.scale[c.controllerKey] = c.replicas
-	if o.action == replay.Remove || o.action == replay.Update && grown <= 0 {
+	if r.leavesToItsPods(o) {
+		r.tally.unbound++
 		return nil
 	}
-	return r.emitReplicas(o, &c)
-}
-
-func (c *controller) readSpec(o object) (err error) {
-	spec := o.Get("spec")
-	if err := controllerFields.check(spec); err != nil {
-		return err
-	}
-	suspended := spec.Get("suspend")
-	if c.kind == "CronJob" {
-		job := spec.Get("jobTemplate")
-		spec = job.Get("spec")
-		if idle, err := suspended.Bool(); err == nil && !idle {
-			suspended = spec.Get("suspend")
-		}
-		if err := cmp.Or(templateFields.check(job), controllerFields.check(spec)); err != nil {
-			return err
-		}
-	}
-	if c.template = spec.Get("template"); c.template == nil {
-		return o.Errorf("the %s has no pod template", c.kind)
-	}
-	switch c.kind {
-	case "DaemonSet":
-		c.replicas = 1
-	case "Job", "CronJob":
-		c.replicas, err = jobWidth(spec, suspended, o.Get("status"))
-	default:
-		if c.first, err = spec.Get("ordinals", "start").Count(); err == nil {
-			c.replicas, err = countOr(spec.Get("replicas"), 1)
-		}
-	}
-	return cmp.Or(err, templateFields.check(c.template))
-}
-
-// jobWidth returns how many of a job's pods run at one time.
-func jobWidth(spec, suspend, status *document.Value) (int, error) {
-	parallelism, parallelismErr := countOr(spec.Get("parallelism"), 1)
-	completions, completionsErr := countOr(spec.Get("completions"), parallelism)
-	idle, suspendErr := suspend.Bool()
-	conditions, _ := status.Get("conditions").Elements()
-	for _, condition := range conditions {
-		name := condition.Get("type").Hint()
-		idle = idle || (name == "Complete" || name == "Failed") && condition.Get("status").Hint() == "True"
-	}
-	if err := cmp.Or(parallelismErr, completionsErr, suspendErr); err != nil || idle {
-		return 0, err
-	}
-	return min(parallelism, completions), nil
-}
-
-func countOr(v *document.Value, otherwise int) (int, error) {
-	if v == nil {
-		return otherwise, nil
-	}
-	return v.Count()
-}
-
-func (r *reader) emitReplicas(o object, c *controller) error {
-	pod := &corev1.Pod{}
-	if err := decodeMetadata(c.template.Get("metadata"), &pod.ObjectMeta); err != nil {
-		return err
-	}
-	pod.Namespace, pod.Name, pod.UID = c.namespace, c.name, ""
-	template, err := r.arrival(o, c.template, pod)
-	if err != nil {
-		return err
-	}
-	if r.tally.sawNode(pod.Spec.NodeName); r.Node != "" && cmp.Or(pod.Spec.NodeName, r.Node) != r.Node {
-		r.tally.elsewhere += c.replicas
+	if r.lineage.covers(o, key.namespace) {
+		r.tally.duplicates++
 		return nil
 	}
-	if c.replicas == 0 {
+	c := &controller{key: key, rules: rules, object: o.Value, spec: o.Get("spec"), status: o.Get("status"), runtimes: r.runtimes}
+	sets := c.pods()
+	if c.err != nil {
+		return c.err
+	}
+	if c.unplanned != "" {
+		if r.lineage[key] == byItsTemplate {
+			delete(r.lineage, key)
+		}
+		r.noteUnplanned(o, key, c.unplanned)
+		return nil
+	}
+	for _, warning := range c.warnings {
+		r.Warn(warning)
+	}
+	r.warnOfStrayIntent(o.Get("metadata", "annotations"), "put it in the pod template's metadata")
+	return r.scaleTo(o, key, sets)
+}
+
+func (c *controller) pods() (sets []podSet) {
+	if c.key.group == "" {
+		c.fail(controllerFields.check(c.spec))
+	}
+	if c.rules.operate != nil {
+		sets = c.rules.operate(c)
+	} else {
+		sets = c.expand(c.spec)
+	}
+	if c.rules.suspend != "" && c.flag(c.spec, c.rules.suspend) || c.hasEnded() {
+		c.unplanned = ""
+		for i := range sets {
+			sets[i].spans = []span{{}}
+		}
+	}
+	return sets
+}
+
+func (c *controller) hasEnded() bool {
+	conditions, _ := c.status.Get("conditions").Elements()
+	return slices.Contains(c.rules.ended, c.status.Get("state", "phase").Hint()) ||
+		slices.ContainsFunc(conditions, func(condition *document.Value) bool {
+			return slices.Contains(c.rules.ended, condition.Get("type").Hint()) && condition.Get("status").Hint() == "True"
+		})
+}
+
+// expand applies the kind's roles.
+func (c *controller) expand(root *document.Value) (sets []podSet) {
+	for _, role := range c.rules.roles {
+		values := []*document.Value{root}
+		if role.each != "" {
+			if values = c.entries(root, role.each); len(values) == 0 && !role.optional {
+				c.fail(c.object.Errorf("the %s has no pod template in %s", c.key.kind, role.each))
+			}
+		}
+		for i, value := range values {
+			e := entry{&c.lookup, value, i}
+			set := podSet{entry: value, template: c.get(value, role.template)}
+			if set.template == nil && role.fallback != "" {
+				set.template = c.get(value, role.fallback)
+			}
+			for _, count := range role.counts {
+				set.spans = append(set.spans, count(e))
+			}
+			if set.template == nil {
+				c.fail(cmp.Or(value, c.object).Errorf("the %s has no pod template in %s", c.key.kind, cmp.Or(role.fallback, role.template)))
+			}
+			if role.name != nil {
+				set.role = role.name(e)
+			}
+			sets = append(sets, set)
+		}
+	}
+	return sets
+}
+
+// scaleTo removes the pods that a controller had and no longer has, and adds those of sets.
+func (r *reader) scaleTo(o object, key controllerKey, sets []podSet) error {
+	var names []string
+	has := map[string]bool{}
+	for i := range sets {
+		set := &sets[i]
+		if set.size() > maxReplicas-len(names) {
+			return errTooMany(o, set)
+		}
+		set.name(key.name)
+		for _, name := range set.names {
+			if has[name] {
+				return cmp.Or(set.entry, o.Value).Errorf("two pods would be called %s; is a name given twice?", name)
+			}
+			has[name], names = true, append(names, name)
+		}
+	}
+	gone := slices.DeleteFunc(slices.Clone(r.scale[key]), func(name string) bool { return has[name] })
+	grown := len(names) > len(r.scale[key])-len(gone)
+	r.scale[key] = names
+	if err := r.removeReplicas(o, key, gone); err != nil || o.action == replay.Remove || o.action == replay.Update && !grown {
+		return err
+	}
+	if len(names) == 0 {
 		r.tally.idle++
 	}
-	if c.replicas > maxReplicas-r.replicas {
-		return o.Errorf("with its %d replicas the templates come to more than the limit of %d pods", c.replicas, maxReplicas)
+	running := map[string][]string{}
+	for i := range sets {
+		// A JobSet's job can wait for others to complete, and then has their room.
+		awaited, _ := sets[i].entry.Get("dependsOn").Elements()
+		for _, job := range awaited {
+			if role := job.Get("name").Hint(); job.Get("status").Hint() == "Complete" {
+				if err := r.removeReplicas(o, key, running[role]); err != nil {
+					return err
+				}
+				delete(running, role)
+			}
+		}
+		if err := r.emitReplicas(o, key, &sets[i]); err != nil {
+			return err
+		}
+		running[sets[i].role] = sets[i].names
 	}
-	r.replicas += c.replicas
-	for i := range c.replicas {
-		event := *template
-		event.Replica, event.DaemonSet = i, c.daemonSet()
-		c.identify(&event.Request, i)
-		if err := r.emit(&event); err != nil {
+	return nil
+}
+
+func errTooMany(o object, set *podSet) error {
+	return o.Errorf("with its %d replicas the templates come to more than the limit of %d pods", set.size(), maxReplicas)
+}
+
+func (r *reader) removeReplicas(o object, key controllerKey, names []string) error {
+	for _, name := range names {
+		event := &Event{Pod: &corev1.Pod{}, Position: o.Position()}
+		event.Action = replay.Remove
+		key.identify(&event.Request, name)
+		if err := r.visit(event); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// identify numbers a replica as a StatefulSet would.
-func (c *controller) identify(r *placement.Request, replica int) {
-	r.Namespace, r.Name = c.namespace, c.name+"-"+strconv.Itoa(c.first+replica)
-	r.UID = placement.PodUID(c.kind + "/" + c.namespace + "/" + c.name + "/" + strconv.Itoa(replica))
-}
-
-// lineage keeps a dump such as `kubectl get all` from counting a workload once
-// as a Deployment, again as a ReplicaSet and again as pods. Whichever comes
-// first stands for the rest.
-type lineage map[controllerKey]standIn
-
-type standIn uint8
-
-const (
-	byItsTemplate standIn = iota + 1
-	byItsChildren
-)
-
-// covers reports whether an earlier object stands for this one, and otherwise
-// notes that this one stands for its owners.
-func (l lineage) covers(o object, namespace string) bool {
-	if o.watched || o.Get("metadata", "uid") == nil {
-		return false
+func (r *reader) emitReplicas(o object, key controllerKey, set *podSet) error {
+	pod := &corev1.Pod{}
+	if err := cmp.Or(templateFields.check(set.template), decodeMetadata(set.template.Get("metadata"), &pod.ObjectMeta)); err != nil {
+		return err
 	}
-	namespace = cmp.Or(namespace, corev1.NamespaceDefault)
-	self := controllerKey{o.kind, namespace, o.Get("metadata", "name").Hint()}
-	owners := ownersOf(o, namespace)
-	for _, owner := range owners {
-		if l[owner] == byItsTemplate {
-			return true
+	pod.Namespace, pod.Name, pod.UID = key.namespace, key.name, ""
+	if set.role != "" {
+		pod.Name += "-" + set.role
+	}
+	template, err := r.arrival(o, set.template, pod, set.containers...)
+	if err != nil {
+		return err
+	}
+	if r.tally.sawNode(pod.Spec.NodeName); r.Node != "" && cmp.Or(pod.Spec.NodeName, r.Node) != r.Node {
+		r.tally.elsewhere += len(set.names)
+		return nil
+	}
+	if r.replicas += len(set.names); r.replicas > maxReplicas {
+		return errTooMany(o, set)
+	}
+	for i, name := range set.names {
+		event := *template
+		event.Replica, event.DaemonSet = i, key.daemonSet()
+		key.identify(&event.Request, name)
+		if err := r.emit(&event); err != nil {
+			return err
 		}
 	}
-	if l[self] == byItsChildren {
-		return true
-	}
-	for _, owner := range owners {
-		l[owner] = byItsChildren
-	}
-	if o.kind != podKind {
-		l[self] = byItsTemplate
-	}
-	return false
-}
-
-// ownersOf includes an owner's own owner, whose name is its own less the last part.
-func ownersOf(o object, namespace string) (owners []controllerKey) {
-	references, _ := o.Get("metadata", "ownerReferences").Elements()
-	for _, reference := range references {
-		kind, name := reference.Get("kind").Hint(), reference.Get("name").Hint()
-		owners = append(owners, controllerKey{kind, namespace, name})
-		parent := map[string]string{"ReplicaSet": "Deployment", "Job": "CronJob"}[kind]
-		if dash := strings.LastIndexByte(name, '-'); parent != "" && dash > 0 {
-			owners = append(owners, controllerKey{parent, namespace, name[:dash]})
-		}
-	}
-	return owners
+	return nil
 }

@@ -16,26 +16,37 @@ import (
 // has been through a cluster, is only scanned.
 func shapeOf(fleet bool) document.Shape {
 	type shape = document.Shape
+	labels := shape{}
+	for _, k := range controllerKinds {
+		labels[k.label] = nil
+	}
 	metadata := shape{
 		"name": nil, "generateName": nil, "namespace": nil, "uid": nil, "annotations": nil,
-		"labels": {}, "ownerReferences": {"kind": nil, "name": nil},
+		"labels": labels, "ownerReferences": {"apiVersion": nil, "kind": nil, "name": nil},
 	}
 	container := shape{"name": nil, "restartPolicy": nil, "resources": nil}
 	spec := shape{
 		"nodeName": nil, "initContainers": container, "containers": container, "overhead": nil, "resources": nil,
-		"resourceClaims": {}, "replicas": nil, "ordinals": nil, "parallelism": nil, "completions": nil, "suspend": nil,
+		"resourceClaims": {}, document.AllBut: {},
+	}
+	// A kind may have its templates in any field that a pod does not have.
+	for field := range specFields.valid {
+		spec[document.AllBut][field] = nil
 	}
 	if fleet {
 		maps.Copy(spec, schedulingShape)
 		container["ports"] = shape{"hostPort": nil}
 	}
-	template := shape{"metadata": metadata, "spec": spec}
+	template := shape{"metadata": metadata, "spec": spec, document.AllBut: {}}
 	spec["template"], spec["jobTemplate"] = template, template
 	ended := shape{"terminated": {"reason": nil, "containerID": nil}}
 	status := shape{"name": nil, "containerID": nil, "state": ended, "lastState": ended}
 	object := shape{
-		"apiVersion": nil, "kind": nil, "metadata": metadata, "spec": spec, "message": nil,
-		"status": {"phase": nil, "reason": nil, "conditions": {"type": nil, "status": nil}, "initContainerStatuses": status, "containerStatuses": status},
+		"apiVersion": nil, "kind": nil, "metadata": metadata, "spec": spec, "message": nil, "template": template, "objects": nil,
+		"status": {
+			"phase": nil, "reason": nil, "conditions": {"type": nil, "status": nil}, "state": {"phase": nil}, "jobDeploymentStatus": nil,
+			"initContainerStatuses": status, "containerStatuses": status,
+		},
 	}
 	top := maps.Clone(object)
 	top["type"], top["object"] = nil, object

@@ -19,7 +19,7 @@ import (
 // object is one Kubernetes object and what happened to it.
 type object struct {
 	*document.Value
-	kind   string
+	groupKind
 	action replay.Action
 	// watched says that it came in a watch event.
 	watched bool
@@ -69,45 +69,41 @@ func (r *reader) readWatchEvent(v *document.Value) error {
 
 const podKind = "Pod"
 
-var (
-	kinds = []string{podKind, "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Job", "CronJob"}
-	// groups are the API groups of those kinds. Others have kinds of the same names.
-	groups = []string{"", "core", "apps", "batch", "extensions"}
-)
-
 func (r *reader) readObject(o object) error {
 	// Before all else, as a missing "---" hides one kind behind another.
 	fields, err := o.Fields()
 	if err != nil {
 		return err
 	}
-	if o.kind, err = kindOf(o); err != nil {
+	kind, err := kindOf(o)
+	if err != nil {
 		return err
 	}
-	group, _, hasGroup := strings.Cut(o.Get("apiVersion").Hint(), "/")
-	builtIn := !hasGroup || slices.Contains(groups, group)
+	o.groupKind = groupKindOf(o.Get("apiVersion").Hint(), kind)
+	builtIn := o.group == ""
 	switch {
 	case o.kind == "" && r.inFolder && o.Get("spec") == nil:
 		r.tally.skip("with no kind")
 		return nil
 	case o.kind == "":
 		return cmp.Or(topFields.check(o.Value), o.Errorf("the object has no kind, such as Pod or Deployment"))
-	case !builtIn:
-		r.tally.skip(o.kind + "." + group)
-		return nil
-	case o.kind == podKind:
+	case builtIn && o.kind == podKind:
 		return r.readPod(o)
-	case slices.Contains(kinds, o.kind):
-		return r.readController(o)
-	case strings.HasSuffix(o.kind, "List"):
+	case findKind(o) != nil:
+		return r.readController(o, findKind(o))
+	case isTrainingRuntime(o.groupKind):
+		meta := o.Get("metadata")
+		r.runtimes[runtimeKey(o.kind, r.namespace(meta.Get("namespace").Hint()), meta.Get("name").Hint())] = o.Get("spec")
+		return nil
+	case builtIn && strings.HasSuffix(o.kind, "List"):
 		return checkEmptyList(o, fields)
-	case o.kind == "Status":
+	case builtIn && o.kind == "Status":
 		return o.Errorf("this is an error from the API server: %.200s", o.Get("message").Hint())
 	}
-	if nearest, ok := document.Resembles(o.kind, kinds); ok {
+	if nearest, ok := document.Resembles(o.kind, kindsIn(o.group)); ok {
 		return o.Get("kind").Errorf("unknown kind %.80q (did you mean %q?)", o.kind, nearest)
 	}
-	r.tally.skip(o.kind)
+	r.readUnknown(o)
 	return nil
 }
 
@@ -219,10 +215,17 @@ func (r *reader) keeps(node string, fromCluster bool, o object) bool {
 	return false
 }
 
-// arrival finishes a pod from the spec in v, which is a pod or a template.
-func (r *reader) arrival(o object, v *document.Value, pod *corev1.Pod) (*Event, error) {
+// arrival finishes a pod from the spec in v, which is a pod or a template, and from the containers that an operator sets.
+func (r *reader) arrival(o object, v *document.Value, pod *corev1.Pod, set ...corev1.Container) (*Event, error) {
 	if err := decodeSpec(v.Get("spec"), &pod.Spec); err != nil {
 		return nil, err
+	}
+	for _, c := range set {
+		if i := slices.IndexFunc(pod.Spec.Containers, func(other corev1.Container) bool { return other.Name == c.Name }); i >= 0 {
+			pod.Spec.Containers[i].Resources = c.Resources
+		} else {
+			pod.Spec.Containers = append(pod.Spec.Containers, c)
+		}
 	}
 	if r.Fleet {
 		if err := decodeScheduling(v.Get("spec"), &pod.Spec); err != nil && r.Unmarked {
@@ -242,6 +245,7 @@ func (r *reader) arrival(o object, v *document.Value, pod *corev1.Pod) (*Event, 
 	}
 	r.warnOfStrayIntent(v.Get("metadata", "labels"), "berth reads annotations, not labels")
 	request, err := kube.Request(pod)
+	v = cmp.Or(v, o.Value)
 	if field, ok := errors.AsType[*kube.FieldError](err); ok {
 		reached, rest := v.Nearest(field.Path)
 		if err = field.Err; len(rest) > 0 {

@@ -24,7 +24,7 @@ type Event struct {
 	// Pod has only the fields that bear on placement. Replicas share theirs, so it
 	// must not be changed, and it may lack the name that Request has.
 	Pod *corev1.Pod
-	// Replica counts the pods of one controller from 0.
+	// Replica counts from 0 the pods that come of one template.
 	Replica int
 	// DaemonSet is "namespace/name" of the DaemonSet that the pod stands for, if any.
 	DaemonSet string
@@ -53,6 +53,8 @@ type Options struct {
 	Retry bool
 	// Statuses keeps the container IDs in each pod's status.
 	Statuses bool
+	// NotPlanned, if set, is filled in at the end.
+	NotPlanned *NotPlanned
 	// Warn hears of single objects, and Summary, at the end, of all that was left out.
 	Warn, Summary func(string)
 }
@@ -65,10 +67,14 @@ type reader struct {
 	inFolder  bool
 	tally     tally
 	documents int
-	// replicas counts the pods made from all templates, and scale each controller's.
+	// replicas counts the pods made from all templates, and scale names each controller's.
 	replicas int
-	scale    map[controllerKey]int
+	scale    map[controllerKey][]string
 	lineage  lineage
+	// runtimes has the specs that TrainJobs refer to.
+	runtimes    map[controllerKey]*document.Value
+	unplanned   NotPlanned
+	isUnplanned map[controllerKey]bool
 	// retries has one refused pod for each key of retried.
 	retries []*Event
 	retried map[retryKey]bool
@@ -76,7 +82,10 @@ type reader struct {
 
 // Read calls visit for each event, and stops at the first error.
 func Read(options Options, visit func(*Event) error) error {
-	r := &reader{Options: options, visit: visit, tally: newTally(), scale: map[controllerKey]int{}, lineage: lineage{}, retried: map[retryKey]bool{}}
+	r := &reader{
+		Options: options, visit: visit, tally: newTally(), scale: map[controllerKey][]string{}, lineage: lineage{},
+		runtimes: map[controllerKey]*document.Value{}, isUnplanned: map[controllerKey]bool{}, retried: map[retryKey]bool{},
+	}
 	r.shape = shapeOf(options.Fleet)
 	if first := slices.Index(r.Paths, "-"); first >= 0 && slices.Contains(r.Paths[first+1:], "-") {
 		return errors.New("standard input can be read only once")
@@ -87,6 +96,9 @@ func Read(options Options, visit func(*Event) error) error {
 		}
 	}
 	if err := r.retry(); err != nil {
+		return err
+	}
+	if err := r.reportUnplanned(); err != nil {
 		return err
 	}
 	return r.tally.report(r.Node, r.Fleet, r.Summary)

@@ -38,7 +38,7 @@ func (r *reader) noteRefused(o object, ended *corev1.Pod) error {
 		}
 		return nil
 	}
-	key := retryKey{controllerKey: append(ownersOf(o, namespace), controllerKey{podKind, namespace, ended.Name})[0]}
+	key := retryKey{controllerKey: append(ownersOf(o, namespace), controllerKey{o.groupKind, namespace, ended.Name})[0]}
 	if r.Fleet {
 		key.node = node
 	}

@@ -162,6 +162,9 @@ func FuzzRead(f *testing.F) {
 	for _, c := range readCases {
 		f.Add(expand(c.text))
 	}
+	for _, c := range operatorCases {
+		f.Add(expand(c.before + objectOf(c.kind, c.rest)))
+	}
 	f.Add(`{"kind":"Pod","metadata":{"name":"a","annotations":{"berth/pinning":"c=mixed"}},"spec":{"overhead":{"cpu":1},` +
 		`"resources":{"limits":{"cpu":4}},"containers":[{"name":"c","resources":{"limits":{"cpu":"1.5","hugepages-2Mi":"2Mi"}}}]}}`)
 	f.Fuzz(func(t *testing.T, text string) {

@@ -35,9 +35,17 @@ const (
 // array's elements have the array's shape.
 type Shape map[string]Shape
 
+// AllBut is a key that makes a Shape want the whole of every field that it does not name,
+// except those that are named in this key's own shape.
+const AllBut = "\x00"
+
 func (s Shape) field(key string) (inner Shape, wanted bool) {
-	inner, wanted = s[key]
-	return inner, wanted || s == nil
+	if inner, wanted = s[key]; wanted {
+		return inner, true
+	}
+	except, open := s[AllBut]
+	_, excepted := except[key]
+	return nil, s == nil || open && !excepted
 }
 
 // source is one stream and what to do with its objects.
