@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/placement"
@@ -35,6 +36,12 @@ func Request(pod *corev1.Pod) (placement.Request, error) {
 		return placement.Request{}, at(err, "metadata", "annotations")
 	}
 	return r, r.Validate()
+}
+
+// KubeletUID returns the UID under which a kubelet and its runtime know a pod. The API
+// server shows a static pod as a mirror, which has a UID of its own.
+func KubeletUID(pod metav1.Object) placement.PodUID {
+	return placement.PodUID(cmp.Or(pod.GetAnnotations()[corev1.MirrorPodAnnotationKey], string(pod.GetUID())))
 }
 
 // Identity returns a request with only the UID, namespace and name that Request

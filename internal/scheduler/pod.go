@@ -16,7 +16,7 @@ import (
 
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/decide/forecast"
-	"github.com/berth/berth/kube"
+	"github.com/berth/berth/internal/k8s/machinestate"
 )
 
 // pod is the little of a pod that is kept, for each of a cluster's. It is immutable.
@@ -94,22 +94,12 @@ func intern(text string) string { return unique.Make(text).Value() }
 
 // askOf returns nil too for a pod that berth cannot read: its machine decides alone.
 func askOf(whole *corev1.Pod) *forecast.Pod {
-	manifest := *whole
-	manifest.UID = cmp.Or(types.UID(whole.Annotations[corev1.MirrorPodAnnotationKey]), whole.UID)
-	r, err := kube.Request(&manifest)
-	var ask *forecast.Pod
-	if err != nil {
-		intent, fault := decide.InvalidAnnotations(whole.Annotations, err)
-		manifest.Annotations = nil
-		if r, err = kube.Request(&manifest); err != nil {
-			return nil
-		}
-		r.Intent = intent
-		ask = forecast.NewPod(r, fault)
-	} else if decide.MayHold(&r) {
-		ask = forecast.NewPod(r, nil)
+	r, fault, err := machinestate.RequestOf(whole)
+	if err != nil || fault == nil && !decide.MayHold(&r) {
+		return nil
 	}
-	if ask != nil && whole.Spec.NodeName != "" {
+	ask := forecast.NewPod(r, fault)
+	if whole.Spec.NodeName != "" {
 		ask.Promise, _ = decide.ParsePromise(whole.Annotations[decide.PromiseKey]) // Its machine ignores a bad one too.
 	}
 	return ask

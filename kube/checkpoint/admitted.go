@@ -65,7 +65,7 @@ func (f *Files) Admitted(idle *placement.State, pods []*corev1.Pod, exists func(
 func byKubeletUID(pods []*corev1.Pod) map[placement.PodUID]*corev1.Pod {
 	all := make(map[placement.PodUID]*corev1.Pod, len(pods))
 	for _, pod := range pods {
-		uid := kubeletUID(pod)
+		uid := kube.KubeletUID(pod)
 		if rival := all[uid]; uid != "" && (rival == nil || string(pod.UID) == string(uid) || string(rival.UID) != string(uid) && hasEnded(rival)) {
 			all[uid] = pod
 		}

@@ -1,21 +1,14 @@
 package checkpoint
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/containermap"
-	"github.com/berth/berth/placement"
+	"github.com/berth/berth/kube"
 )
-
-// kubeletUID returns the UID in the state files. The API server shows a static
-// pod as a mirror with a UID of its own.
-func kubeletUID(pod *corev1.Pod) placement.PodUID {
-	return placement.PodUID(cmp.Or(pod.Annotations[corev1.MirrorPodAnnotationKey], string(pod.UID)))
-}
 
 func hasEnded(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
@@ -40,7 +33,7 @@ func Containers(pods []*corev1.Pod) *containermap.Map {
 			for _, url := range urls {
 				// A status has "containerd://ID", and the file only the ID.
 				if id := url[strings.LastIndex(url, "/")+1:]; id != "" {
-					ids.Add(containermap.ID(id), containermap.Ref{PodUID: string(kubeletUID(pod)), Container: status.Name})
+					ids.Add(containermap.ID(id), containermap.Ref{PodUID: string(kube.KubeletUID(pod)), Container: status.Name})
 				}
 			}
 		}

@@ -59,7 +59,7 @@ func (f *Files) Restore(s *placement.State, pods []*corev1.Pod) (*Restored, erro
 	// A watch can show one pod many times, and the first is how it began.
 	seen := map[placement.PodUID]bool{}
 	for _, pod := range pods {
-		if uid := kubeletUID(pod); uid != "" && !seen[uid] {
+		if uid := kube.KubeletUID(pod); uid != "" && !seen[uid] {
 			seen[uid] = true
 			if err := r.addListed(pod); err != nil {
 				return nil, err
@@ -96,8 +96,8 @@ func (f *Files) newRestoration(s *placement.State) (*restoration, error) {
 }
 
 func (r *restoration) addListed(pod *corev1.Pod) error {
-	held := r.unlisted[kubeletUID(pod)]
-	delete(r.unlisted, kubeletUID(pod))
+	held := r.unlisted[kube.KubeletUID(pod)]
+	delete(r.unlisted, kube.KubeletUID(pod))
 	if held == nil {
 		if pod.Status.Phase != corev1.PodRunning {
 			return nil

@@ -1,7 +1,6 @@
 package apiserver
 
 import (
-	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -101,7 +100,7 @@ func (p *Pod) IsMirror() bool {
 
 // UID returns the UID under which the runtime knows the pod. For a mirror it is that of the static pod.
 func (p *Pod) UID() placement.PodUID {
-	return placement.PodUID(cmp.Or(p.Metadata.Annotations[corev1.MirrorPodAnnotationKey], string(p.Metadata.UID)))
+	return kube.KubeletUID(&p.Metadata)
 }
 
 // Manifest returns the pod as kube.Request takes it, without annotations.

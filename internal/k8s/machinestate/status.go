@@ -27,7 +27,7 @@ func StatusOf(s *placement.State, pods []*corev1.Pod, given map[placement.PodUID
 	for _, pod := range pods {
 		if pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
 			id := kube.Identity(pod)
-			uid := cmp.Or(placement.PodUID(pod.Annotations[corev1.MirrorPodAnnotationKey]), id.UID)
+			uid := cmp.Or(kube.KubeletUID(pod), id.UID)
 			live[key{uid, id.Namespace, id.Name}], kept[uid] = pod, given[uid]
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/decide/forecast"
+	"github.com/berth/berth/internal/k8s/machinestate"
 	"github.com/berth/berth/internal/kubectl/snapshot"
 	"github.com/berth/berth/internal/plan/eligible"
 	"github.com/berth/berth/kube"
@@ -30,14 +31,8 @@ func newPod(manifest *corev1.Pod) *Pod {
 	if p.unreadable != nil {
 		p.plain = kube.Identity(snapshot.Plain(manifest))
 	}
-	if p.request = p.plain; p.unreadable != nil || len(manifest.Annotations) == 0 {
-		return p
-	}
-	if r, err := kube.Request(manifest); err != nil {
-		p.request.Intent, p.fault = decide.InvalidAnnotations(manifest.Annotations, err)
-	} else {
-		r.UID = p.plain.UID
-		p.request = r
+	if p.request = p.plain; p.unreadable == nil && len(manifest.Annotations) > 0 {
+		p.request, p.fault, p.unreadable = machinestate.RequestOf(manifest)
 	}
 	return p
 }

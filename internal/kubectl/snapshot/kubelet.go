@@ -160,10 +160,7 @@ func (k *Kubelet) restore(files *checkpoint.Files, idle *placement.State, pods [
 // Plain returns a pod as a kubelet sees it: without berth's annotations, and a mirror under its static pod's UID.
 func Plain(pod *corev1.Pod) *corev1.Pod {
 	plain := *pod
-	plain.Annotations = nil
-	if uid := pod.Annotations[corev1.MirrorPodAnnotationKey]; uid != "" {
-		plain.UID = types.UID(uid)
-	}
+	plain.UID, plain.Annotations = types.UID(kube.KubeletUID(pod)), nil
 	return &plain
 }
 
