@@ -22,7 +22,7 @@ type filling struct {
 // try places a version of the request, beside its pages if it can.
 func (f *filling) try(r placement.Request) (*placement.Grant, error) {
 	if f.old == nil && f.basis == nil && len(f.Ended) == 0 {
-		if grant := f.Promise.keep(f.placer, f.state, r); grant != nil {
+		if grant := f.Promise.keep(admittedPlacer{f.placer}, f.state, r); grant != nil {
 			return grant, nil
 		}
 		// The usual case needs no copy of the state.
@@ -49,12 +49,7 @@ func (f *filling) try(r placement.Request) (*placement.Grant, error) {
 
 // startingPoint is the old grant in the form from which Revise does what is wanted.
 func (f *filling) startingPoint() *placement.Grant {
-	start := &placement.Grant{Request: placement.Request{UID: f.Request.UID, QoS: f.Request.QoS, Overhead: placement.Amounts{}}}
-	// Whether requests fit what is allocatable is the kubelet's business, and a
-	// pod that does not grow is not asked.
-	for _, resource := range f.Request.AppendResources(nil) {
-		start.Request.Overhead[resource] = f.Request.Effective(resource)
-	}
+	start := admitted(&f.Request)
 	for _, spec := range f.Request.Containers {
 		was, held, had := f.before(spec.Name)
 		ended := slices.Contains(f.Ended, spec.Name)

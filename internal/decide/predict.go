@@ -69,7 +69,7 @@ func (r Rules) asRead(s *placement.State, order Order) Order {
 	if fault := r.Limits.Check(&order.Request, nil); fault != nil && order.Fault == nil {
 		order.Request, order.Fault = plain(order.Request), fault
 	}
-	order.Request = without(order.Request, func(resource placement.Resource) bool { return len(s.Devices(resource)) == 0 })
+	order.Request = without(order.Request, func(resource placement.Resource) bool { return resource.IsDevice() && len(s.Devices(resource)) == 0 })
 	return order
 }
 
@@ -85,15 +85,15 @@ func plain(r placement.Request) placement.Request {
 	return r
 }
 
-// without returns a request that asks for no device of some resources.
+// without returns a request that asks for none of some resources.
 func without(r placement.Request, unwanted func(placement.Resource) bool) placement.Request {
 	var buffer [8]placement.Resource
-	goes := func(resource placement.Resource) bool { return resource.IsDevice() && unwanted(resource) }
-	if !slices.ContainsFunc(r.AppendResources(buffer[:0]), goes) {
+	if !slices.ContainsFunc(r.AppendResources(buffer[:0]), unwanted) {
 		return r
 	}
 	r = CloneRequest(r)
-	dropped := func(resource placement.Resource, _ int64) bool { return goes(resource) }
+	dropped := func(resource placement.Resource, _ int64) bool { return unwanted(resource) }
+	maps.DeleteFunc(r.PodLevel, dropped)
 	maps.DeleteFunc(r.Overhead, dropped)
 	for i := range r.Containers {
 		maps.DeleteFunc(r.Containers[i].Requests, dropped)
@@ -160,7 +160,7 @@ func (p *Predictor) besideGiven(s *placement.State, order Order, yield func(plac
 }
 
 func (p *Predictor) placeAsPromised(s *placement.State, order *Order, r placement.Request) (placement.Change, error) {
-	placer := claimPlacer{p.joint, order.Claimed}
+	placer := admittedPlacer{claimPlacer{p.joint, order.Claimed}}
 	if grant := order.Promise.keep(placer, s, r); grant != nil {
 		return placement.Change{Pod: r.UID, Grant: grant}, nil
 	}
@@ -173,6 +173,7 @@ func (k *KubeletDevices) choosesFor(r *placement.Request) bool {
 
 func (p *Predictor) follow(s *placement.State, order Order, yield func(placement.Change, error) bool) {
 	k := &p.rules.KubeletDevices
+	// Only the devices bear on its choice, and the state's other totals are not the kubelet's.
 	asked := without(order.Request, func(resource placement.Resource) bool { return !slices.Contains(k.Resources, resource) })
 	for chosen, err := range kubeletChoices(p.kubelet, s, asked, k.Topology, k.Scope) {
 		var change placement.Change

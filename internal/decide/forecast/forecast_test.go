@@ -118,6 +118,10 @@ func TestATerseAnswerIsTheSame(t *testing.T) {
 				continue
 			}
 			change, err := s.Placer.Place(state, pod.Request)
+			// Under serve the totals are left to Kubernetes.
+			if !s.Kubelet && state.Fit(&pod.Request, pod.Request.AppendResources(nil)...) != nil {
+				continue
+			}
 			verdict, grant := forecast.New(rules.Predictor(), forecast.Facts{Held: state}).Judge(pod)
 			if verdict.Reason != forecast.DeviceLottery && verdict.Reason != decide.Reason(decide.RefusalIn(err)) || !decide.Same(grant, change.Grant) {
 				t.Fatalf("seed %d: the verdict is %+v with %+v, and the placement says %v with %+v", seed, verdict, grant, err, change.Grant)
@@ -289,5 +293,26 @@ func TestSift(t *testing.T) {
 		if got := slices.Collect(forecast.Sift(test.verdicts)); !slices.Equal(got, test.want) {
 			t.Errorf("%+v: got %v", test, got)
 		}
+	}
+}
+
+func TestAJobsRequestsDoNotKeepOutAPodThatTheKubeletAdmits(t *testing.T) {
+	rules := decide.Rules{Placement: decide.Joint}
+	s, shared := twoNodes(), pod("shared", 0, 1)
+	shared.Request.Containers[0].Requests[placement.CPU] = 4500
+	for _, earlier := range []*forecast.Pod{shared, pod("job", 6, 0)} {
+		if !forecast.Admit(rules.Predictor(), s, earlier) {
+			t.Fatal(earlier.Request.Name, "is refused")
+		}
+	}
+	next := pod("next", 4, 0)
+	next.Promise = decide.Promise{{CPUs: idset.Range(12, 15)}}
+	verdict, grant := forecast.New(rules.Predictor(), forecast.Facts{Held: s}).Judge(next)
+	if verdict.Reason != "" || !grant.CPUs().Equal(next.Promise[0].CPUs) {
+		t.Fatalf("got %+v with %+v", verdict, grant)
+	}
+	next.Starting, next.MayRefuse = "app", true
+	if got := must(decide.New(rules.Placement, nil).Fill(s, next.Order)).Grant.CPUs(); !got.Equal(grant.CPUs()) {
+		t.Errorf("the machine gives CPUs %s, and not the promised %s", got, grant.CPUs())
 	}
 }

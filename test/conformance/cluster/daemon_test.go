@@ -71,15 +71,19 @@ func (m *machine) changed() {
 
 func (m *machine) publish() {
 	m.daemon.due = false
-	pods := m.daemon.sortedPods()
-	state := m.held(pods)
 	if m.fleet.topologies.Load() {
-		m.write(topologies, m.topology(state, pods))
-		return
+		pods := m.daemon.sortedPods()
+		m.write(topologies, m.topology(m.held(pods), pods))
+	} else {
+		m.write(controlplane.MachineStates, m.object())
 	}
-	status := machinestate.StatusOf(state, pods, m.serve.given(pods))
+}
+
+func (m *machine) object() *machinestate.MachineState {
+	pods := m.daemon.sortedPods()
+	status := machinestate.StatusOf(m.held(pods), pods, m.serve.given(pods))
 	status.BootID = controlplane.BootID
-	m.write(controlplane.MachineStates, must(machinestate.New(m.name, machinestate.SpecOf(m.daemon.idle, m.shape.rules()), status)))
+	return must(machinestate.New(m.name, machinestate.SpecOf(m.daemon.idle, m.shape.rules()), status))
 }
 
 // held reads a static kubelet's own files. The daemon asks PodResources about a pod that only they name.

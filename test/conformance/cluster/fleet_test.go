@@ -36,7 +36,7 @@ var (
 	machineCount  = flag.Int("machines", 24, "number of machines")
 	podCount      = flag.Int("pods", 450, "pods in the churn, or in each run of the benchmark")
 	roundCount    = flag.Int("rounds", 3, "rounds of churn, each with a kill and three quiet points; or each contender's runs")
-	contenderList = flag.String("contenders", "berth,alone", "some of berth, alone, alone-all, noop and topology-match")
+	contenderList = flag.String("contenders", "alone,berth", "some of berth, alone, alone-all, noop and topology-match")
 	onlyShape     = flag.String("shapes", "", "use only the shapes of machine whose names match this")
 )
 
@@ -84,12 +84,27 @@ type refusal struct {
 }
 
 func startFleet(t testing.TB, size int, pace pace) *fleet {
-	f := &fleet{Cluster: controlplane.Start(t, controlplane.Options{InMemory: true}), ctx: t.Context(), pace: pace, named: map[string]*machine{}}
+	cluster := controlplane.Start(t, controlplane.Options{InMemory: true})
+	f := newFleet(t, size)
+	f.Cluster, f.pace = cluster, pace
 	f.InstallCRDs()
 	config := *f.Admin.Config
 	config.QPS, config.ContentType = -1, runtime.ContentTypeProtobuf
 	f.core = typed.NewForConfigOrDie(&config)
 
+	f.each(func(m *machine) {
+		node := controlplane.Node(m.name, m.daemon.idle)
+		node.Status.Capacity, node.Status.Allocatable = m.kubelet.Allocatable, m.kubelet.Allocatable
+		must(f.core.Nodes().Create(f.ctx, node, metav1.CreateOptions{}))
+		m.do(m.publish)
+	})
+	f.follow()
+	return f
+}
+
+// newFleet has machines, and no control plane yet.
+func newFleet(t testing.TB, size int) *fleet {
+	f := &fleet{ctx: t.Context(), named: map[string]*machine{}}
 	wanted := regexp.MustCompile(*onlyShape)
 	kinds := slices.DeleteFunc(slices.Clone(shapes), func(s *shape) bool { return !wanted.MatchString(s.String()) })
 	if len(kinds) == 0 {
@@ -102,19 +117,12 @@ func startFleet(t testing.TB, size int, pace pace) *fleet {
 	dir := must(os.MkdirTemp(filepath.Dir(managers.Dir), "fleet")) //nolint:usetesting // It must be beside the kubelet's.
 	for i := range size {
 		kind := kinds[i%len(kinds)]
-		f.addMachine(kind, idle[kind], filepath.Join(dir, fmt.Sprintf("%s-%d", kind, i)))
+		f.addMachine(t, kind, idle[kind], filepath.Join(dir, fmt.Sprintf("%s-%d", kind, i)))
 	}
-	f.each(func(m *machine) {
-		node := controlplane.Node(m.name, m.daemon.idle)
-		node.Status.Capacity, node.Status.Allocatable = m.kubelet.Allocatable, m.kubelet.Allocatable
-		must(f.core.Nodes().Create(f.ctx, node, metav1.CreateOptions{}))
-		m.do(m.publish)
-	})
-	f.follow()
 	return f
 }
 
-func (f *fleet) addMachine(kind *shape, idle *placement.State, dir string) {
+func (f *fleet) addMachine(t testing.TB, kind *shape, idle *placement.State, dir string) {
 	config := kind.kubelet()
 	config.Name, config.StateDir = filepath.Base(dir), dir
 	m := &machine{
@@ -129,7 +137,7 @@ func (f *fleet) addMachine(kind *shape, idle *placement.State, dir string) {
 		m.serve.chooser = m.kubelet
 	}
 	f.machines, f.named[m.name] = append(f.machines, m), m
-	f.T.Cleanup(func() {
+	t.Cleanup(func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		check(m.kubelet.Close())

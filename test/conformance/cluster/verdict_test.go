@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/test/controlplane"
 )
 
 type survey struct {
@@ -73,9 +73,6 @@ func (m *machine) verdictOn(pod *v1.Pod, kind string) verdict {
 }
 
 func (m *machine) try(pod *v1.Pod) verdict {
-	// The pod may have been bound here since it was seen to wait.
-	pod = pod.DeepCopy()
-	pod.UID = "trial"
 	if !m.kubelet.Fit(pod).Admit || !m.hasKindsFor(pod) {
 		return noRoom
 	}
@@ -91,6 +88,10 @@ func (m *machine) try(pod *v1.Pod) verdict {
 }
 
 func (m *machine) admits(pod *v1.Pod) bool {
+	// The pod may have been bound here since it was seen to wait. And the managers let a pod
+	// reuse what an earlier one of its UID gave to its init containers.
+	pod = pod.DeepCopy()
+	pod.UID = uuid.NewUUID()
 	return m.kubelet.Try(pod, func() bool { return m.serve.takes(pod) })
 }
 
@@ -109,5 +110,5 @@ func (m *machine) describe() (text string) {
 			text += fmt.Sprintf("  has %s (%s, deleted: %t) %s\n", pod.Name, m.phases[pod.UID], pod.DeletionTimestamp != nil, needs(pod))
 		}
 	}
-	return text + "  published: " + string(m.daemon.stored[controlplane.MachineStates].content)
+	return text + "  holds: " + string(m.object().Status)
 }
