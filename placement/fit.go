@@ -2,6 +2,7 @@ package placement
 
 import (
 	"fmt"
+	"maps"
 	"math"
 )
 
@@ -31,7 +32,9 @@ func (s *State) allocatableTotals() Amounts {
 		ordinary = *s.machine.MemoryBytes
 	}
 	totals[Memory] = max(ordinary-huge-s.policy.ReservedBytes, 0)
+	maps.Copy(totals, s.policy.Counts)
 	for resource, stocks := range s.devices.stocks {
+		totals[resource] = 0
 		for i := range stocks {
 			if !stocks[i].Unhealthy {
 				totals[resource]++
@@ -51,7 +54,13 @@ func (s *State) bookRequests(r *Request, sign int64) {
 }
 
 // Allocatable returns how much of a resource all pods together may ask for.
-func (s *State) Allocatable(resource Resource) int64 { return s.allocatable[resource] }
+func (s *State) Allocatable(resource Resource) int64 {
+	amount, limited := s.allocatable[resource]
+	if !limited && resource.IsCount() {
+		return MaxAmount
+	}
+	return amount
+}
 
 // Requested returns how much of a resource the admitted pods ask for, pinned or not.
 func (s *State) Requested(resource Resource) int64 { return s.requested[resource] }
@@ -70,7 +79,7 @@ func (s *State) Fit(r *Request, resources ...Resource) *Refusal {
 				continue
 			}
 		}
-		allocatable := s.allocatable[resource]
+		allocatable := s.Allocatable(resource)
 		if free := max(allocatable-requested, 0); need > free {
 			return &Refusal{
 				Reason: OutOf(resource),

@@ -42,6 +42,9 @@ type Policy struct {
 	ReservedBytes int64 `json:"reservedBytes,omitempty"`
 	// MaxPods is 0 for no limit.
 	MaxPods int `json:"maxPods,omitempty"`
+	// Counts says how much there is of the extended resources that are no devices.
+	// One that IsCount and is not here has no limit.
+	Counts Amounts `json:"counts,omitempty"`
 }
 
 // CPUOptions are the kubelet's cpuManagerPolicyOptions.
@@ -103,6 +106,7 @@ func (p *Policy) Validate() error {
 		suggest.OneOf("memory policy", p.Memory, MemoryNone, MemoryStatic),
 		suggest.OneOf("topology policy", p.Topology, TopologyPolicies()...),
 		suggest.OneOf("topology scope", p.Scope, ContainerScope, PodScope),
+		firstFault(p.Counts, checkCount),
 	); err != nil {
 		return err
 	}

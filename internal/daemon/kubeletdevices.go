@@ -152,7 +152,8 @@ func (a *allocator) listDevicesLocked(ctx context.Context) {
 	err := a.engine.Reconfigure(ctx, func(c *engine.Config) {
 		others := slices.DeleteFunc(c.Devices, func(d placement.Device) bool {
 			_, ours := slices.BinarySearchFunc(a.devices.listed, d, podresources.CompareDevices)
-			return ours
+			// Of a resource that the kubelet offers, a list only says where the devices are.
+			return ours || slices.ContainsFunc(a.devices.offered, func(offered placement.Device) bool { return offered.Resource == d.Resource })
 		})
 		c.Devices = roster.MergeDevices(all, others)
 	})

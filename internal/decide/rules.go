@@ -26,5 +26,7 @@ type KubeletDevices struct {
 // MayHold reports whether any machine could give a pod CPUs, memory or devices of its own.
 func MayHold(r *placement.Request) bool {
 	everything := placement.DefaultPolicy()
-	return PinsAny(&everything, r) || slices.ContainsFunc(r.AppendResources(nil), placement.Resource.IsDevice)
+	return PinsAny(&everything, r) || slices.ContainsFunc(r.AppendResources(nil), func(resource placement.Resource) bool {
+		return resource.IsDevice() && !resource.IsCount()
+	})
 }

@@ -161,7 +161,7 @@ func (p *problem) measureRest(it *item, spec *placement.Container, grant *placem
 		if dim := p.dimOf(resource); dim >= 0 && (!resource.IsMemory() || p.hasMemoryKind()) {
 			it.need[dim] = amount / p.supplies[dim].unit
 			it.pinsMemory = it.pinsMemory || resource.IsMemory()
-		} else if missing == "" || resource < missing {
+		} else if !p.state.Counts(resource) && (missing == "" || resource < missing) {
 			missing = resource
 		}
 	}

@@ -121,7 +121,7 @@ func (a *admission) fit() *placement.Refusal {
 	for _, resource := range a.resources {
 		switch {
 		case resource == placement.CPU || resource == placement.Memory:
-		case resource.IsMemory() || a.isListed(resource):
+		case resource.IsMemory() || a.isListed(resource) || a.state.Counts(resource):
 			checked = append(checked, resource)
 		case a.request.Effective(resource) > 0:
 			a.note(fmt.Sprintf("no %s is listed, so the kubelet ignores the request for it", resource))

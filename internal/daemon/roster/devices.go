@@ -36,8 +36,10 @@ func (p *Pod) fixDevices(s *placement.State, r *placement.Request, starting *Con
 			}
 		}
 		// A kubelet that has just restarted lists no devices for a while.
-		if len(was.FixedDevices) > 0 {
-			spec.FixedDevices = was.FixedDevices
+		spec.FixedDevices = maps.Clone(was.FixedDevices)
+		// An earlier release booked the units of counts.
+		maps.DeleteFunc(spec.FixedDevices, func(resource placement.Resource, _ []placement.DeviceID) bool { return resource.IsCount() })
+		if len(spec.FixedDevices) > 0 {
 			continue
 		}
 		spec.FixedDevices = nil
@@ -81,7 +83,7 @@ func MergeDevices(lists ...[]placement.Device) []placement.Device {
 
 func (p *Pod) namesDevices() bool {
 	return p.manifest != nil && slices.ContainsFunc(p.manifest.AppendResources(nil), func(resource placement.Resource) bool {
-		return resource.IsDevice() && p.manifest.Effective(resource) > 0
+		return resource.IsDevice() && !resource.IsCount() && p.manifest.Effective(resource) > 0
 	})
 }
 

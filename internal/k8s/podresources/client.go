@@ -85,11 +85,13 @@ func (c *Client) AllChosen(ctx context.Context) (map[string]Chosen, error) {
 	return all, nil
 }
 
-// Devices returns the healthy devices, held or not.
+// Devices returns the healthy devices, held or not, less the units of counts.
 func (c *Client) Devices(ctx context.Context) ([]placement.Device, error) {
 	offer, err := c.Offer(ctx)
-	return offer.Devices, err
+	return slices.DeleteFunc(offer.Devices, isUnitOfCount), err
 }
+
+func isUnitOfCount(d placement.Device) bool { return d.Resource.IsCount() }
 
 // Offer is what a kubelet can give to pods, held or not.
 type Offer struct {
@@ -133,7 +135,7 @@ func (c *Client) Holders(ctx context.Context) (map[string][]string, error) {
 func chosenOf(pod *podresourcesapi.PodResources) Chosen {
 	chosen := Chosen{}
 	for _, container := range pod.GetContainers() {
-		chosen[container.Name] = readDevices(container.Devices)
+		chosen[container.Name] = slices.DeleteFunc(readDevices(container.Devices), isUnitOfCount)
 	}
 	return chosen
 }
