@@ -122,9 +122,9 @@ func TestImportsPointDownwards(t *testing.T) {
 		{"topology", "cgroup"},
 		{"placement"},
 		{"internal/decide"},
-		{"kube", "device", "internal/host", "internal/devices", "internal/text/render"},
+		{"kube", "device", "internal/host", "internal/devices", "internal/k8s/dra", "internal/text/render"},
 		{"internal/engine"},
-		{".", "device/host", "internal/k8s", "internal/plan", "internal/job"},
+		{".", "device/host", "internal/k8s", "internal/k8s/dra/allocate", "internal/plan", "internal/job"},
 		{"internal/daemon", "internal/handover", "internal/inspect", "internal/scheduler", "internal/kubectl"},
 		{"internal/cli", "cmd"},
 	}

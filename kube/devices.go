@@ -3,65 +3,185 @@ package kube
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
+
+	resourceapi "k8s.io/api/resource/v1"
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/devices"
+	"github.com/berth/berth/internal/devices/reported"
 	"github.com/berth/berth/internal/text/document"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
 
+// AutoDevices stands for the machine's own GPUs, accelerators and NICs, in place of a file or as an entry of one.
+const AutoDevices = "auto"
+
 const maxDevices = 100_000
 
-// LoadDevices reads a YAML or JSON list of {resource, id, numaNodes, healthy,
-// pci}. A device with a PCI address and no numaNodes is on the node where the
-// machine has that address.
+// DeviceList is a machine's extended resources.
+type DeviceList struct {
+	Devices []placement.Device
+	// Counts is for placement.Policy, and nil if there are none.
+	Counts   placement.Amounts
+	Warnings []string
+}
+
+// LoadDevices returns the devices that LoadDeviceList finds.
 func LoadDevices(path string, m *topology.Machine) ([]placement.Device, error) {
-	type key struct {
-		resource placement.Resource
-		id       placement.DeviceID
+	list, err := LoadDeviceList(path, m, "")
+	return list.Devices, err
+}
+
+// LoadDeviceList takes AutoDevices, or a YAML or JSON file that has any of: devices as {resource, id,
+// numaNodes, healthy, pci}; counts as {resource, count}; rules that name the machine's devices, as {resource,
+// vendor, model, class, name}; ResourceSlices; and replies of the kubelet's PodResources API.
+// kubernetesNode may be empty unless there are slices of several.
+func LoadDeviceList(source string, m *topology.Machine, kubernetesNode string) (DeviceList, error) {
+	r := &deviceReader{source: source, machine: m, auto: source == AutoDevices, positions: map[deviceKey]string{}}
+	r.Counts = placement.Amounts{}
+	if !r.auto {
+		if err := document.ReadFile(source, nil, r.read); err != nil {
+			return DeviceList{}, err
+		}
 	}
-	var listed []placement.Device
-	first := map[key]string{}
-	err := document.ReadFile(path, nil, func(v *document.Value) error {
-		device, err := readDevice(v, m)
-		if err != nil {
-			return err
+	if err := cmp.Or(r.addReported(), r.addSlices(kubernetesNode), r.addFound()); err != nil {
+		return DeviceList{}, fmt.Errorf("%s: %w", source, err)
+	}
+	for _, d := range r.Devices {
+		if _, counted := r.Counts[d.Resource]; counted {
+			return DeviceList{}, fmt.Errorf("%s: %s has both a count and devices", source, d.Resource)
 		}
-		k := key{device.Resource, device.ID}
-		if position, twice := first[k]; twice {
-			return v.Errorf("device %.80q of %s is listed twice, first at %s", k.id, k.resource, position)
-		}
-		if len(listed) == maxDevices {
-			return v.Errorf("there are more than the limit of %d devices", maxDevices)
-		}
-		listed, first[k] = append(listed, device), v.Position()
+	}
+	if r.auto && len(m.PCI) == 0 {
+		r.warn("--devices auto finds nothing, as the machine lists no PCI devices; lstopo's XML has them, and a description takes gpus= and nics=")
+	}
+	if len(r.Counts) == 0 {
+		r.Counts = nil
+	}
+	return r.DeviceList, nil
+}
+
+type deviceKey struct {
+	resource placement.Resource
+	id       placement.DeviceID
+}
+
+// deviceReader adds devices and counts as it meets them. The rest waits for the end of the file.
+type deviceReader struct {
+	DeviceList
+	source    string
+	machine   *topology.Machine
+	positions map[deviceKey]string
+	entries   int
+
+	auto     bool
+	rules    []*deviceRule
+	slices   []*resourceapi.ResourceSlice
+	reported []reported.Entry
+	// held and allocatable say which replies of PodResources there were.
+	held, allocatable bool
+}
+
+func (r *deviceReader) warn(warning string) {
+	const most = 20
+	if len(r.Warnings) < most && !slices.Contains(r.Warnings, warning) {
+		r.Warnings = append(r.Warnings, warning)
+	}
+}
+
+func (r *deviceReader) spend(entries int) error {
+	if r.entries += entries; r.entries > maxDevices {
+		return fmt.Errorf("there are more than the limit of %d devices", maxDevices)
+	}
+	return nil
+}
+
+func (r *deviceReader) read(v *document.Value) error {
+	// The API server leaves the kind out of a list's items.
+	switch kind := cmp.Or(v.Get("kind").Hint(), strings.TrimSuffix(v.List().Get("kind").Hint(), "List")); {
+	case v.Hint() == AutoDevices:
+		r.auto = true
 		return nil
-	})
-	if err != nil {
-		return nil, err
+	case kind == sliceKind:
+		return r.readSlice(v)
+	case kind != "":
+		return v.Errorf("a %.80s lists no devices; of Kubernetes' objects only a %s does, and pods and claims go to -f", kind, sliceKind)
+	case isReply(v):
+		return r.readReply(v)
+	case v.Get("count") != nil:
+		return r.readCount(v)
+	case v.Get("id") == nil && slices.ContainsFunc(ruleFields, func(key string) bool { return v.Get(key) != nil }):
+		return r.readRule(v)
 	}
-	return listed, nil
+	device, err := readDevice(v, r.machine)
+	if err != nil {
+		return err
+	}
+	return v.Wrap(cmp.Or(r.spend(1), r.add(device, v.Position())))
+}
+
+func (r *deviceReader) add(d placement.Device, position string) error {
+	key := deviceKey{d.Resource, d.ID}
+	if first, twice := r.positions[key]; twice {
+		return fmt.Errorf("device %.80q of %s is listed twice, first at %s", d.ID, d.Resource, first)
+	}
+	r.Devices, r.positions[key] = append(r.Devices, d), position
+	return nil
+}
+
+func (r *deviceReader) readCount(v *document.Value) error {
+	resource, err := readDeviceResource(v)
+	quantity, countErr := v.Get("count").Quantity()
+	if err := cmp.Or(v.Only("resource", "count"), err, countErr, v.Wrap(r.spend(1))); err != nil {
+		return err
+	}
+	if _, twice := r.Counts[resource]; twice {
+		return v.Errorf("%s has two counts", resource)
+	}
+	milli, err := readAmount(resource, quantity)
+	if quantity.Sign() < 0 || err != nil {
+		return v.Get("count").Errorf("want a whole number from 0 to %d", int64(placement.MaxAmount))
+	}
+	r.Counts[resource] = wholeUnits(milli)
+	return nil
+}
+
+func isExtended(name string) bool {
+	resource, err := extendedName(name)
+	return err == nil && resource != "" && resource.IsDevice() && strings.Contains(name, "/")
+}
+
+func readDeviceResource(entry *document.Value) (placement.Resource, error) {
+	name, err := entry.Get("resource").Text()
+	if err == nil && !isExtended(name) {
+		err = cmp.Or(entry.Get("resource"), entry).Errorf("%.80q is not an extended resource, which is named as in example.com/gpu", name)
+	}
+	return placement.Resource(name), err
 }
 
 func readDevice(v *document.Value, m *topology.Machine) (d placement.Device, err error) {
-	if err := v.Only("resource", "id", "numaNodes", "healthy", "pci"); err != nil {
+	valid := []string{"resource", "id", "numaNodes", "healthy", "pci"}
+	if v.Get("id") == nil {
+		valid = append(append(valid, "count"), ruleFields...)
+	}
+	if err := v.Only(valid...); err != nil {
 		return d, err
 	}
-	name, nameErr := v.Get("resource").Text()
 	id, idErr := v.Get("id").Text()
 	healthy, healthErr := v.Get("healthy").Bool()
 	nodes, nodesErr := readNodes(v.Get("numaNodes"), m)
-	if err := cmp.Or(nameErr, idErr, healthErr, nodesErr); err != nil {
+	if err := cmp.Or(idErr, healthErr, nodesErr); err != nil {
 		return d, err
 	}
-	if name == "" || id == "" {
+	if v.Get("resource") == nil || id == "" {
 		return d, v.Errorf("a device needs a resource and an id")
 	}
 	d = placement.Device{ID: placement.DeviceID(id), Nodes: nodes, Unhealthy: v.Get("healthy") != nil && !healthy}
-	if d.Resource, err = extendedName(name); err != nil || d.Resource == "" || !strings.Contains(name, "/") {
-		return d, v.Get("resource").Errorf("%.80q is not an extended resource, which is named as in example.com/gpu", name)
+	if d.Resource, err = readDeviceResource(v); err != nil {
+		return d, err
 	}
 	if pci := v.Get("pci"); pci != nil {
 		err = pci.Wrap(locate(&d, pci.Hint(), v.Get("numaNodes") != nil, m))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -45,9 +46,12 @@ func parseDescription(text string) (*draft, error) {
 	}
 	var s shape
 	var memory []setting
+	pci := map[string]string{}
 	for _, item := range settings {
 		if item.isMemory() {
 			memory = append(memory, item)
+		} else if slices.Contains(pciKeys, item.key) {
+			pci[item.key] = item.value
 		} else if err := s.set(item); err != nil {
 			return nil, err
 		}
@@ -56,7 +60,7 @@ func parseDescription(text string) (*draft, error) {
 		return nil, err
 	}
 	d := s.build()
-	return d, d.setMemory(memory)
+	return d, cmp.Or(d.setMemory(memory), d.setPCI(pci))
 }
 
 func parseSettings(text string) ([]setting, error) {
@@ -87,7 +91,7 @@ func (s *shape) set(item setting) error {
 	count := map[string]*int{"sockets": &s.sockets, "nodes": &s.nodes, "l3": &s.l3, "cores": &s.cores, "threads": &s.threads}[item.key]
 	if count == nil {
 		return suggest.OneOf("key", item.key,
-			"sockets", "nodes", "l3", "cores", "threads", "siblings", "memory", "hugepages-2Mi", "hugepages-1Gi")
+			append([]string{"sockets", "nodes", "l3", "cores", "threads", "siblings", "memory", "hugepages-2Mi", "hugepages-1Gi"}, pciKeys...)...)
 	}
 	var err error
 	if *count, err = strconv.Atoi(item.value); err != nil || *count < 1 || *count > MaxCPUs {

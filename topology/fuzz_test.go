@@ -20,7 +20,8 @@ func fuzz(f *testing.F, parse func([]byte) (*draft, error), seeds ...string) {
 }
 
 func FuzzDescription(f *testing.F) {
-	fuzz(f, parseDescriptionFile, exampleDescription, "nodes=2,cores=4,l3=4,siblings=adjacent,memory=1.5Gi:0,hugepages-2Mi=8")
+	fuzz(f, parseDescriptionFile, exampleDescription, "nodes=2,cores=4,l3=4,siblings=adjacent,memory=1.5Gi:0,hugepages-2Mi=8",
+		"nodes=2,cores=2,gpus=0:3,nics=4,switches=2,gpu-vendor=amd")
 }
 
 func FuzzJSON(f *testing.F) {

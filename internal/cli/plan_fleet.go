@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/internal/plan/fleet"
 	"github.com/berth/berth/internal/text/document"
 	"github.com/berth/berth/internal/text/suggest"
+	"github.com/berth/berth/kube"
 	"github.com/berth/berth/topology"
 )
 
@@ -185,7 +186,9 @@ func (f *fleetFlags) readEntry(v *document.Value, policy *policyFlags) (entry fl
 	if text["config"] != "" {
 		entry.policy.configs = []string{beside(text["config"])}
 	}
-	if text["devices"] != "" {
+	if text["devices"] == kube.AutoDevices {
+		entry.policy.devices = kube.AutoDevices
+	} else if text["devices"] != "" {
 		entry.policy.devices = beside(text["devices"])
 	}
 	if entry.count, err = parseCount(text["count"]); err != nil {

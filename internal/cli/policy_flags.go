@@ -35,8 +35,28 @@ func addPolicyFlags(cmd *cobra.Command, fallback string) *policyFlags {
 		usage += " (default: " + fallback + ", if it exists)"
 	}
 	cmd.Flags().StringArrayVar(&f.configs, "config", nil, usage)
-	cmd.Flags().StringVar(&f.devices, "devices", "", "`file` that lists devices as {resource, id, numaNodes, healthy, pci}")
+	f.addDevicesFlag(cmd)
 	return f
+}
+
+func (f *policyFlags) addDevicesFlag(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.devices, "devices", "",
+		"auto for the machine's GPUs, accelerators and NICs, or a `file` of devices, counts, naming rules, ResourceSlices or PodResources")
+}
+
+// loadDevices reads --devices, and prints the warnings about it.
+func (f *policyFlags) loadDevices(cmd *cobra.Command, machine *topology.Machine) (kube.DeviceList, error) {
+	if f.devices == "" {
+		return kube.DeviceList{}, nil
+	}
+	// Where a command has --node, that also chooses among the slices.
+	kubernetesNode, _ := cmd.Flags().GetString("node")
+	list, err := kube.LoadDeviceList(f.devices, machine, kubernetesNode)
+	warn(cmd, list.Warnings...)
+	if info, err := os.Stat(f.devices); err == nil && f.devices != kube.AutoDevices && info.Mode().IsRegular() && info.Size() == 0 {
+		warn(cmd, f.devices+": the file is empty, so the machine has no devices")
+	}
+	return list, err
 }
 
 func (f *policyFlags) addPlacementFlag(cmd *cobra.Command) {
@@ -68,14 +88,9 @@ func (f *policyFlags) loadWithConfig(cmd *cobra.Command, machine *topology.Machi
 	if config, err = kube.LoadConfig(paths...); err != nil {
 		return nil, nil, err
 	}
-	var devices []placement.Device
-	if f.devices != "" {
-		if devices, err = kube.LoadDevices(f.devices, machine); err != nil {
-			return nil, nil, err
-		}
-		if info, err := os.Stat(f.devices); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
-			warn(cmd, f.devices+": the file is empty, so the machine has no devices")
-		}
+	list, err := f.loadDevices(cmd, machine)
+	if err != nil {
+		return nil, nil, err
 	}
 	policyFor := config.Policy
 	if f.placement == decide.Kubelet {
@@ -86,11 +101,12 @@ func (f *policyFlags) loadWithConfig(cmd *cobra.Command, machine *topology.Machi
 		return nil, nil, err
 	}
 	warn(cmd, warnings...)
+	policy.Counts = list.Counts
 	if f.placement == decide.Kubelet {
 		policy, err = kubelet.Resolve(machine, policy)
 	}
 	if err == nil {
-		idle, err = placement.NewState(machine, policy, devices)
+		idle, err = placement.NewState(machine, policy, list.Devices)
 	}
 	if err != nil && len(paths) > 0 {
 		err = fmt.Errorf("%s: %w", paths[0], err)

@@ -17,7 +17,6 @@ import (
 	"github.com/berth/berth/internal/host/isolation"
 	"github.com/berth/berth/internal/host/monitor"
 	"github.com/berth/berth/internal/job"
-	"github.com/berth/berth/kube"
 )
 
 // ServeHost returns the machine that `berth serve` manages. The benchmark has a larger one.
@@ -126,12 +125,13 @@ func (f *serveFlags) resolve(cmd *cobra.Command) (o daemon.Options, err error) {
 			return report.StuckInterrupts, err
 		}
 	}
-	if file := f.state.policy.devices; file != "" {
+	if f.state.policy.devices != "" {
 		machine, _, err := o.Host.Machine()
 		if err != nil {
 			return o, err
 		}
-		o.Devices, err = kube.LoadDevices(file, machine)
+		list, err := f.state.policy.loadDevices(cmd, machine)
+		o.Devices = list.Devices
 		return o, err
 	}
 	return o, nil

@@ -1,11 +1,12 @@
 package cli
 
 import (
+	"errors"
+
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/plan"
 	"github.com/berth/berth/internal/text/render"
-	"github.com/berth/berth/placement"
 )
 
 func newTopologyCommand() *cobra.Command {
@@ -18,10 +19,13 @@ func newTopologyCommand() *cobra.Command {
 cAdvisor's JSON, the JSON that this command prints, or a one-line description.
 The form is recognised by content. Warnings say what had to be assumed.
 
-In a description, sockets, nodes, l3, cores, memory and hugepages-SIZE are totals
-for the machine; threads is for each core.`,
+In a description, sockets, nodes, l3, cores, memory, hugepages-SIZE, gpus, nics and
+switches are totals for the machine; threads is for each core.`,
 		Example: `  # This machine
   berth topology
+
+  # Its GPUs and NICs, under the names that pods and jobs ask for
+  berth topology --devices auto
 
   # Save all that a later plan needs
   berth topology -o json > machine.json
@@ -35,7 +39,12 @@ for the machine; threads is for each core.`,
 	}
 	source := addMachineFlag(cmd)
 	output := addOutputFlag(cmd, plan.SVG)
+	policy := &policyFlags{}
+	policy.addDevicesFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *output == plan.JSON && policy.devices != "" {
+			return errors.New("--devices is for -o text and -o svg; the JSON has the machine alone")
+		}
 		machine, err := source.load(cmd)
 		if err != nil {
 			return err
@@ -44,7 +53,7 @@ for the machine; threads is for each core.`,
 		if *output == plan.JSON {
 			return writeJSON(out, machine)
 		}
-		idle, err := placement.NewState(machine, placement.DefaultPolicy(), nil)
+		idle, _, err := policy.load(cmd, machine)
 		if err != nil {
 			return err
 		}

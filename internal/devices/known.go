@@ -18,5 +18,5 @@ func CheckKnown(resource placement.Resource, all []placement.Device) error {
 	if slices.Sort(known); len(known) > 0 {
 		return suggest.OneOf("kind of device", resource, slices.Compact(known)...)
 	}
-	return fmt.Errorf("nothing offers %s: devices come from plugins (berth serve --device-plugins), from CDI specs (--cdi-dir) or from a list (--devices)", resource)
+	return fmt.Errorf("nothing offers %s: devices come from plugins (berth serve --device-plugins), from CDI specs (--cdi-dir) from the machine (--devices auto) or from a list (--devices FILE)", resource)
 }

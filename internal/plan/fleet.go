@@ -23,6 +23,7 @@ import (
 type fleetPlan struct {
 	Options
 	kinds   []*fleet.Kind
+	idle    []*placement.State
 	fleet   *fleet.Fleet
 	adviser *adviser
 	subject capacitySubject
@@ -46,6 +47,9 @@ func RunFleet(kinds []*fleet.Kind, options Options) (refused int, err error) {
 	p := &fleetPlan{Options: options, kinds: kinds, subject: capacitySubject{name: options.Capacity}}
 	p.adviser = newAdviser(kinds[0].Decider, p.Remedies, p.Console)
 	p.labelled = slices.ContainsFunc(kinds, func(kind *fleet.Kind) bool { return kind.Labels != nil })
+	for _, kind := range kinds {
+		p.idle = append(p.idle, kind.Idle)
+	}
 	events, daemons, err := p.read()
 	if err != nil {
 		return 0, err
@@ -79,7 +83,7 @@ func (p *fleetPlan) read() (events []*workload.Event, daemons []fleet.Daemon, er
 			events = append(events, event)
 		} else if !seen[event.DaemonSet] {
 			seen[event.DaemonSet] = true
-			daemons = append(daemons, fleet.Daemon{Request: event.Request, Rules: p.rulesOf(event)})
+			daemons = append(daemons, fleet.Daemon{Request: p.Console.vouchFor(event, p.idle...).Request, Rules: p.rulesOf(event)})
 		}
 		return nil
 	})
@@ -107,11 +111,11 @@ func (p *fleetPlan) rulesOf(event *workload.Event) eligible.Rules {
 
 func (p *fleetPlan) step(event *workload.Event) error {
 	rules := p.rulesOf(event)
-	outcome, err := p.fleet.Step(event.Event, event.Pod.Spec.NodeName, &rules)
+	outcome, err := p.fleet.Step(p.Console.vouchFor(event, p.idle...).Event, event.Pod.Spec.NodeName, &rules)
 	if err != nil || outcome == nil {
 		return err
 	}
-	if p.subject.consider(&outcome.Request); p.subject.request == &outcome.Request {
+	if p.subject.consider(&event.Request); p.subject.request == &event.Request {
 		p.subjectRules = rules
 	}
 	pod := plannedPod{Pod: describe(outcome.Kind.Idle, &outcome.Decision)}

@@ -109,6 +109,8 @@ func (r *run) step(event *workload.Event) error {
 	}
 	r.events++
 	r.Console.progress(r.events, main.refused)
+	asked := &event.Request
+	event = r.Console.vouchFor(event, main.state)
 	decision, err := main.step(event)
 	var other *replay.Decision
 	if err == nil && r.Rival != nil {
@@ -120,7 +122,7 @@ func (r *run) step(event *workload.Event) error {
 	if decision == nil {
 		return nil
 	}
-	r.subject.consider(&decision.Request)
+	r.subject.consider(asked)
 	r.Console.warnAbout(event, main.state.Policy())
 	pod := &plannedPod{Pod: describe(main.state, decision), advice: main.adviser.advice}
 	if other != nil {

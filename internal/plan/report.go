@@ -34,8 +34,8 @@ func describe(s *placement.State, d *replay.Decision) render.Pod {
 	for _, resource := range d.Request.AppendResources(nil) {
 		switch {
 		case d.Request.Effective(resource) == 0 || s.Allocatable(resource) > 0:
-		case resource.IsDevice() && len(s.AllDevices()) == 0:
-			hints = append(hints, "list the machine's devices with --devices")
+		case resource.IsDevice():
+			hints = append(hints, hintsAtDevices(s, resource)...)
 		case resource.PageBytes() > 0:
 			hints = append(hints, fmt.Sprintf("to plan with hugepages, add --machine-memory %s=AMOUNT", resource))
 		}

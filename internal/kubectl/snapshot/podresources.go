@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/devices/reported"
 	"github.com/berth/berth/internal/text/document"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
@@ -28,25 +29,12 @@ type listedPod struct {
 type listedContainer struct {
 	Name    string
 	CPUs    []uint16 `json:"cpu_ids"`
-	Devices []struct {
-		Resource placement.Resource   `json:"resource_name"`
-		IDs      []placement.DeviceID `json:"device_ids"`
-		Topology listedNodes
-	}
-	Memory []struct {
+	Devices []reported.Entry
+	Memory  []struct {
 		Resource placement.Resource `json:"memory_type"`
 		Size     int64
-		Topology listedNodes
+		Topology reported.Topology
 	}
-}
-
-type listedNodes struct{ Nodes []struct{ ID uint16 } }
-
-func (n listedNodes) set() (nodes idset.Set) {
-	for _, node := range n.Nodes {
-		nodes = nodes.Union(idset.Of(min(int(node.ID), idset.Limit-1)))
-	}
-	return nodes
 }
 
 func (c *listedContainer) holding() decide.Holding {
@@ -55,7 +43,7 @@ func (c *listedContainer) holding() decide.Holding {
 		h.CPUs = h.CPUs.Union(idset.Of(min(int(cpu), idset.Limit-1)))
 	}
 	for _, block := range c.Memory {
-		h.MemoryNodes = h.MemoryNodes.Union(block.Topology.set())
+		h.MemoryNodes = h.MemoryNodes.Union(block.Topology.Nodes)
 	}
 	for _, d := range c.Devices {
 		// A device on several nodes is listed for each.
@@ -65,21 +53,14 @@ func (c *listedContainer) holding() decide.Holding {
 }
 
 // devices returns those that are held.
-func (r *podResources) devices() (all []placement.Device) {
+func (r *podResources) devices() []placement.Device {
+	var entries []reported.Entry
 	for _, pod := range r.Pods {
 		for _, c := range pod.Containers {
-			for _, d := range c.Devices {
-				for _, id := range d.IDs {
-					i := slices.IndexFunc(all, func(known placement.Device) bool { return known.Resource == d.Resource && known.ID == id })
-					if i < 0 {
-						i, all = len(all), append(all, placement.Device{Resource: d.Resource, ID: id})
-					}
-					all[i].Nodes = all[i].Nodes.Union(d.Topology.set())
-				}
-			}
+			entries = append(entries, c.Devices...)
 		}
 	}
-	return all
+	return reported.Devices(entries)
 }
 
 func findPod(pods []*corev1.Pod, listed *listedPod) *corev1.Pod {
