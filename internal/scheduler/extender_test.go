@@ -226,6 +226,15 @@ func TestEqualPodsAndUnchangedMachinesAreNotAskedTwice(t *testing.T) {
 		if got := []int{first, second, asked("r")}; !slices.Equal(got, []int{91, 0, 1}) {
 			r.Errorf("the verdicts worked out: %v", got)
 		}
+		r.create("queued", 5)
+		r.after(2 * roundTime)
+		whole := r.whole("queued")
+		r.inView(func(v *view) { first = v.filterLocked(whole, trimPod(whole), []string{"0", "60", "70"}, time.Now()).asked })
+		r.run("more", 2, "70")
+		r.after(2 * lull)
+		if second = asked("s"); first+second > 0 {
+			r.Errorf("%d verdicts were left to the filter of a queued pod, and %d to that of a known one", first, second)
+		}
 	})
 }
 

@@ -42,6 +42,7 @@ func (v *view) filterLocked(whole *corev1.Pod, p *pod, names []string, now time.
 	if p.ask == nil {
 		return selection{passed: names}
 	}
+	v.rehearsal.met(p, now)
 	machines := make([]*machine, len(names))
 	for i, name := range names {
 		machines[i] = v.currentLocked(v.machines[name], now)
@@ -95,11 +96,11 @@ var meanings = map[placement.Reason]string{
 func explain(p *pod, machines []*machine, verdicts []forecast.Verdict) map[string]string {
 	refused := make(map[string]string, len(machines))
 	texts := map[placement.Reason]string{}
-	var nearest []*machine
-	room := func(m *machine) int {
-		s := m.outlook.Expected()
-		return s.GrantableCPUs().Len() - s.HeldCPUs().Len()
+	type roomy struct {
+		*machine
+		cpus int
 	}
+	var numbered []roomy
 	for i, m := range machines {
 		reason := verdicts[i].Reason
 		if texts[reason] == "" {
@@ -108,12 +109,13 @@ func explain(p *pod, machines []*machine, verdicts []forecast.Verdict) map[strin
 			}
 		}
 		if refused[m.name] = texts[reason]; meanings[reason] == "" {
-			nearest = append(nearest, m)
-			slices.SortFunc(nearest, func(a, b *machine) int { return cmp.Or(cmp.Compare(room(b), room(a)), cmp.Compare(a.name, b.name)) })
-			nearest = nearest[:min(len(nearest), explained)]
+			s := m.outlook.Expected()
+			numbered = append(numbered, roomy{m, s.GrantableCPUs().Len() - s.HeldCPUs().Len()})
 		}
 	}
-	for _, m := range nearest {
+	for range min(explained, len(numbered)) {
+		m := slices.MinFunc(numbered, func(a, b roomy) int { return cmp.Or(cmp.Compare(b.cpus, a.cpus), cmp.Compare(a.name, b.name)) })
+		numbered = slices.DeleteFunc(numbered, func(other roomy) bool { return other == m })
 		if err := m.outlook.Explain(m.object.model.rules.Explainer(), p.ask); err != nil {
 			refused[m.name] = "berth: " + err.Error() + " (on " + m.name + ")"
 		}

@@ -17,16 +17,23 @@ type outlook struct {
 	*forecast.Outlook
 	facts    forecast.Facts
 	verdicts map[forecast.Shape]forecast.Verdict
+	// rehearsed is the last edition of the recent shapes that it was asked about.
+	rehearsed uint64
 }
 
 func newOutlook(p *decide.Predictor, facts forecast.Facts) *outlook {
-	return &outlook{forecast.New(p, facts), facts, map[forecast.Shape]forecast.Verdict{}}
+	return &outlook{Outlook: forecast.New(p, facts), facts: facts, verdicts: map[forecast.Shape]forecast.Verdict{}}
 }
 
 // follows reports whether the outlook, which may be nil, still holds for some facts.
 func (o *outlook) follows(facts *forecast.Facts) bool {
 	return o != nil && o.facts.Held == facts.Held && slices.Equal(o.facts.Since, facts.Since) && slices.Equal(o.facts.Later, facts.Later) &&
 		slices.Equal(o.facts.Terminating, facts.Terminating) && (len(facts.Since)+len(facts.Later) == 0 || slices.Equal(o.facts.Finishing, facts.Finishing))
+}
+
+func (o *outlook) knows(shape forecast.Shape) bool {
+	_, known := o.verdicts[shape]
+	return known
 }
 
 func (o *outlook) verdict(ask *forecast.Pod) forecast.Verdict {
@@ -60,10 +67,7 @@ func (o *outlook) remember(shape forecast.Shape, verdict forecast.Verdict) {
 func learn(machines []*machine, ask *forecast.Pod) int {
 	var unasked []*outlook
 	for _, m := range machines {
-		if m == nil || m.outlook == nil {
-			continue
-		}
-		if _, known := m.outlook.verdicts[ask.Shape]; !known {
+		if m != nil && m.outlook != nil && !m.outlook.knows(ask.Shape) {
 			// This marks one that several machines share.
 			m.outlook.remember(ask.Shape, forecast.Verdict{})
 			unasked = append(unasked, m.outlook)

@@ -36,6 +36,7 @@ type view struct {
 	// booked and nominated say where an unbound pod is a resident, or a nominee.
 	booked, nominated map[types.UID]*machine
 	waiting           waitingRoom
+	rehearsal         rehearsal
 	// opened has the machines that may have room for a waiting pod.
 	opened map[*machine]bool
 	// evicted has the pods whose end has been asked for, and spared those for which that was refused, each until a time
@@ -81,7 +82,7 @@ func newView(scheduler string, log *slog.Logger) *view {
 		volumes: map[types.NamespacedName]volume{}, budgets: map[string][]*disruption.Budget{},
 		passed: map[types.UID]*passage{}, booked: map[types.UID]*machine{}, nominated: map[types.UID]*machine{},
 		waiting: newWaitingRoom(), opened: map[*machine]bool{}, evicted: map[types.UID]time.Time{}, spared: map[types.UID]time.Time{},
-		unsure: true, news: make(chan struct{}),
+		rehearsal: rehearsal{moved: make(chan struct{}, 1)}, unsure: true, news: make(chan struct{}),
 	}
 }
 
@@ -179,6 +180,7 @@ func (v *view) setPodsLocked(all []*pod, now time.Time) {
 			v.dropPodLocked(uid, now)
 		}
 	}
+	queue := slices.DeleteFunc(slices.Clone(all), func(p *pod) bool { return !v.isQueued(p) })
 	slices.SortFunc(all, func(p, q *pod) int { return cmp.Or(p.bound.Compare(q.bound), p.created.Compare(q.created)) })
 	for _, p := range all {
 		// A time from the API server is cut to the second.
@@ -187,6 +189,7 @@ func (v *view) setPodsLocked(all []*pod, now time.Time) {
 			v.waiting.add(p, nil, now)
 		}
 	}
+	v.rehearsal.queue, v.rehearsal.ahead = slices.Clone(queue), 0
 	for _, m := range v.machines {
 		v.opened[m] = true
 	}
@@ -205,6 +208,9 @@ func (v *view) setPodLocked(p *pod, now time.Time) {
 			v.forgetUnboundLocked(p.uid)
 		} else {
 			v.followNominationLocked(before, p, now)
+		}
+		if before == nil && v.isQueued(p) {
+			v.rehearsal.queue = append(v.rehearsal.queue, p)
 		}
 		return
 	}

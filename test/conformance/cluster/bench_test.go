@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -22,6 +23,7 @@ import (
 var (
 	kindCount = flag.Int("kinds", 40, "workloads in the benchmark")
 	cold      = flag.Bool("cold", false, "let berth meet each workload for the first time during a run")
+	favoured  = flag.Bool("favoured", false, "let berth run before all else, as on CPUs of its own; needs root, and favours its rate too")
 )
 
 // BenchmarkScheduler has each contender in turn schedule the same queue of pods onto
@@ -93,6 +95,9 @@ func (r run) measure(who contender) {
 	var ownBefore metrics
 	if extender != nil {
 		r.figures.add("extender: seconds until ready", time.Since(began).Seconds())
+		if *favoured {
+			favour(extender.PID())
+		}
 		r.timeFirstVerdicts(extender)
 		ownBefore = extenderMetrics(extender)
 	}
@@ -166,6 +171,13 @@ func (r run) timeFirstVerdicts(extender *controlplane.Extender) {
 	}
 	r.figures.add("extender: first verdict on a workload, median ms", times.median())
 	r.figures.add("extender: first verdict on a workload, slowest ms", slices.Max(times))
+}
+
+// favour is for each thread, whose children inherit it.
+func favour(pid int) {
+	for _, thread := range must(procfs.AllThreads(pid)) {
+		check(syscall.Setpriority(syscall.PRIO_PROCESS, thread.PID, -20))
+	}
 }
 
 func usage(pid int) procfs.Proc { return must(procfs.NewProc(pid)) }
