@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -58,7 +59,13 @@ type Request struct {
 	// pod that has any is pinned only where its Intent asks.
 	PodLevel Amounts `json:"podLevel,omitempty"`
 	Intent   Intent  `json:"intent,omitzero"`
+	// Claims is nil in any request that is stored.
+	Claims Claims `json:"claims,omitempty"`
 }
+
+// Claims are a pod's resource claims, for a Placer that allocates them and leaves the rest to another.
+// The placements pass them on to the grant unread. Claims that ask for the same have the same JSON.
+type Claims interface{ json.Marshaler }
 
 // Container is what one container asks for.
 type Container struct {

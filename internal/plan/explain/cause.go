@@ -113,7 +113,7 @@ func Width(s *placement.State, g *placement.Grant) (sum int) {
 	var union idset.Set
 	for i := range g.Containers {
 		if g.Request.Containers[i].Role != placement.Init {
-			nodes := touchedNodes(s, &g.Containers[i])
+			nodes := decide.Touched(s, &g.Containers[i])
 			sum, union = sum+nodes.Len(), union.Union(nodes)
 		}
 	}
@@ -121,20 +121,6 @@ func Width(s *placement.State, g *placement.Grant) (sum int) {
 		return union.Len()
 	}
 	return sum
-}
-
-// touchedNodes returns the nodes that a container touches. A device on several counts
-// as being on the first, unless the container is on another of them anyway.
-func touchedNodes(s *placement.State, c *placement.ContainerGrant) idset.Set {
-	nodes := s.Machine().NodesOf(c.CPUs).Union(c.MemoryNodes)
-	for _, resource := range slices.Sorted(maps.Keys(c.Devices)) {
-		for _, id := range c.Devices[resource] {
-			if device, _ := s.Device(resource, id); !device.Nodes.IsZero() && !device.Nodes.Overlaps(nodes) {
-				nodes = nodes.Union(idset.Of(device.Nodes.Min()))
-			}
-		}
-	}
-	return nodes
 }
 
 func (c *inquiry) coreCounting() *Diagnosis {
