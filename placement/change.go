@@ -29,10 +29,14 @@ type Change struct {
 	Grant *Grant `json:"grant,omitempty"`
 	// Memory is applied after the grant. Only the kubelet placement sets it.
 	Memory []NodeMemory `json:"memory,omitempty"`
+	// Homes replaces those of some pods, after the grant; nil removes one.
+	Homes map[PodUID]*Home `json:"homes,omitempty"`
 }
 
 // IsZero reports whether the change does nothing.
-func (c Change) IsZero() bool { return c.Pod == "" && c.Grant == nil && len(c.Memory) == 0 }
+func (c Change) IsZero() bool {
+	return c.Pod == "" && c.Grant == nil && len(c.Memory) == 0 && len(c.Homes) == 0
+}
 
 // Check returns the error that Apply would, so that a change can be stored
 // before it takes effect.
@@ -107,6 +111,7 @@ func (s *State) Apply(change Change) error {
 	for _, account := range change.Memory {
 		s.setNodeMemory(account)
 	}
+	s.setHomes(change)
 	return nil
 }
 
@@ -114,7 +119,11 @@ func (s *State) Apply(change Change) error {
 func (s *State) Snapshot() []Change {
 	changes := make([]Change, 0, len(s.grants)+1)
 	for _, g := range s.Grants() {
-		changes = append(changes, Change{Pod: g.Request.UID, Grant: g})
+		change := Change{Pod: g.Request.UID, Grant: g}
+		if home := s.homes[change.Pod]; home != nil {
+			change.Homes = map[PodUID]*Home{change.Pod: home}
+		}
+		changes = append(changes, change)
 	}
 	if accounts := s.nodeMemories(); len(accounts) > 0 {
 		changes = append(changes, Change{Memory: accounts})

@@ -26,6 +26,7 @@ type Intent struct {
 	Near idset.Set `json:"near,omitzero"`
 	// PCIe requires all the devices of each container to lie this close together.
 	PCIe PCIeLevel `json:"pcie,omitempty"`
+	Home HomeWish  `json:"home,omitempty"`
 	// AllowedCPUs and AllowedMemoryNodes, when not empty, bound what may be granted.
 	AllowedCPUs        idset.Set `json:"allowedCPUs,omitzero"`
 	AllowedMemoryNodes idset.Set `json:"allowedMemoryNodes,omitzero"`
@@ -101,5 +102,6 @@ func (i *Intent) validate() error {
 		oneOfOrUnset("kind of core", i.CoreKind, CoreKinds()...),
 		oneOfOrUnset("kind of memory", i.MemoryKind, topology.MemoryKinds()...),
 		oneOfOrUnset("PCIe level", i.PCIe, PCIeLevels()...),
+		oneOfOrUnset("wish for a home", i.Home, HomeWishes()...),
 	)
 }

@@ -23,6 +23,9 @@ type Policy struct {
 	// so that a wide one cannot use memory that is booked for a narrow one. The
 	// kubelet always does this.
 	SeparateWideMemory bool `json:"separateWideMemory,omitempty"`
+	// Homes gives a Home to the pods that have requests and no exclusive CPUs, unless they
+	// opt out of that or of pinning. Only the joint placement has homes.
+	Homes bool `json:"homes,omitempty"`
 	// PreferClosestNodes and MaxNodes are the kubelet's topology options
 	// prefer-closest-numa-nodes and max-allowable-numa-nodes (0 for its default).
 	// The joint placement always prefers close nodes, and has no such limit.

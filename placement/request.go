@@ -58,7 +58,10 @@ type Request struct {
 	// containers' total in the general fit. As under the kubelet's defaults, a
 	// pod that has any is pinned only where its Intent asks.
 	PodLevel Amounts `json:"podLevel,omitempty"`
-	Intent   Intent  `json:"intent,omitzero"`
+	// MemoryLimit is the most that the containers can use together, which only a Home heeds.
+	// It is 0 if one of them has no limit, or if the pod is Guaranteed by its containers.
+	MemoryLimit int64  `json:"memoryLimit,omitempty"`
+	Intent      Intent `json:"intent,omitzero"`
 	// Claims is nil in any request that is stored.
 	Claims Claims `json:"claims,omitempty"`
 }
@@ -166,6 +169,9 @@ func (r *Request) validate() error {
 	}
 	if err := r.PodLevel.validate(); err != nil {
 		return fmt.Errorf("pod-level resources: %w", err)
+	}
+	if err := checkAmount(Memory, r.MemoryLimit); err != nil {
+		return fmt.Errorf("limit: %w", err)
 	}
 	if err := suggest.OneOf("QoS class", r.QoS, Guaranteed, Burstable, BestEffort); err != nil {
 		return err

@@ -19,6 +19,7 @@ type State struct {
 	machine *topology.Machine
 	policy  Policy
 	grants  map[PodUID]*Grant
+	homes   map[PodUID]*Home
 	// use is never changed, so copies share it.
 	use []Block
 
@@ -96,6 +97,7 @@ func (s *State) Clone() *State {
 	clone := *s
 	clone.holders = &holderMemo{}
 	clone.grants = maps.Clone(s.grants)
+	clone.homes = maps.Clone(s.homes)
 	clone.nodes = slices.Clone(s.nodes)
 	clone.requested = maps.Clone(s.requested)
 	clone.memory = make(map[Resource]*memoryBook, len(s.memory))

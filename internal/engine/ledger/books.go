@@ -16,9 +16,11 @@ type Books struct {
 	pods       map[placement.PodUID]*Pod
 	containers *containermap.Map
 	undos      map[string]orderedUndo
-	lost       Loss
-	fresh      bool
-	version    Version
+	// homeSeekers counts the pods whose records speak of homes.
+	homeSeekers int
+	lost        Loss
+	fresh       bool
+	version     Version
 }
 
 // Version changes whenever the books do. It has meaning within one Ledger only.
@@ -91,7 +93,7 @@ func (b *Books) Version() Version { return b.version }
 // Entry returns the entry that commits a change and keeps the rest of the pod's
 // record. Its Pod is a copy, to which the caller may add.
 func (b *Books) Entry(change placement.Change) Entry {
-	e := Entry{UID: change.Pod, Memory: change.Memory}
+	e := Entry{UID: change.Pod, Memory: change.Memory, Homes: change.Homes}
 	if change.Grant != nil {
 		e.Pod = b.pods[change.Pod].With(change.Grant)
 	}
@@ -106,7 +108,7 @@ func (b *Books) check(entries []Entry) error {
 		}
 	}
 	if !slices.ContainsFunc(entries[1:], func(e Entry) bool { return e.Pod != nil }) {
-		return b.state.Check(entries[0].change())
+		return b.state.Check(entries[0].Change())
 	}
 	_, err := b.After(entries)
 	return err
@@ -116,7 +118,7 @@ func (b *Books) check(entries []Entry) error {
 func (b *Books) After(entries []Entry) (*placement.State, error) {
 	trial := b.state.Clone()
 	for i := range entries {
-		if err := trial.Apply(entries[i].change()); err != nil {
+		if err := trial.Apply(entries[i].Change()); err != nil {
 			return nil, err
 		}
 	}
@@ -125,7 +127,7 @@ func (b *Books) After(entries []Entry) (*placement.State, error) {
 
 // apply takes a valid entry, and changes nothing if it fails.
 func (b *Books) apply(e *Entry) error {
-	if err := b.state.Apply(e.change()); err != nil {
+	if err := b.state.Apply(e.Change()); err != nil {
 		return err
 	}
 	b.version++
@@ -142,6 +144,12 @@ func (b *Books) apply(e *Entry) error {
 }
 
 func (b *Books) setPod(uid placement.PodUID, pod *Pod) {
+	if b.pods[uid].speaksOfHomes() {
+		b.homeSeekers--
+	}
+	if pod.speaksOfHomes() {
+		b.homeSeekers++
+	}
 	if old := b.pods[uid]; old != nil {
 		for _, run := range old.Runs {
 			if owner, _, _ := b.Container(run.ID); owner == uid {
@@ -163,7 +171,7 @@ func (b *Books) setPod(uid placement.PodUID, pod *Pod) {
 func (b *Books) snapshot() []Entry {
 	entries := make([]Entry, 0, b.size()+1)
 	for _, change := range b.state.Snapshot() {
-		entries = append(entries, Entry{UID: change.Pod, Pod: b.pods[change.Pod], Memory: change.Memory})
+		entries = append(entries, Entry{UID: change.Pod, Pod: b.pods[change.Pod], Memory: change.Memory, Homes: change.Homes})
 	}
 	for _, undo := range b.Undos() {
 		entries = append(entries, Entry{Undo: undo})

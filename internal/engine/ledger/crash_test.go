@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/internal/engine/ledger/ledgertest"
+	"github.com/berth/berth/placement"
 )
 
 // failing returns a process whose steps from first to last fail, and a way to
@@ -49,7 +50,12 @@ func TestCrashAtEveryStep(t *testing.T) {
 		if seed > 0 && testing.Short() {
 			break
 		}
-		entries, contents := history(t, seed, 30)
+		// Homes come and go, and the file's format with them.
+		entries, contents := history(t, seed, 30, func(random *rand.Rand, e *ledger.Entry) {
+			if e.Pod != nil && seed != 1 && random.IntN(4) == 0 {
+				e.Homes = map[placement.PodUID]*placement.Home{e.UID: {Node: 1}}
+			}
+		})
 		random := rand.New(rand.NewPCG(seed, 1))
 		for step := 1; ; step++ {
 			disk := ledgertest.NewDisk(nil)

@@ -18,8 +18,9 @@ type Entry struct {
 	// UID, if set, is the pod whose record becomes Pod; nil releases it.
 	UID placement.PodUID `json:"uid,omitempty"`
 	Pod *Pod             `json:"pod,omitempty"`
-	// Memory is as in placement.Change.
-	Memory []placement.NodeMemory `json:"memory,omitempty"`
+	// Memory and Homes are as in placement.Change.
+	Memory []placement.NodeMemory               `json:"memory,omitempty"`
+	Homes  map[placement.PodUID]*placement.Home `json:"homes,omitempty"`
 	// Undo replaces its owner's list; one without writes removes it.
 	Undo *Undo `json:"undo,omitempty"`
 	// Rebuilt names the kinds of holder that have been looked for since a loss.
@@ -61,11 +62,12 @@ type Loss struct {
 
 // IsZero reports whether the entry does nothing.
 func (e *Entry) IsZero() bool {
-	return e.UID == "" && e.Pod == nil && len(e.Memory) == 0 && e.Undo == nil && e.Rebuilt == Loss{}
+	return e.UID == "" && e.Pod == nil && len(e.Memory) == 0 && len(e.Homes) == 0 && e.Undo == nil && e.Rebuilt == Loss{}
 }
 
-func (e *Entry) change() placement.Change {
-	change := placement.Change{Pod: e.UID, Memory: e.Memory}
+// Change returns what the entry does to the state.
+func (e *Entry) Change() placement.Change {
+	change := placement.Change{Pod: e.UID, Memory: e.Memory, Homes: e.Homes}
 	if e.Pod != nil {
 		change.Grant = e.Pod.Grant
 	}

@@ -8,14 +8,17 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"strconv"
 )
 
 // The format is described in docs/ledger.md. Whatever an older berth would
 // misread or drop needs a new number, and a sample in testdata.
 const (
-	formatVersion = 1
-	titlePrefix   = "berth ledger "
+	// A file has the lowest format that can say what is held, so that an older
+	// berth can take over wherever there are no homes.
+	plainFormat, homesFormat = 1, 2
+	titlePrefix              = "berth ledger "
 	// A line is eight hexadecimal digits, a space, and the JSON that they sum.
 	sumDigits = 8
 	// lineMarker follows each line's checksum and occurs nowhere else, because
@@ -42,14 +45,27 @@ type head struct {
 	Lost     Loss `json:"lost,omitzero"`
 }
 
-func title() string { return titlePrefix + strconv.Itoa(formatVersion) + "\n" }
+func title(format int) string { return titlePrefix + strconv.Itoa(format) + "\n" }
+
+// formatFor returns the lowest format for the books, and for entries after them.
+func formatFor(b *Books, entries ...Entry) int {
+	if b.homeSeekers > 0 || b.state.HasHomes() || slices.ContainsFunc(entries, func(e Entry) bool { return len(e.Homes) > 0 || e.Pod.speaksOfHomes() }) {
+		return homesFormat
+	}
+	return plainFormat
+}
+
+// speaksOfHomes reports whether a record, which may be nil, has a key that format 1 lacks.
+func (p *Pod) speaksOfHomes() bool {
+	return p != nil && (p.Grant.Request.Intent.Home != "" || p.Grant.Request.MemoryLimit != 0)
+}
 
 // checkVersion refuses a file whose title names a later format.
 func checkVersion(data []byte) error {
 	first, _, _ := bytes.Cut(data, []byte("\n"))
 	number, ok := bytes.CutPrefix(first, []byte(titlePrefix))
-	if version, err := strconv.Atoi(string(bytes.TrimSpace(number))); ok && err == nil && version > formatVersion {
-		return fmt.Errorf("%w: it has format %d, and this berth reads up to %d", ErrNewerFormat, version, formatVersion)
+	if version, err := strconv.Atoi(string(bytes.TrimSpace(number))); ok && err == nil && version > homesFormat {
+		return fmt.Errorf("%w: it has format %d, and this berth reads up to %d", ErrNewerFormat, version, homesFormat)
 	}
 	return nil
 }

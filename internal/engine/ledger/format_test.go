@@ -66,17 +66,62 @@ func sample() []ledger.Entry {
 	}
 }
 
-func TestSampleOfFormat1(t *testing.T) {
-	stored := must(os.ReadFile("testdata/format-1.ledger"))
+func TestSampleOfFormat1(t *testing.T) { wantSample(t, "testdata/format-1.ledger", sample()) }
+
+func wantSample(t *testing.T, file string, entries []ledger.Entry) {
+	t.Helper()
+	stored := must(os.ReadFile(file))
 	l := open(t, ledger.Options{Folder: withLedger(map[string][]byte{}, stored).Process(), Warn: func(message string) { t.Error(message) }})
 	model := open(t, ledger.Options{})
-	mustCommit(t, model, sample()...)
+	mustCommit(t, model, entries...)
 	if got, want := content(t, l), content(t, model); got != want {
 		t.Errorf("read %s\nwant %s", got, want)
 	}
 	headless := func(data []byte) []byte { return regexp.MustCompile(`.*"head".*`).ReplaceAll(data, nil) }
-	if got := written(t, sample())["ledger"]; !bytes.Equal(headless(got), headless(stored)) {
+	if got := written(t, entries)["ledger"]; !bytes.Equal(headless(got), headless(stored)) {
 		t.Errorf("the format has changed, and needs a new number; now written:\n%s", got)
+	}
+}
+
+// homesSample is what testdata/format-2.ledger says. Neither may ever change.
+func homesSample() []ledger.Entry {
+	type homes = map[placement.PodUID]*placement.Home
+	web, gpu, db := hold("web"), hold("gpu"), hold("db", 4, 5, 6, 7)
+	web.Pod.Grant.Request.MemoryLimit = 1 << 29
+	web.Homes = homes{"web": {Node: 1, MemoryBound: true}}
+	gpu.Pod.Grant.Request.Intent.Home = placement.HomeNode
+	gpu.Homes = homes{"gpu": {Node: 1, Fixed: true}}
+	db.Homes = homes{"web": {Node: 0, MemoryBound: true}, "gpu": {Node: 1, Widened: true, Fixed: true}}
+	return []ledger.Entry{web, gpu, db, {Homes: homes{"web": nil}}}
+}
+
+func TestSampleOfFormat2(t *testing.T) { wantSample(t, "testdata/format-2.ledger", homesSample()) }
+
+func TestFormatIs2OnlyWhileItIsNeeded(t *testing.T) {
+	disk := withLedger(map[string][]byte{}, must(os.ReadFile("testdata/format-1.ledger")))
+	options := ledger.Options{Folder: disk.Process(), Warn: func(message string) { t.Error(message) }}
+	l := open(t, options)
+	options.Folder = disk.Process()
+	other, held := open(t, options), content(t, l)
+	web, home := homesSample()[0], map[placement.PodUID]*placement.Home{"job": {Node: 1}}
+	web.Homes = nil
+	for i, step := range []struct {
+		entry  ledger.Entry
+		format string
+	}{
+		{hold("web"), "1"}, {web, "2"}, {ledger.Entry{Homes: home}, "2"}, {ledger.Entry{UID: "web"}, "2"},
+		{ledger.Entry{Homes: map[placement.PodUID]*placement.Home{"job": nil}}, "1"},
+	} {
+		mustCommit(t, l, step.entry)
+		if title, _, _ := bytes.Cut(disk.Files()["ledger"], []byte("\n")); string(title) != "berth ledger "+step.format {
+			t.Errorf("after step %d the file begins %q, want format %s", i, title, step.format)
+		}
+		if got, want := content(t, other), content(t, l); got != want {
+			t.Errorf("after step %d another process reads %s\nwant %s", i, got, want)
+		}
+	}
+	if got := content(t, l); got != held {
+		t.Errorf("the books came back as %s\nwant %s", got, held)
 	}
 }
 
@@ -96,6 +141,7 @@ func withSums(data []byte) (mended []byte) {
 func FuzzOpen(f *testing.F) {
 	stored := must(os.ReadFile("testdata/format-1.ledger"))
 	f.Add(stored, true)
+	f.Add(must(os.ReadFile("testdata/format-2.ledger")), true)
 	f.Add(stored[:len(stored)/2], false)
 	f.Add(bytes.Replace(stored, []byte(`"cpus":"4"`), []byte(`"cpus":"2"`), 1), true)
 	f.Add(bytes.Replace(stored, []byte(`"role":"init"`), []byte(`"role":"sidecar"`), 1), true)

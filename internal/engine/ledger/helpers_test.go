@@ -81,6 +81,11 @@ func content(tb testing.TB, l *ledger.Ledger) (text string) {
 	tb.Helper()
 	inspect(tb, l, func(b *ledger.Books) {
 		text = string(must(json.Marshal(b.Pods()))) + string(must(json.Marshal(b.Undos())))
+		for _, g := range b.State().Grants() {
+			if home := b.State().Home(g.Request.UID); home != nil {
+				text += fmt.Sprintf(" %s:%+v", g.Request.UID, *home)
+			}
+		}
 	})
 	return text
 }
@@ -112,7 +117,7 @@ var everything = ledger.Loss{Jobs: true, Containers: true}
 
 // history returns entries in which CPUs often change hands, and the content
 // before the first and after each.
-func history(tb testing.TB, seed uint64, length int) (entries []ledger.Entry, contents []string) {
+func history(tb testing.TB, seed uint64, length int, edits ...func(*rand.Rand, *ledger.Entry)) (entries []ledger.Entry, contents []string) {
 	random, model := rand.New(rand.NewPCG(seed, 0)), open(tb, ledger.Options{})
 	contents = []string{content(tb, model)}
 	for len(entries) < length {
@@ -124,6 +129,9 @@ func history(tb testing.TB, seed uint64, length int) (entries []ledger.Entry, co
 		case 2:
 			writes := []ledger.Write{{File: "/proc/irq/9/smp_affinity", Old: fmt.Sprint(len(entries))}}
 			entry = ledger.Entry{Undo: &ledger.Undo{Owner: string(uid), Writes: writes[:random.IntN(2)]}}
+		}
+		for _, edit := range edits {
+			edit(random, &entry)
 		}
 		if commit(model, entry) == nil && content(tb, model) != contents[len(entries)] {
 			entries, contents = append(entries, entry), append(contents, content(tb, model))

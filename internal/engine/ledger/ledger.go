@@ -271,7 +271,7 @@ func (l *Ledger) catchUp(ctx context.Context, writing bool) error {
 	l.books = books
 	if writing && !s.sound && s.unwritable == nil && (s.file != nil || books.lost != Loss{}) {
 		// Commit tries again, and reports the failure to whoever needs the disk.
-		_ = s.rewrite(books)
+		_ = s.rewrite(books, formatFor(books))
 	}
 	return nil
 }

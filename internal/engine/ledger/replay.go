@@ -13,6 +13,7 @@ var errTorn = errors.New("its last line is unfinished")
 
 // position is how far a file has been read without fault.
 type position struct {
+	format int
 	head   head
 	offset int64
 	// next is the number that the next line must have.
@@ -60,8 +61,12 @@ func (p *position) replayLine(b *Books, text []byte) error {
 // parse reads a whole file. The books are usable even when there is a fault:
 // they then hold all that could be saved.
 func parse(data []byte, synced mark, empty *placement.State) (b *Books, at position, fault error) {
-	b, at.offset = newBooks(empty), int64(len(title()))
-	if body, ok := bytes.CutPrefix(data, []byte(title())); ok {
+	at.format = plainFormat
+	if bytes.HasPrefix(data, []byte(title(homesFormat))) {
+		at.format = homesFormat
+	}
+	b, at.offset = newBooks(empty), int64(len(title(at.format)))
+	if body, ok := bytes.CutPrefix(data, []byte(title(at.format))); ok {
 		fault = at.replay(b, body)
 	} else {
 		fault = errors.New("it does not begin as a ledger does")
@@ -114,7 +119,7 @@ func jsonEnd(body []byte, last bool) int {
 // Whoever is in its way must have let go in a line that is lost, so they are released.
 func (b *Books) force(e *Entry, empty *placement.State) {
 	alone := empty.Clone()
-	if alone.Apply(placement.Change{Pod: e.UID, Grant: e.change().Grant}) != nil || alone.Verify() != nil || b.apply(e) == nil {
+	if alone.Apply(placement.Change{Pod: e.UID, Grant: e.Change().Grant}) != nil || alone.Verify() != nil || b.apply(e) == nil {
 		return
 	}
 	for uid, pod := range b.pods {

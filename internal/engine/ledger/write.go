@@ -13,8 +13,8 @@ func (s *store) append(b *Books, entries []Entry) error {
 	if s.unwritable != nil {
 		return s.unwritable
 	}
-	if !s.sound {
-		if err := s.rewrite(b); err != nil {
+	if format := formatFor(b, entries...); !s.sound || format > s.at.format {
+		if err := s.rewrite(b, format); err != nil {
 			return err
 		}
 	}
@@ -76,26 +76,28 @@ func (s *store) takeBack() {
 }
 
 // compactIfDue rewrites the file once it has several times the lines that a
-// snapshot would, so each append pays a fixed share whatever is held.
+// snapshot would, so each append pays a fixed share whatever is held. It also does
+// once a lower format will do.
 func (s *store) compactIfDue(b *Books) {
 	const linesPerRecord = 4
-	if s.at.next < max(linesPerRecord*b.size()+s.minLog, s.retryAt) {
+	format := formatFor(b)
+	if s.at.next < s.retryAt || s.at.next < linesPerRecord*b.size()+s.minLog && format == s.at.format {
 		return
 	}
-	if err := s.rewrite(b); err != nil {
+	if err := s.rewrite(b, format); err != nil {
 		s.retryAt = 2 * s.at.next
 		s.warn(fmt.Sprintf("cannot compact the ledger, and goes on appending: %v", err))
 	}
 }
 
 // rewrite replaces the file by a snapshot of the books, in one rename.
-func (s *store) rewrite(b *Books) error {
+func (s *store) rewrite(b *Books, format int) error {
 	if err := s.setAside(); err != nil {
 		return err
 	}
 	entries := b.snapshot()
 	first := line{Head: &head{ID: rand.Text(), Snapshot: len(entries), Lost: b.lost}}
-	content := bytes.NewBufferString(title())
+	content := bytes.NewBufferString(title(format))
 	if err := errors.Join(writeLine(content, &first), writeEntries(content, 1, entries)); err != nil {
 		return err
 	}
@@ -110,7 +112,7 @@ func (s *store) rewrite(b *Books) error {
 	}
 	closeFile(&s.file)
 	s.file, s.size = file, int64(content.Len())
-	s.at = position{*first.Head, s.size, len(entries) + 1}
+	s.at = position{format, *first.Head, s.size, len(entries) + 1}
 	s.sound, s.retryAt = true, 0
 	if err := s.folder.Sync(); err != nil {
 		s.durable = false
