@@ -52,7 +52,7 @@ func (d *Decider) Adopt(s *placement.State, pods []Observed, options AdoptOption
 	}
 	var changes []placement.Change
 	for _, a := range adoptions {
-		change := placement.Change{Pod: a.request.UID, Grant: a.whole()}
+		change := placement.Change{Pod: a.request.UID, Grant: a.whole(), Homes: seenHomes(s, a.pod)}
 		if err := trial.Apply(change); err != nil {
 			return nil, err
 		}

@@ -43,7 +43,7 @@ func (f *filling) concede() (*placement.Grant, error) {
 // the containers have stayed where they were. Revise does not judge those again.
 func (f *filling) stillConceded(next *placement.Grant) *placement.Refusal {
 	earlier := ShortfallOf(f.old)
-	if earlier == nil || faultOf(f.old) != nil || Same(&f.Request.Intent, &placement.Intent{Topology: f.Request.Intent.Topology}) {
+	if earlier == nil || faultOf(f.old) != nil || Same(&f.Request.Intent, &placement.Intent{Topology: f.Request.Intent.Topology, Home: f.Request.Intent.Home}) {
 		return nil
 	}
 	for i, spec := range f.Request.Containers {

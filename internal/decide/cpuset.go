@@ -37,7 +37,9 @@ type Cpuset struct {
 	// CPUs is Exclusive, and the shared pool if Shared is set.
 	CPUs, Exclusive idset.Set
 	Shared          bool
-	// MemoryNodes is empty when memory is not pinned.
+	// AtHome is set if a home says which part of the pool, and which memory nodes.
+	AtHome bool
+	// MemoryNodes is empty when memory is not pinned, and the pod has no home.
 	MemoryNodes idset.Set
 	// Degraded means that some of its own CPUs are offline.
 	Degraded bool
@@ -60,6 +62,9 @@ func (p Placement) Desired(s *placement.State, g *placement.Grant, index int) (w
 	want.Shared = want.Exclusive.IsZero() || c.AlsoShared
 	if want.Shared {
 		want.CPUs = want.CPUs.Union(p.SharedPool(s, &g.Request))
+	}
+	if want.Exclusive.IsZero() {
+		want.atHome(s, g)
 	}
 	return want
 }

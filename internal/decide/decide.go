@@ -75,7 +75,7 @@ func (d *Decider) Place(s *placement.State, r placement.Request) (placement.Chan
 	if refusal := d.limits.Check(&r, s.Grant(r.UID)); refusal != nil {
 		return placement.Change{}, refusal
 	}
-	return d.placer.Place(s, r)
+	return d.placer.Place(s, asStored(s.Policy(), r))
 }
 
 // CanRevise returns an errors.ErrUnsupported unless the placement can change a grant.

@@ -11,6 +11,7 @@ import (
 const (
 	CoreKindKey   = "berth/core-kind"
 	CoresKey      = "berth/cores"
+	HomeKey       = "berth/home"
 	IsolatedKey   = "berth/isolated"
 	MemoryKindKey = "berth/memory-kind"
 	PCIeKey       = "berth/pcie"
@@ -62,6 +63,7 @@ func annotationsOf(r *placement.Request) []annotation {
 	used := []annotation{
 		{CoreKindKey, string(r.Intent.CoreKind)},
 		{CoresKey, string(r.Intent.Cores)},
+		{HomeKey, string(r.Intent.Home)},
 		{IsolatedKey, isolated},
 		{MemoryKindKey, string(r.Intent.MemoryKind)},
 		{PCIeKey, string(r.Intent.PCIe)},
