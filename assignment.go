@@ -65,7 +65,7 @@ func (m *Manager) Allocatable() (Allocatable, error) {
 
 // Snapshot returns a copy of the whole state, to read or to plan on.
 func (m *Manager) Snapshot() (*placement.State, error) {
-	return m.engine.Snapshot(context.Background())
+	return m.engine.Measure(context.Background())
 }
 
 // Hint is a set of nodes that could supply one resource now.

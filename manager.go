@@ -11,6 +11,7 @@ import (
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/host/memuse"
 	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
@@ -35,6 +36,9 @@ type Options struct {
 	// Machine is nil for this machine. On systems other than Linux such a Manager
 	// admits every pod and pins nothing.
 	Machine *topology.Machine
+	// Measure says that Machine is this one, as a nil Machine does. Under Joint the Manager then
+	// reads what memory and hugepages are in use outside its grants, and grants only what is there.
+	Measure bool
 	// Policy is placement.DefaultPolicy when zero.
 	Policy  placement.Policy
 	Devices []placement.Device
@@ -97,6 +101,9 @@ func start(options Options, running Inventory, system string, o engine.Options) 
 		Placement: decide.Placement(how), StateDir: options.StateDir, ReadOnly: options.ReadOnly, Storage: o.Storage,
 		DeviceSource: devices.Opener(options.DeviceSource), Allocator: options.DeviceAllocator,
 		MoveMemory: options.MoveAdoptedMemory, Log: cmp.Or(options.Logger, slog.Default()),
+	}
+	if system == "linux" && (options.Machine == nil || options.Measure) {
+		o.Meter = memuse.Local()
 	}
 	if err := findMachine(&o, system); err != nil {
 		return nil, err

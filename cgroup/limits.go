@@ -66,13 +66,17 @@ func (g Group) memoryFile() string { return g.pick("memory.limit_in_bytes", "mem
 func (g Group) swapFile() string   { return g.pick("memory.memsw.limit_in_bytes", "memory.swap.max") }
 
 func (g Group) hugePageFile(pageBytes int64) string {
+	return hugePageStem(pageBytes) + g.pick(".limit_in_bytes", ".max")
+}
+
+func hugePageStem(pageBytes int64) string {
 	size, unit := pageBytes>>10, "KB"
 	for _, larger := range []string{"MB", "GB"} {
 		if size >= 1024 {
 			size, unit = size>>10, larger
 		}
 	}
-	return "hugetlb." + strconv.FormatInt(size, 10) + unit + g.pick(".limit_in_bytes", ".max")
+	return "hugetlb." + strconv.FormatInt(size, 10) + unit
 }
 
 func (g Group) setMemory(l *Limits) error {

@@ -166,7 +166,7 @@ func (f *planFlags) planMachine(cmd *cobra.Command) (refused int, err error) {
 	if f.compare {
 		f.Rival = decide.New(decide.Joint, limits).WithDevicesBy(f.devicesBy)
 	}
-	var source plan.Source = plan.Idle{State: idle}
+	var source plan.Source
 	switch {
 	case f.kubeletDir != "":
 		source = plan.KubeletDir{Path: f.kubeletDir, Idle: idle, Configured: len(f.policy.configs) > 0}
@@ -174,6 +174,8 @@ func (f *planFlags) planMachine(cmd *cobra.Command) (refused int, err error) {
 		if source, err = f.readLedger(cmd, idle); err != nil {
 			return 0, err
 		}
+	default:
+		source = f.measured(idle)
 	}
 	return plan.Run(source, decide.New(f.policy.placement, limits).WithDevicesBy(f.devicesBy), f.Options)
 }

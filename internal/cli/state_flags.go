@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/host/memuse"
 	"github.com/berth/berth/internal/job"
 	"github.com/berth/berth/internal/text/printable"
 	"github.com/berth/berth/placement"
@@ -66,7 +67,7 @@ func (f *stateFlags) open(cmd *cobra.Command, readOnly bool) (*job.Runner, error
 		}
 	}
 	return job.Open(job.Options{
-		Dir: dir, ReadOnly: readOnly, Warn: warnOnce,
+		Dir: dir, ReadOnly: readOnly, Warn: warnOnce, Meter: memuse.Local(),
 		Load:   func() (*placement.State, error) { return f.load(cmd) },
 		Inform: func(message string) { fmt.Fprintln(cmd.ErrOrStderr(), "berth:", printable.Line(message)) },
 	})

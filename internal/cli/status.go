@@ -63,6 +63,8 @@ type statusReport struct {
 	heldReport
 	Conflicts []placement.Conflict `json:"conflicts"`
 	Largest   []joint.Room         `json:"largest"`
+	// InUse is what could be granted, but is in use outside any grant.
+	InUse []placement.Block `json:"inUse"`
 }
 
 func newStatusReport(view *job.View) *statusReport {
@@ -70,7 +72,20 @@ func newStatusReport(view *job.View) *statusReport {
 		heldReport: newHeldReport(view, view.State.Grants()),
 		Conflicts:  append([]placement.Conflict{}, view.Conflicts()...),
 		Largest:    append([]joint.Room{}, joint.New().Largest(view.State)...),
+		InUse:      inUse(view.State),
 	}
+}
+
+func inUse(s *placement.State) []placement.Block {
+	blocks := []placement.Block{}
+	for i, node := range s.Machine().Nodes {
+		for _, resource := range s.Resources() {
+			if bytes := s.InUse(resource, i); bytes > 0 {
+				blocks = append(blocks, placement.Block{Resource: resource, Node: node.ID, Bytes: bytes})
+			}
+		}
+	}
+	return blocks
 }
 
 // heldReport is some of the grants, and the shared pool.
@@ -196,6 +211,12 @@ func writeStatus(w io.Writer, view *job.View) error {
 	fmt.Fprintf(&text, "\nShared pool: %s\nLargest request that fits on one node:\n", report.SharedCPUs)
 	for _, room := range report.Largest {
 		fmt.Fprintf(&text, "  node %d: %s\n", room.Node, printable.Line(describeRoom(room)))
+	}
+	if len(report.InUse) > 0 {
+		text.WriteString("In use outside any grant:\n")
+	}
+	for _, block := range report.InUse {
+		fmt.Fprintf(&text, "  node %d: %s\n", block.Node, block.Resource.Phrase(block.Bytes))
 	}
 	if _, err := fmt.Fprintln(w, text.String()); err != nil {
 		return err

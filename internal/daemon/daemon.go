@@ -162,6 +162,9 @@ func Run(ctx context.Context, options Options) error {
 func (o *Options) openEngine(config engine.Config) (_ *engine.Engine, closeAll func(), _ error) {
 	// Each waking costs an idle daemon more than the look itself, and the loop's polls look.
 	options := engine.Options{Config: config, Discreet: true, MoveMemory: o.MoveMemory, Log: o.Log, PollEvery: time.Hour}
+	if o.Host != nil {
+		options.Meter = o.Host.Meter()
+	}
 	var claim io.Closer = io.NopCloser(nil)
 	if !o.Observe {
 		var err error

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/internal/daemon/enforce"
+	"github.com/berth/berth/internal/host/memuse"
 	"github.com/berth/berth/internal/host/systemd"
 	"github.com/berth/berth/topology"
 )
@@ -20,6 +21,8 @@ type Host interface {
 	// nodes or their hugepages do. The first is cheap.
 	CPUStamp() string
 	MemoryStamp() string
+	// Meter reads what memory is in use.
+	Meter() *memuse.Meter
 	enforce.Cgroups
 }
 
@@ -38,6 +41,7 @@ type localHost struct {
 }
 
 func (localHost) Machine() (*topology.Machine, []string, error) { return topology.Local() }
+func (localHost) Meter() *memuse.Meter                          { return memuse.Local() }
 func (h localHost) Cgroup(path string) cgroup.Group             { return h.cgroups.At(path) }
 
 func (localHost) SetSliceQuota(ctx context.Context, slice string, microsPerSecond cgroup.Limit) error {

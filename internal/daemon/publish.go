@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/devices/front"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/host/proc"
 	"github.com/berth/berth/internal/k8s/keep"
 	"github.com/berth/berth/internal/k8s/machinestate"
@@ -59,11 +60,12 @@ type ownState struct {
 	// watch is nil where there is no kubelet.
 	watch *kubeletWatch
 	// last is the stance that was described.
-	last stance
+	last   stance
+	steady *engine.Steady
 }
 
 func newOwnState(l *loop) *ownState {
-	s := &ownState{parts: l.parts, allocator: l.allocator}
+	s := &ownState{parts: l.parts, allocator: l.allocator, steady: l.engine.Steady(l.options.PublishInterval)}
 	if l.kubelet.Client != nil {
 		s.watch = newKubeletWatch(l.options, l.options.Host.Machine, l.manifests, l.kubelet)
 	}
@@ -88,7 +90,7 @@ func (a *allocator) stance() stance {
 
 func (s *ownState) changed() bool {
 	switch now := s.allocator.stance(); {
-	case !reflect.DeepEqual(now, s.last):
+	case !reflect.DeepEqual(now, s.last), now.mode != standingBy && now.sees && s.steady.Stale():
 		return true
 	case s.watch == nil:
 		return false
@@ -116,7 +118,7 @@ func (s *ownState) describe(ctx context.Context) (description, error) {
 	if !s.last.sees {
 		return description{}, nil
 	}
-	state, err := s.engine.Snapshot(ctx)
+	state, err := s.steady.Snapshot(ctx)
 	if err != nil {
 		return description{}, err
 	}

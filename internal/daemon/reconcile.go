@@ -151,8 +151,8 @@ func (a *allocator) check(ctx context.Context) (unknown []containermap.ID, err e
 	a.learnDevicesLocked(survey)
 	a.reconcileLocked(ctx)
 	for _, p := range a.roster.Pods {
-		// A reservation ends with time.
-		p.Stale = p.Stale || p.Grant != nil && p.Grant.Index(decide.Reservation) >= 0
+		// A reservation ends with time, and nothing announces that memory is no longer in use.
+		p.Stale = p.Stale || p.Grant != nil && (p.Grant.Index(decide.Reservation) >= 0 || decide.Owed(a.engine.Idle().Policy(), p.Grant))
 	}
 	maps.DeleteFunc(a.read, func(uid placement.PodUID, _ *apiserver.Pod) bool { return a.roster.Pods[uid] == nil })
 	a.enforcer.Doubt(true)

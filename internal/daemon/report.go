@@ -158,7 +158,7 @@ func (r *reporter) describe(ctx context.Context, o *outcome) apiserver.Report {
 
 // remedies says what would let a refused pod start. The search holds no lock.
 func (r *reporter) remedies(ctx context.Context, o *outcome) (text string) {
-	s, err := r.engine.Snapshot(ctx)
+	s, err := r.engine.Measure(ctx)
 	if err != nil {
 		return ""
 	}

@@ -75,7 +75,7 @@ func (a *allocator) refusedRequest(s *placement.State, uid placement.PodUID) *pl
 func (a *allocator) reading() (metrics.Reading, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), a.ledgerTimeout)
 	defer cancel()
-	s, err := a.engine.Snapshot(ctx)
+	s, err := a.engine.Measure(ctx)
 	if err != nil {
 		return metrics.Reading{}, err
 	}

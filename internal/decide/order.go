@@ -74,8 +74,8 @@ func (d *Decider) Fill(s *placement.State, order Order) (placement.Change, error
 		order.Request.Containers = containers[1:]
 		grant, err = d.fill(s, old, order)
 	}
-	// A pod that waits is told who is in its way now.
-	if err != nil || sameOutcome(old, grant) && (!Owed(s.Policy(), grant) || old.Shortfall.Message == grant.Shortfall.Message) {
+	// A pod that waits is told who is in its way now, but not each change of the memory in use.
+	if err != nil || sameOutcome(old, grant) && (!Owed(s.Policy(), grant) || len(s.Use()) > 0 || old.Shortfall.Message == grant.Shortfall.Message) {
 		return placement.Change{}, err
 	}
 	return placement.Change{Pod: order.Request.UID, Grant: grant}, nil

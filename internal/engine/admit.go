@@ -87,7 +87,7 @@ func (e *Engine) grant(ctx context.Context, uid placement.PodUID, ask decision) 
 	var before, after *Record
 	err := e.ledger.Update(ctx, func(tx *ledger.Tx) error {
 		before = tx.Pod(uid)
-		change, err := ask(tx.State())
+		change, err := e.heedingUse(tx.Books, uid, ask)
 		// Even a refusal can come with a change: it shifts the kubelet's accounts.
 		if before == nil || !decide.Same(change.Grant, before.Grant) {
 			err = cmp.Or(commit(tx, change), err)
@@ -117,7 +117,9 @@ func (e *Engine) Fill(
 		order := makeOrder(tx.State())
 		before = tx.State().Grant(order.Request.UID)
 		after = before
-		change, err := e.decider.Fill(tx.State(), order)
+		change, err := e.heedingUse(tx.Books, order.Request.UID, func(s *placement.State) (placement.Change, error) {
+			return e.decider.Fill(s, order)
+		})
 		if err != nil || change.IsZero() {
 			return err
 		}

@@ -12,7 +12,8 @@ import (
 // the state under the lock. The kubelet prepares the devices.
 func (e *Engine) Choose(ctx context.Context, describe func(*placement.State) decide.Admission) (choice decide.Choice, err error) {
 	err = e.ledger.Update(ctx, func(tx *ledger.Tx) (err error) {
-		if choice, err = e.decider.Choose(tx.State(), describe(tx.State())); err != nil {
+		admission := describe(tx.State())
+		if choice, err = e.decider.Choose(e.withUse(tx.Books, admission.Request.UID), admission); err != nil {
 			return err
 		}
 		return commit(tx, choice.Change(tx.State()))

@@ -13,12 +13,14 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/engine/ledger"
+	"github.com/berth/berth/internal/host/memuse"
 	"github.com/berth/berth/placement"
 )
 
@@ -65,6 +67,8 @@ type Options struct {
 	// DeviceSource adds the devices of plugins and CDI specs, and Allocator prepares the others.
 	DeviceSource devices.Opener
 	Allocator    Allocator
+	// Meter, if set, reads the machine of Config, and the joint placement then grants only memory that is there.
+	Meter *memuse.Meter
 	// MoveMemory is as in decide.AdoptOptions.
 	MoveMemory bool
 	// Log is slog.Default when nil. Warn, if set, hears of damage and repairs in its place.
@@ -88,6 +92,10 @@ type Engine struct {
 	allocator Allocator
 	turns     turns
 	sources   sourcing
+	// meter is nil where nothing is measured. warn is called under the ledger's lock too.
+	meter       *memuse.Meter
+	meterFailed atomic.Bool
+	warn        func(message string)
 
 	// configuring guards the rest, and is taken before the ledger's lock.
 	configuring sync.Mutex
@@ -119,6 +127,9 @@ func Open(options Options) (*Engine, error) {
 	storage.Warn = options.Warn
 	if storage.Warn == nil {
 		storage.Warn = func(message string) { e.log.Warn(message) }
+	}
+	if e.warn = storage.Warn; e.Placement() == decide.Joint {
+		e.meter = options.Meter
 	}
 	e.ledger, err = ledger.Open(storage, empty)
 	if err != nil {

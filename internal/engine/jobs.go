@@ -42,8 +42,10 @@ func (e *Engine) AdmitJob(
 		if tx.Lost().Jobs {
 			return errJobsLost
 		}
-		state = tx.State().Clone()
-		change, err := e.decider.Place(state, decide.CloneRequest(request))
+		change, err := e.heedingUse(tx.Books, request.UID, func(s *placement.State) (placement.Change, error) {
+			state = s.Clone()
+			return e.decider.Place(state, decide.CloneRequest(request))
+		})
 		if err != nil {
 			return err
 		}
@@ -61,7 +63,7 @@ func (e *Engine) AdmitJob(
 
 // MoveRunning gives a job or pod the grant that ask decides, and returns those from
 // before and after. With a nil record the stored one is kept, and with the zero
-// Change everything is: after is then nil.
+// Change everything is: after is then nil. ask may be called twice.
 func (e *Engine) MoveRunning(
 	ctx context.Context, uid placement.PodUID, ask func(*placement.State) (placement.Change, JobRecord, error),
 ) (before, after *placement.Grant, err error) {
@@ -70,7 +72,11 @@ func (e *Engine) MoveRunning(
 		if before == nil {
 			return fmt.Errorf("%w to %s: it has been released", ErrNotAllocated, uid)
 		}
-		change, job, err := ask(tx.State())
+		var job JobRecord
+		change, err := e.heedingUse(tx.Books, uid, func(s *placement.State) (change placement.Change, err error) {
+			change, job, err = ask(s)
+			return change, err
+		})
 		if err != nil || change.IsZero() {
 			return err
 		}

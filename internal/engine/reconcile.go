@@ -87,7 +87,7 @@ func (e *Engine) Improve(ctx context.Context, inventory decide.Inventory) (impro
 			if record == nil || e.isBusy(record) {
 				continue
 			}
-			change := e.decider.Improve(tx.State(), record.Grant, observed[r.UID], e.adoptOptions(tx))
+			change := e.improve(tx, record.Grant, observed[r.UID])
 			if change.IsZero() {
 				continue
 			}
@@ -99,6 +99,14 @@ func (e *Engine) Improve(ctx context.Context, inventory decide.Inventory) (impro
 		return nil
 	})
 	return improved, err
+}
+
+func (e *Engine) improve(tx *ledger.Tx, old *placement.Grant, pod decide.Observed) placement.Change {
+	// The decision has no error.
+	change, _ := e.heedingUse(tx.Books, old.Request.UID, func(s *placement.State) (placement.Change, error) {
+		return e.decider.Improve(s, old, pod, e.adoptOptions(tx)), nil
+	})
+	return change
 }
 
 // Adopt books one pod, and never refuses it.
@@ -117,7 +125,7 @@ func (e *Engine) Adopt(ctx context.Context, request placement.Request, container
 		old := tx.State().Grant(request.UID)
 		if old == nil || decide.NeedsAdoption(tx.State(), pod, e.adoptOptions(tx)) {
 			_, err = e.adopt(tx, []decide.Observed{pod})
-		} else if change := e.decider.Improve(tx.State(), old, pod, e.adoptOptions(tx)); !change.IsZero() {
+		} else if change := e.improve(tx, old, pod); !change.IsZero() {
 			_, err = e.commitRunning(tx, []placement.Change{change}, observed)
 		}
 		if err == nil {

@@ -5,12 +5,9 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/internal/host/kubeletdir"
-	"github.com/berth/berth/placement"
 )
 
 // kubeletCPUState is where a kubelet with default settings keeps its CPU policy.
@@ -49,24 +46,4 @@ func (r *Runner) besideOtherJobs(job *Job) bool {
 		pids, _ := parent.Child(entry.Name()).Processes()
 		return len(pids) > 0
 	})
-}
-
-// takenHugePages warns of hugepages that are booked for a job and that someone
-// outside the ledger has taken.
-func takenHugePages(c *placement.ContainerGrant) (warnings []string) {
-	for _, block := range c.Memory {
-		pageBytes := block.Resource.PageBytes()
-		if pageBytes == 0 {
-			continue
-		}
-		const freePages = "/sys/devices/system/node/node%d/hugepages/hugepages-%dkB/free_hugepages"
-		text, _ := os.ReadFile(fmt.Sprintf(freePages, block.Node, pageBytes>>10))
-		free, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
-		if err == nil && free < block.Bytes/pageBytes {
-			warnings = append(warnings, fmt.Sprintf(
-				"the job has booked %s on node %d, but only %s is free there; `berth audit` says who has the rest",
-				block.Resource.Phrase(block.Bytes), block.Node, block.Resource.Format(free*pageBytes)))
-		}
-	}
-	return warnings
 }

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/berth/berth/internal/engine"
+	"github.com/berth/berth/internal/host/memuse"
 	"github.com/berth/berth/internal/host/proc"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
@@ -19,6 +20,8 @@ type Options struct {
 	// Load reads this machine and its policy into a state that holds nothing. It
 	// is called again when a CPU goes offline or comes back.
 	Load func() (*placement.State, error)
+	// Meter is as for the engine.
+	Meter *memuse.Meter
 	// Inform and Warn take messages for people.
 	Inform, Warn func(message string)
 }
@@ -44,7 +47,7 @@ func Open(options Options) (*Runner, error) {
 		return nil, err
 	}
 	e, err := engine.Open(engine.Options{
-		Config: engine.ConfigOf(empty), StateDir: options.Dir, ReadOnly: options.ReadOnly, Warn: options.Warn,
+		Config: engine.ConfigOf(empty), StateDir: options.Dir, ReadOnly: options.ReadOnly, Warn: options.Warn, Meter: options.Meter,
 	})
 	if err != nil {
 		return nil, err

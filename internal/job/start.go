@@ -259,7 +259,7 @@ func (s *start) announce() {
 			s.warnf("the job has no %s limit: %v", controller, cmp.Or(s.cgroupErr, err))
 		}
 	}
-	for _, warning := range slices.Concat(s.warnings, s.grant.Notes, takenHugePages(c), s.rivals(job)) {
+	for _, warning := range slices.Concat(s.warnings, s.grant.Notes, s.rivals(job)) {
 		s.options.Warn(warning)
 	}
 }

@@ -46,7 +46,7 @@ func (r *Runner) read(ctx context.Context) (*View, error) {
 	})
 }
 
-// Look returns what is held, without the jobs that have ended. Unless the Runner is
+// Look returns what is held, without the jobs that have ended, and what else is in use. Unless the Runner is
 // read-only it also reclaims those. It moves nothing that runs.
 func (r *Runner) Look() (*View, error) {
 	ctx := context.Background()
@@ -65,6 +65,11 @@ func (r *Runner) Look() (*View, error) {
 	if err != nil {
 		return nil, err
 	}
+	measured, err := r.engine.Measure(ctx)
+	if err != nil {
+		return nil, err
+	}
+	view.State = view.State.WithUse(measured.Use())
 	for _, uid := range view.endedJobs() {
 		view.remove(uid)
 	}

@@ -21,6 +21,7 @@ type Offer struct {
 func (j *Placer) Offers(s *placement.State) []Offer {
 	p := j.newProblem(s, &placement.Request{})
 	defer j.recycle(p)
+	p.state = p.bookUse(0)
 	p.cpus = p.findUsableCPUs(idset.Set{})
 	p.countSupplies()
 	var offers []Offer

@@ -78,6 +78,8 @@ func New(read func() (Reading, error)) *Metrics {
 var (
 	free = prometheus.NewDesc("berth_free",
 		"What nobody holds on a node, in CPUs, bytes or devices.", []string{"numa_node", "resource"}, nil)
+	inUse = prometheus.NewDesc("berth_in_use_bytes",
+		"How much of a node's free memory or hugepages is in use all the same, outside any grant.", []string{"numa_node", "resource"}, nil)
 	largestFree = prometheus.NewDesc("berth_largest_free",
 		"The largest request that fits on a node, in CPUs, bytes or devices.", []string{"numa_node", "resource"}, nil)
 	deviceCapacity    = prometheus.NewDesc("berth_device_capacity", "Devices of a resource, held or not.", []string{"resource"}, nil)
@@ -99,7 +101,7 @@ type gauges struct {
 
 func (gauges) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		free, largestFree, deviceCapacity, deviceAllocatable, sharedCPUs, pods, conflicts, misaligned, contested, connected, enforcing,
+		free, inUse, largestFree, deviceCapacity, deviceAllocatable, sharedCPUs, pods, conflicts, misaligned, contested, connected, enforcing,
 	} {
 		out <- desc
 	}
@@ -133,6 +135,9 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	for i, node := range s.Machine().Nodes {
 		for _, resource := range s.Resources() {
 			byNode(free, node.ID, resource, freeOn(s, i, resource))
+			if resource.IsMemory() {
+				byNode(inUse, node.ID, resource, s.InUse(resource, i))
+			}
 		}
 	}
 	for _, room := range g.placer.Largest(s) {

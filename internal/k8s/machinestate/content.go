@@ -38,6 +38,9 @@ type Status struct {
 	Others []*placement.Grant `json:"others,omitempty"`
 	// Memory is the kubelet's own account, under its placement.
 	Memory []placement.NodeMemory `json:"memory,omitempty"`
+	// InUse is memory outside the grants, as placement.State.WithUse takes it. A reader that
+	// passes it over decides as it did before there was any, so it needs no new Format.
+	InUse []placement.Block `json:"inUse,omitempty"`
 }
 
 // SpecOf describes a machine that decides by some rules. Of its PCI devices, only those
@@ -108,10 +111,15 @@ func (m *MachineState) ReadStatus(idle *placement.State) (status Status, held *p
 
 func (s *Status) on(idle *placement.State) (*placement.State, error) {
 	grants := slices.Concat(s.Pods, s.Others)
-	if len(grants)+len(s.Memory) == 0 {
+	if len(grants)+len(s.Memory)+len(s.InUse) == 0 {
 		return idle, nil
 	}
-	held := idle.Clone()
+	for _, block := range s.InUse {
+		if block.Bytes < 0 || block.Bytes > placement.MaxAmount {
+			return nil, fmt.Errorf("inUse: %d bytes of %.80q on node %d is out of range", block.Bytes, block.Resource, block.Node)
+		}
+	}
+	held := idle.WithUse(s.InUse)
 	for _, g := range grants {
 		if g == nil {
 			return nil, errors.New("a grant is null")

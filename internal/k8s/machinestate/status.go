@@ -44,6 +44,9 @@ func StatusOf(s *placement.State, pods []*corev1.Pod, given map[placement.PodUID
 			status.Pods = append(status.Pods, g)
 		}
 	}
+	if s.Policy().Memory == placement.MemoryStatic {
+		status.InUse = s.Use()
+	}
 	status.Others = append(status.Others, unbooked(s, kept)...)
 	return status
 }

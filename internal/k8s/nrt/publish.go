@@ -31,12 +31,12 @@ type Standing struct {
 // Publish keeps the object current until ctx ends.
 func Publish(ctx context.Context, o Options) {
 	var standing Standing
-	placer := joint.New()
+	placer, steady := joint.New(), o.Engine.Steady(o.Interval)
 	keep.Run(ctx, o.Options, keep.Subject[*object]{
 		Group: o.API.Topology, Kind: "NodeResourceTopology", Resource: topologies, Flag: "--publish-topology",
 		WritesMetric: "berth_topology_writes_total", FailuresMetric: "berth_topology_failures_total", CurrentMetric: "berth_topology_current",
 		Changes: o.Engine.Watch(ctx),
-		Poll:    func() bool { return o.Standing() != standing },
+		Poll:    func() bool { return o.Standing() != standing || standing.Enforcing && steady.Stale() },
 		Same:    func(a, b *object) bool { return content{a.Attributes, a.Zones}.isIn(b) },
 		Describe: func(ctx context.Context, next *object) (keep.Verdict, error) {
 			switch standing = o.Standing(); {
@@ -47,7 +47,7 @@ func Publish(ctx context.Context, o Options) {
 			case !standing.Connected:
 				return keep.Unknown, nil
 			}
-			state, err := o.Engine.Snapshot(ctx)
+			state, err := steady.Snapshot(ctx)
 			if err != nil {
 				return keep.Unknown, err
 			}

@@ -106,7 +106,7 @@ func (m *Machine) nodeRooms() (rooms []NodeRoom) {
 		}
 		for _, resource := range s.Resources() {
 			if allocatable, used := s.MemoryByNode(resource); used != nil && s.Policy().Memory == placement.MemoryStatic {
-				add(resource, allocatable[i], allocatable[i]-used[i])
+				add(resource, allocatable[i], allocatable[i]-used[i]-s.InUse(resource, i))
 			}
 			for _, device := range s.Devices(resource) {
 				if !device.Nodes.IsZero() && device.Nodes.Min() == node.ID && device.Free() {

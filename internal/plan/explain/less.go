@@ -269,7 +269,7 @@ func freeTogether(s *placement.State, resource placement.Resource) []int64 {
 	allocatable, used := s.MemoryByNode(resource)
 	free := make([]int64, len(used))
 	for i := range used {
-		free[i] = max(allocatable[i]-used[i], 0)
+		free[i] = max(allocatable[i]-used[i]-s.InUse(resource, i), 0)
 	}
 	slices.SortFunc(free, func(a, b int64) int { return cmp.Compare(b, a) })
 	for i := 1; i < len(free); i++ {

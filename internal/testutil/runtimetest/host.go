@@ -28,7 +28,11 @@ type Host struct {
 // NewHost takes a machine as --machine does, such as "sockets=2,cores=4,threads=2,memory=16Gi".
 func NewHost(dir, machine string) (*Host, error) {
 	m, _, err := topology.Load(machine)
-	return &Host{Dir: dir, machine: m}, err
+	if err != nil {
+		return nil, err
+	}
+	h := &Host{Dir: dir, machine: m}
+	return h, h.SetInUse()
 }
 
 // Machine implements daemon.Host.
@@ -42,6 +46,8 @@ func (h *Host) present() *topology.Machine {
 
 // SetMachine is hotplug.
 func (h *Host) SetMachine(m *topology.Machine) {
+	// The files of new nodes come first. A failure shows as the daemon's warning.
+	_ = (&Host{Dir: h.Dir, machine: m}).SetInUse()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.machine = m

@@ -195,7 +195,7 @@ func (c *chart) addBars(nodes []*chartNode) {
 					bar.note = resource.Format(used[i]) + " held, size unknown"
 				}
 			default:
-				bar.note = resource.Format(max(total-used[i], 0)) + " of " + resource.Format(total) + " free"
+				bar.note = resource.Format(max(total-used[i]-c.state.InUse(resource, i), 0)) + " of " + resource.Format(total) + " free"
 			}
 			nodes[i].bars = append(nodes[i].bars, bar)
 		}

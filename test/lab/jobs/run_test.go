@@ -229,5 +229,8 @@ func TestHugePagesBeyondTheGrant(t *testing.T) {
 	// The mapping fails; without a limit on reservations the job would die at its touch.
 	wantText(t, b.exits(1, "run --cpus 1 --hugepages 2 -- workload -hugepages=3").Stderr, "cannot allocate memory")
 	lab.Start(t, exec.Command("numactl", "--membind=1", "workload", "-hugepages="+strconv.Itoa(lab.HugePagesPerNode-1))).Ready()
-	wantText(t, b.must("run --cpus 1 --hugepages 2 "+nearNode1+" true").Stderr, "only 2Mi is free there")
+	// Another has all but one page of node 1.
+	wantText(t, b.must("run --cpus 1 --hugepages 2 "+nearNode1+" -- grep Mems_allowed_list /proc/self/status").Stdout, "\t0-1")
+	wantText(t, b.exits(125, "run --cpus 1 --hugepages "+strconv.Itoa(lab.HugePagesPerNode+2)+" true").Stderr,
+		"in use outside any grant: 62Mi of hugepages-2Mi on node 1")
 }
