@@ -29,6 +29,7 @@ type annotation struct {
 var annotations = []annotation{
 	choice(decide.CoreKindKey, placement.CoreKinds(), func(i *placement.Intent) *placement.CoreKind { return &i.CoreKind }),
 	choice(decide.CoresKey, placement.CoreUses(), func(i *placement.Intent) *placement.CoreUse { return &i.Cores }),
+	choice(decide.HomeKey, placement.HomeWishes(), func(i *placement.Intent) *placement.HomeWish { return &i.Home }),
 	{decide.IsolatedKey, []string{"true", "false"}, applyIsolated},
 	choice(decide.MemoryKindKey, topology.MemoryKinds(), func(i *placement.Intent) *topology.MemoryKind { return &i.MemoryKind }),
 	choice(decide.PCIeKey, placement.PCIeLevels(), func(i *placement.Intent) *placement.PCIeLevel { return &i.PCIe }),

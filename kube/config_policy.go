@@ -184,6 +184,11 @@ func (r configReader) readBerthFields() (err error) {
 			return err
 		}
 	}
+	if homes := r.fields["homes"]; homes != nil {
+		if r.c.policy.Homes, err = homes.Bool(); err != nil {
+			return err
+		}
+	}
 	if err := r.c.readChooseDevices(r.fields["chooseDevices"]); err != nil {
 		return err
 	}

@@ -62,9 +62,9 @@ func TestPolicies(t *testing.T) {
 	for text, edit := range map[string]func(p *placement.Policy){
 		kubeletHead + "maxPods: 0\ncpuManagerPolicy: ''\naddress: x": func(*placement.Policy) {},
 		berthHead: func(p *placement.Policy) { *p = placement.DefaultPolicy() },
-		berthHead + "separateWideMemory: true": func(p *placement.Policy) {
+		berthHead + "separateWideMemory: true\nhomes: true": func(p *placement.Policy) {
 			*p = placement.DefaultPolicy()
-			p.SeparateWideMemory = true
+			p.SeparateWideMemory, p.Homes = true, true
 		},
 		kubeletHead + "podsPerCore: 2": func(p *placement.Policy) { p.MaxPods = 32 },
 		kubeletHead + "kubeReserved: {cpu: '1.0004', memory: 1Gi, pid: '9'}\nsystemReserved: {cpu: 500m}": func(p *placement.Policy) {

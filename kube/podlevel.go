@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -29,6 +30,7 @@ func readPodLevel(r *placement.Request, spec *corev1.ResourceRequirements, conta
 		return err
 	}
 	r.QoS, r.PodLevel = pod.qos(), pod.requests.amounts()
+	r.MemoryLimit = cmp.Or(min(wholeUnits(pod.limits[placement.Memory]), placement.MaxAmount), r.MemoryLimit)
 	return pod.checkHugePages()
 }
 
@@ -85,6 +87,15 @@ func (r *requirements) checkCovers(requested millis, containers []container) err
 		}
 	}
 	return nil
+}
+
+// memoryLimit returns the most that the containers can use at one time, or 0 if nothing limits that.
+func memoryLimit(containers []container) int64 {
+	if slices.ContainsFunc(containers, func(c container) bool { return c.limits[placement.Memory] == 0 }) {
+		return 0
+	}
+	limits := peaks(containers, func(c *container) millis { return c.limits })
+	return min(wholeUnits(limits[placement.Memory]), placement.MaxAmount)
 }
 
 // peaks returns the most that the containers come to at one time.

@@ -78,6 +78,9 @@ func readSpec(r *placement.Request, spec *corev1.PodSpec) error {
 			r.QoS = placement.Burstable
 		}
 	}
+	if r.QoS != placement.Guaranteed {
+		r.MemoryLimit = memoryLimit(containers)
+	}
 	overhead, err := readList(spec.Overhead)
 	if err != nil {
 		return at(err, "overhead")

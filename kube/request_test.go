@@ -78,6 +78,24 @@ func TestQoS(t *testing.T) {
 	}
 }
 
+func TestMemoryLimit(t *testing.T) {
+	limited := app("requests: {memory: 1Gi}, limits: {memory: 2Gi}")
+	for spec, want := range map[string]int64{
+		limited:                        2 * gi,
+		guaranteed:                     0,
+		app("requests: {memory: 1Gi}"): 0,
+		"initContainers: [{name: i}], " + limited:                                                            0,
+		"initContainers: [{name: i, resources: {limits: {memory: 3Gi}}}], " + limited:                        3 * gi,
+		"initContainers: [{name: i, restartPolicy: Always, resources: {limits: {memory: 3Gi}}}], " + limited: 5 * gi,
+		"resources: {limits: {memory: 4Gi}}, " + app(""):                                                     4 * gi,
+		"resources: {requests: {cpu: 1}}, " + limited:                                                        2 * gi,
+	} {
+		if r, err := kube.Request(podOf(t, "", spec)); err != nil || r.MemoryLimit != want {
+			t.Errorf("%s: got %d, %v; want %d", spec, r.MemoryLimit, err, want)
+		}
+	}
+}
+
 func TestPodLevelRequestsDefaultFromContainersThenLimits(t *testing.T) {
 	r, err := kube.Request(podOf(t, "", "resources: {limits: {cpu: 8, memory: 4Gi}}, "+app("limits: {cpu: 2, hugepages-1Gi: 1Gi}")))
 	if diff := cmp.Diff(placement.Amounts{"cpu": 2000, "memory": 4 * gi, "hugepages-1Gi": gi}, r.PodLevel); err != nil || diff != "" {

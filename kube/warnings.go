@@ -87,6 +87,7 @@ func idleAnnotations(r *placement.Request, policy *placement.Policy) (warnings [
 	add(!pinsCPUs && r.Intent.Cores != "", "berth/cores", noCPUs)
 	add(!pinsCPUs && r.Intent.Isolated, "berth/isolated", noCPUs)
 	add(!pinsMemory && r.Intent.MemoryKind != "", "berth/memory-kind", "no container's memory is pinned")
+	add(r.Intent.Home == placement.HomeNode && !decide.WantsHome(policy, r), decide.HomeKey, "the pod gets exclusive CPUs")
 	return warnings
 }
 

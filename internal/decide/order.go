@@ -63,6 +63,7 @@ func PinsAny(policy *placement.Policy, r *placement.Request) bool {
 //
 // A pod gets its first grant only when a container starts; Adopt is for one that runs.
 func (d *Decider) Fill(s *placement.State, order Order) (placement.Change, error) {
+	order.Request = asStored(s.Policy(), order.Request)
 	old := s.Grant(order.Request.UID)
 	if len(order.Request.Containers) == 0 || order.Starting == "" && (old == nil || suits(s, old, &order)) {
 		return placement.Change{}, nil
@@ -125,6 +126,7 @@ func (d *Decider) fill(s *placement.State, old *placement.Grant, order Order) (*
 	if err := order.Request.Validate(); err != nil {
 		return nil, err
 	}
+	order.Request = asStored(s.Policy(), order.Request)
 	f := &filling{Order: order, placer: claimPlacer{d.joint, order.Claimed}, state: s, old: old}
 	mustFit := f.MayRefuse && Strict(s.Policy(), &f.Request) && !f.restarts()
 	if f.Fault != nil && mustFit {

@@ -90,7 +90,7 @@ func (e *Engine) grant(ctx context.Context, uid placement.PodUID, ask decision) 
 		change, err := e.heedingUse(tx.Books, uid, ask)
 		// Even a refusal can come with a change: it shifts the kubelet's accounts.
 		if before == nil || !decide.Same(change.Grant, before.Grant) {
-			err = cmp.Or(commit(tx, change), err)
+			err = cmp.Or(e.commit(tx, change), err)
 		}
 		after = tx.Pod(uid)
 		return err
@@ -120,17 +120,18 @@ func (e *Engine) Fill(
 		change, err := e.heedingUse(tx.Books, order.Request.UID, func(s *placement.State) (placement.Change, error) {
 			return e.decider.Fill(s, order)
 		})
-		if err != nil || change.IsZero() {
+		terms := order.Starts(tx.State().Policy())
+		if err != nil || change.IsZero() && len(terms.Starting) == 0 {
 			return err
 		}
 		entry := tx.Entry(change)
-		if _, _, known := tx.Container(starting); starting != "" && !known && change.Grant.Index(order.Starting) >= 0 {
+		if _, _, known := tx.Container(starting); starting != "" && !known && entry.Pod != nil && change.Grant.Index(order.Starting) >= 0 {
 			entry.Pod.Runs = append(entry.Pod.Runs, ledger.Run{ID: starting, Container: order.Starting})
 		}
-		if err := tx.Commit(entry); err != nil {
+		if err := e.commitHoused(tx, terms, entry); err != nil {
 			return err
 		}
-		after = change.Grant
+		after = cmp.Or(change.Grant, before)
 		return nil
 	})
 	return before, after, err
@@ -138,13 +139,13 @@ func (e *Engine) Fill(
 
 // Finish gives back what an init container no longer needs.
 func (e *Engine) Finish(ctx context.Context, pod placement.PodUID, container string) error {
-	return e.ledger.Update(ctx, func(tx *ledger.Tx) error { return commit(tx, e.decider.Finish(tx.State(), pod, container)) })
+	return e.ledger.Update(ctx, func(tx *ledger.Tx) error { return e.commit(tx, e.decider.Finish(tx.State(), pod, container)) })
 }
 
 // Drop takes a container that does not run out of its pod's grant, and with the
 // last one releases the pod.
 func (e *Engine) Drop(ctx context.Context, pod placement.PodUID, container string) error {
-	return e.ledger.Update(ctx, func(tx *ledger.Tx) error { return commit(tx, e.decider.Without(tx.State(), pod, container)) })
+	return e.ledger.Update(ctx, func(tx *ledger.Tx) error { return e.commit(tx, e.decider.Without(tx.State(), pod, container)) })
 }
 
 // Release gives back all that pods hold. Their undo records stay.
@@ -160,7 +161,7 @@ func (e *Engine) Release(ctx context.Context, pods ...placement.PodUID) error {
 }
 
 func (e *Engine) release(tx *ledger.Tx, pod placement.PodUID) error {
-	if err := commit(tx, e.decider.Release(tx.State(), pod)); err != nil || !e.decider.Leaks(tx.State()) {
+	if err := e.commit(tx, e.decider.Release(tx.State(), pod)); err != nil || !e.decider.Leaks(tx.State()) {
 		return err
 	}
 	return tx.Commit(ledger.Entry{Memory: e.decider.Accounts(tx.State())})

@@ -16,7 +16,7 @@ func (e *Engine) Choose(ctx context.Context, describe func(*placement.State) dec
 		if choice, err = e.decider.Choose(e.withUse(tx.Books, admission.Request.UID), admission); err != nil {
 			return err
 		}
-		return commit(tx, choice.Change(tx.State()))
+		return e.commit(tx, choice.Change(tx.State()))
 	})
 	return choice, err
 }

@@ -120,7 +120,7 @@ func (e *Engine) ReplaceOffline(ctx context.Context) error {
 			if pod.Job != nil {
 				continue
 			}
-			if err := commit(tx, e.decider.ReplaceOffline(s, pod.Grant, formerNodes)); err != nil {
+			if err := e.commit(tx, e.decider.ReplaceOffline(s, pod.Grant, formerNodes)); err != nil {
 				return err
 			}
 		}

@@ -110,7 +110,7 @@ func (e *Engine) finishAll(tx *ledger.Tx, pod placement.PodUID, containers []pla
 		if c.Role != placement.Init || c.Name == decide.Reservation {
 			continue
 		}
-		if err := commit(tx, e.decider.Finish(tx.State(), pod, c.Name)); err != nil {
+		if err := e.commit(tx, e.decider.Finish(tx.State(), pod, c.Name)); err != nil {
 			return err
 		}
 	}
@@ -143,6 +143,10 @@ func (e *Engine) Correction(ctx context.Context, c decide.Container, strays bool
 			want = e.assignment(s, record, record.Grant.Index(c.Name))
 		default:
 			want.CPUs = e.Placement().SharedPool(s, nil)
+		}
+		// One that has lost its home must not stay bound to that node.
+		if home := decide.SeenHome(s, c.CPUs, c.MemoryNodes); home != nil && home.MemoryBound && want.MemoryNodes.IsZero() && want.Shared {
+			want.MemoryNodes = decide.MemoryNodes(s.Machine())
 		}
 		if want.Matches(s.Machine(), c.CPUs, c.MemoryNodes) {
 			return nil, nil

@@ -71,6 +71,8 @@ type Options struct {
 	Meter *memuse.Meter
 	// MoveMemory is as in decide.AdoptOptions.
 	MoveMemory bool
+	// JobsOnly leaves the homes of pods to their daemon or Manager, whose config may be another.
+	JobsOnly bool
 	// Log is slog.Default when nil. Warn, if set, hears of damage and repairs in its place.
 	Log  *slog.Logger
 	Warn func(message string)
@@ -87,6 +89,7 @@ type Engine struct {
 	decider    *decide.Decider
 	readOnly   bool
 	moveMemory bool
+	jobsOnly   bool
 	log        *slog.Logger
 	// allocator is nil where no device needs preparing.
 	allocator Allocator
@@ -112,7 +115,7 @@ func Open(options Options) (*Engine, error) {
 	}
 	e := &Engine{
 		decider:  newDecider(cmp.Or(options.Placement, decide.Joint), nil),
-		readOnly: options.ReadOnly, moveMemory: options.MoveMemory, allocator: options.Allocator,
+		readOnly: options.ReadOnly, moveMemory: options.MoveMemory, jobsOnly: options.JobsOnly, allocator: options.Allocator,
 		log: cmp.Or(options.Log, slog.Default()),
 	}
 	empty, err := e.emptyState(options.Config)
@@ -195,6 +198,3 @@ func (e *Engine) Watch(ctx context.Context) <-chan struct{} {
 	}()
 	return changes
 }
-
-// commit stores a change, and keeps the rest of its pod's record.
-func commit(tx *ledger.Tx, change placement.Change) error { return tx.Commit(tx.Entry(change)) }

@@ -49,6 +49,9 @@ func (e *Engine) AdmitJob(
 		if err != nil {
 			return err
 		}
+		if change.Homes, err = e.rehome(tx.Books, decide.Starts(state, change), change); err != nil {
+			return err
+		}
 		if err := state.Apply(change); err != nil {
 			return err
 		}
@@ -107,7 +110,11 @@ func (e *Engine) commitJob(tx *ledger.Tx, change placement.Change, job JobRecord
 	if job != nil {
 		entry.Pod.Job = job
 	}
-	return tx.Commit(entry)
+	if before := tx.State().Grant(change.Pod); before == nil || decide.Same(before, change.Grant) {
+		// An admission brings its homes, and a record alone changes none.
+		return tx.Commit(entry)
+	}
+	return e.commitHoused(tx, decide.Rehoming{}, entry)
 }
 
 // RebookJobs stores, with one sync, what a search of the running processes has shown,

@@ -152,7 +152,7 @@ func (e *Engine) preferDevices(ctx context.Context, before, after *Record) (pod,
 		if !devices.Available(tx.State(), after.Grant, preferred) {
 			return nil
 		}
-		if err := commit(tx, placement.Change{Pod: uid, Grant: preferred}); err != nil {
+		if err := e.commit(tx, placement.Change{Pod: uid, Grant: preferred}); err != nil {
 			return err
 		}
 		after = tx.Pod(uid)

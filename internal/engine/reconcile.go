@@ -189,7 +189,8 @@ func (e *Engine) commitRunning(
 	if err != nil {
 		return nil, err
 	}
-	if err := tx.Commit(append(entries, ledger.Entry{Memory: e.decider.Accounts(after)})...); err != nil {
+	entries = append(entries, ledger.Entry{Memory: e.decider.Accounts(after)})
+	if err := e.commitHoused(tx, e.adoptionRehoming(tx.State(), changes), entries...); err != nil {
 		return nil, err
 	}
 	return pods, nil

@@ -27,7 +27,7 @@ func (r *Runner) enforceAllLocked(ctx context.Context, view *View) {
 			if usesPool(grant) != sharing {
 				continue
 			}
-			if cpus := desiredCPUs(view.State, grant); job.drifted(cpus) {
+			if cpus := desiredCPUs(view.State, grant); job.drifted(cpus) || job.hasOldHome(view.State, grant) {
 				r.enforceOrWarnLocked(ctx, view.State, job, cpus)
 			}
 		}
@@ -43,8 +43,10 @@ func (r *Runner) shrinkPoolLocked(ctx context.Context, view *View) {
 		cpus := desiredCPUs(view.State, grant)
 		kept := job.Bound.Intersect(cpus)
 		switch {
-		case !kept.IsZero() && !kept.Equal(job.Bound):
+		case !kept.IsZero() && (!kept.Equal(job.Bound) || job.hasOldHome(view.State, grant)):
 			r.enforceOrWarnLocked(ctx, view.State, job, kept)
+		case kept.IsZero() && !cpus.IsZero() && seeksHome(grant):
+			r.enforceOrWarnLocked(ctx, view.State, job, cpus)
 		case cpus.IsZero() && !job.Bound.IsZero():
 			r.warnf("%s stays on CPUs %s, as its caller allowed it none that are still in the shared pool",
 				&grant.Request, job.Bound)

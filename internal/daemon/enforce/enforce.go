@@ -202,14 +202,16 @@ func (e *Enforcer) desireLocked(c *container, t *Target) {
 	was, next := c.desired, t.Desired
 	switch {
 	case next.CPUs.IsZero():
-		if was.Shared {
+		if was.Shared && (!was.AtHome || !was.CPUs.SubsetOf(e.pool)) {
 			c.desired.CPUs = was.Exclusive.Union(e.pool)
 		}
 		return
 	case was.CPUs.IsZero():
-		c.keepMemory = !e.options.MoveMemory && !next.MemoryNodes.IsZero()
-	case next.MemoryNodes.IsZero() && !was.MemoryNodes.IsZero():
-		// To the runtime, no nodes means no change.
+		// A home that changed while berth was away must still let go of its node.
+		c.keepMemory = !e.options.MoveMemory && !next.MemoryNodes.IsZero() && (!next.AtHome || c.sent.MemoryNodes.Len() != 1)
+	}
+	// To the runtime, no nodes means no change. A kubelet's container has just one only by berth's doing.
+	if next.MemoryNodes.IsZero() && (!was.MemoryNodes.IsZero() || next.Shared && c.pod.Cgroup != "" && c.sent.MemoryNodes.Len() == 1) {
 		next.MemoryNodes = e.unset.MemoryNodes
 	}
 	// Once the grant has the nodes of its pages, only `berth mend` takes one away.

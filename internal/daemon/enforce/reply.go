@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/containermap"
+	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/k8s/nri"
 	"github.com/berth/berth/placement"
@@ -33,7 +34,7 @@ func (e *Enforcer) Create(ctx context.Context, id containermap.ID) (decide.Cpuse
 		return c.desired, settings, nil
 	}
 	e.liftQuotaLocked(ctx, c.pod)
-	return c.desired, settings, e.replyLocked(e.vacateLocked(c))
+	return c.desired, settings, e.replyLocked(c, e.vacateLocked(c))
 }
 
 // Resizing notes that the kubelet writes a pod's quota again, before or after that
@@ -55,13 +56,19 @@ func (e *Enforcer) Resize(id containermap.ID, to nri.Resources) []nri.Update {
 		return nil
 	}
 	c.send(nri.Settings{QuotaMicros: to.QuotaMicros})
-	return e.replyLocked(append(e.vacateLocked(c), c))
+	return e.replyLocked(c, append(e.vacateLocked(c), c))
 }
 
-// replyLocked returns the updates that containers need, and takes them as sent.
-func (e *Enforcer) replyLocked(containers []*container) (updates []nri.Update) {
+// replyLocked returns the updates that containers need, and takes them as sent. The
+// memory nodes of all but the event's own container are left to the loop: the runtime would
+// hold up every other event while the kernel moves their pages.
+func (e *Enforcer) replyLocked(own *container, containers []*container) (updates []nri.Update) {
 	for _, c := range containers {
-		if change := e.pendingLocked(c); !change.IsZero() {
+		change := e.pendingLocked(c)
+		if c != own && c.Started && c.unsure.MemoryNodes.IsZero() {
+			change.MemoryNodes = idset.Set{}
+		}
+		if !change.IsZero() {
 			c.beginUpdate(change)
 			c.send(change)
 			updates = append(updates, nri.Update{ID: c.ID, Settings: change})
