@@ -65,6 +65,8 @@ type allocator struct {
 	*parts
 	moveMemory bool
 	chooser    *chooser
+	// claims is nil where there is no API server.
+	claims *claims
 	// kubeletless is set where berth owns the devices, and so no pod gets a second sandbox.
 	kubeletless     bool
 	manifestTimeout time.Duration
@@ -123,6 +125,7 @@ func (a *allocator) termsLocked() roster.Terms {
 func (a *allocator) readManifestLocked(p *roster.Pod) {
 	source := a.manifestOf(p.Pod)
 	p.Hear(lifeOf(source, a.manifests.Listed()))
+	p.Claimed = a.claims.of(source)
 	if source == nil || source == a.read[p.UID] {
 		return
 	}

@@ -92,6 +92,7 @@ func (c *chooser) Choose(ctx context.Context, q front.Question) ([]placement.Dev
 		return nil, c.giveUp(q.Resource, err)
 	}
 	c.current = ad
+	c.allocator.claims.await(ctx, ad.request.UID)
 	ad.given.Set(ad.container, q.Resource, q.Include)
 	choice, err := c.allocator.choose(ctx, ad)
 	if err != nil {

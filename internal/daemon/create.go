@@ -75,7 +75,7 @@ func (a *allocator) Create(event context.Context, sandbox *nri.Pod, seen *nri.Co
 	return a.reply(ctx, c, err)
 }
 
-// inquire gives the watch a moment to bring a new pod, and asks for its devices.
+// inquire gives the watch a moment to bring a new pod, and asks for its devices and claims.
 func (a *allocator) inquire(event context.Context, sandbox *nri.Pod) {
 	a.mu.Lock()
 	p := a.roster.AddPod(sandbox, time.Now())
@@ -89,6 +89,7 @@ func (a *allocator) inquire(event context.Context, sandbox *nri.Pod) {
 		a.manifests.Await(ctx, sandbox.UID)
 	}
 	if needsRoom {
+		a.claims.await(event, sandbox.UID)
 		a.askKubeletOfEnds(event)
 	}
 

@@ -204,6 +204,7 @@ func (p *parts) assemble(o *Options, a *allocator) {
 	})
 	if o.API != nil {
 		p.manifests = o.API.Pods(p.work.raise)
+		a.claims = newClaims(p, o)
 	}
 }
 
@@ -221,6 +222,7 @@ func serve(parent context.Context, l *loop) error {
 	}
 	if o.API != nil {
 		group.Go(func() error { return (&reporter{parts: l.parts, api: o.API, allocator: a}).run(ctx) })
+		group.Go(func() error { return a.claims.run(ctx) })
 		group.Go(func() error {
 			l.manifests.Run(ctx, l.log)
 			return nil

@@ -68,6 +68,8 @@ type Pod struct {
 	annotations *annotations
 	// Promise is the manifest's, if it has one.
 	Promise decide.Promise
+	// Claimed is nil until its resource claims have been read.
+	Claimed decide.Claimed
 	// Devices is nil until the kubelet has been asked.
 	Devices podresources.Chosen
 

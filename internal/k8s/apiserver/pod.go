@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/k8s/dra"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 )
@@ -20,6 +21,8 @@ type Pod struct {
 	Metadata metav1.ObjectMeta `json:"metadata"`
 	Spec     corev1.PodSpec    `json:"spec"`
 	Status   corev1.PodStatus  `json:"status"`
+	// Claims stands for the fields of the spec and the status that name resource claims.
+	Claims []dra.Claim `json:"-"`
 }
 
 func trim(whole *corev1.Pod) *Pod {
@@ -34,6 +37,7 @@ func trim(whole *corev1.Pod) *Pod {
 			Overhead: whole.Spec.Overhead, Resources: whole.Spec.Resources, Priority: whole.Spec.Priority,
 		},
 		Status: corev1.PodStatus{Phase: whole.Status.Phase, QOSClass: whole.Status.QOSClass, StartTime: whole.Status.StartTime},
+		Claims: dra.Claims(whole),
 	}
 	for key, value := range whole.Annotations {
 		if key == corev1.MirrorPodAnnotationKey || key == decide.PromiseKey || kube.IsAnnotation(key) {

@@ -18,6 +18,11 @@ metadata:
 rules:
   # To place a pod whole: the runtime shows one container at a time.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  {{- if not .Values.watchKubelet }}
+  # To put a pod beside the devices of its resource claims.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
+  {{- end }}
   {{- if include "berth.openShift" . }}
   # No lesser SCC allows the machine's folders and network, root and a seccomp profile.
   - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
