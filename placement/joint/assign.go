@@ -69,9 +69,6 @@ func (p *problem) setLimits(it *item) {
 func (p *problem) assignPod(pod *item) *placement.Refusal {
 	p.setLimits(pod)
 	cells := p.podCells(pod)
-	if cells != nil && !p.meets(pod, cells) {
-		cells = p.withinSockets(pod, len(cells))
-	}
 	if cells == nil {
 		return p.refuse(pod, p.free)
 	}
@@ -114,22 +111,6 @@ func (p *problem) podCells(pod *item) []int {
 	return cells
 }
 
-// withinSockets returns the narrowest cells for the pod that lie in few enough sockets.
-func (p *problem) withinSockets(pod *item, from int) []int {
-	found := p.ints.room(len(p.cells))
-	q := p.ask(pod, p.free)
-	for width := from; width <= pod.widest && len(found) == 0; width++ {
-		p.eachWideSet(&q, width, p.findTwins(), func(cells []int) bool {
-			found = append(found, cells...)
-			return true
-		})
-	}
-	if p.unproven = p.unproven || p.budget.exhausted(); len(found) == 0 {
-		return nil
-	}
-	return found
-}
-
 func (p *problem) flagsOf(cells []int) []bool {
 	flags := p.flags.take(len(p.cells))
 	for _, c := range cells {
@@ -147,7 +128,7 @@ func (p *problem) assignContainers(pod *item) *placement.Refusal {
 		if cells == nil {
 			return p.refuse(it, left)
 		}
-		if len(p.items) == 1 && p.meets(it, cells) && p.put(it, cells) {
+		if len(p.items) == 1 && p.put(it, cells) {
 			return nil
 		}
 		it.least = len(cells)

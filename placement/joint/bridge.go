@@ -42,10 +42,13 @@ func (p *problem) solveUnderOneBridge(kept []placement.ContainerGrant) outcome {
 	if refusal := p.startGrants(kept); refusal != nil {
 		return outcome{refusal: refusal}
 	}
-	s.grants = p.grants
+	// That the floor is unproven says nothing against a refusal.
+	unproven := p.unproven
+	s.grants, p.unproven = p.grants, false
 	if s.fix(0); p.budget.exhausted() {
 		return p.givenUp(s.best.outcome)
 	}
+	p.unproven = p.unproven || unproven
 	if s.best.refusal != nil && s.best.refusal.Reason == "" {
 		s.best.refusal = s.refuseBridge()
 	}

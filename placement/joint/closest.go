@@ -21,9 +21,9 @@ type closest struct {
 }
 
 // improve replaces the set that a cover has found with the best of its size.
-func (p *problem) improve(q *query, c *cover) {
+func (p *problem) improve(q *query, c *cover) cost {
 	if len(c.found) == len(c.chosen) {
-		return
+		return cost{}
 	}
 	defer p.release(p.mark())
 	// A pod of several containers comes here several times.
@@ -46,6 +46,7 @@ func (p *problem) improve(q *query, c *cover) {
 	}
 	s.extend(0, s.partialCost(c.chosen))
 	p.budget.spend(int(allowance - s.steps))
+	return s.best
 }
 
 // partialCost returns the parts of the cost that add up cell by cell.

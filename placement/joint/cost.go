@@ -54,14 +54,23 @@ func (p *problem) scatter(q *query, cells []int) int64 {
 	if need == 0 || len(cells) > scatterUpTo {
 		return last
 	}
-	var free, weights [scatterUpTo]int64
+	var free, weights, quota [scatterUpTo]int64
 	for i, c := range cells {
 		free[i] = q.stock[cpuDim][c]
 		weights[i] = int64(oneIf(slices.Contains(q.item.anchors, c)))
-		for dim, count := range q.need {
-			if p.supplies[dim].kind == deviceSupply {
-				weights[i] += min(count, q.stock[dim][c])
-			}
+	}
+	// Only the devices that it would be given count, as pickDevices divides them.
+	for dim, count := range q.need {
+		if count == 0 || p.supplies[dim].kind != deviceSupply {
+			continue
+		}
+		var shares [scatterUpTo]int64
+		for i, c := range cells {
+			quota[i] = q.stock[dim][c]
+		}
+		divideIntoFewest(divideInProportion(count, shares[:], quota[:], weights[:], 1), shares[:], quota[:])
+		for i, share := range shares {
+			weights[i] += share
 		}
 	}
 	if sum(weights[:]) == 0 {

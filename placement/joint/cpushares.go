@@ -87,10 +87,32 @@ func (p *problem) cpuShares(it *item, open idset.Set, weights []int64) []int64 {
 	if p.policy.CPUOptions.DistributeAcrossNUMA {
 		return p.evenShares(need, quota)
 	}
+	quota = p.ifAsFew(need, p.sparingDevices(it, quota), quota)
 	if p.cpus.use == "" {
 		return p.coreShares(it, p.wholeCores(open), quota)
 	}
 	return p.divide(need, quota, weights, 1)
+}
+
+// sparingDevices cuts the quota of the cells that have devices left to what the other cells cannot give.
+func (p *problem) sparingDevices(it *item, quota []int64) []int64 {
+	plain, beside := p.amounts.clone(quota), p.amounts.take(len(quota))
+	for dim := range p.supplies {
+		for i, c := range it.cells {
+			if p.supplies[dim].kind == deviceSupply && p.left(it, dim, c) > 0 {
+				plain[i], beside[i] = 0, quota[i]
+			}
+		}
+	}
+	if sum(plain) == 0 {
+		return quota
+	}
+	spill := p.amounts.take(len(quota))
+	divideIntoFewest(it.need[cpuDim]-sum(plain), spill, beside)
+	for i := range plain {
+		plain[i] += spill[i]
+	}
+	return plain
 }
 
 // ifAsFew returns the tighter quota if as few cells hold the need under it.

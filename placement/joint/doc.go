@@ -28,6 +28,8 @@
 //     supply makes it touch one of them.
 //   - cover: the search for the cells that together hold what one item needs.
 //     Its relaxation may take fractions of cells, and so gives a lower bound.
+//   - region: a largest set of cells within which an item may be as wide as it
+//     likes: the machine, or some sockets.
 //   - twins: cells that can trade places in any assignment; only one is tried.
 //   - single: a one-thread core on a machine that also has larger ones. A ragged
 //     core has lost some of its threads.
@@ -42,7 +44,8 @@
 // machine's cells (layout.go). Each try counts the supplies (usable.go,
 // supply.go) and lists the items (kept.go, item.go). assign.go then gives them
 // cells: narrowest.go and cover.go for an item alone, closest.go and cost.go
-// among equally narrow sets, and exact.go and search.go for items that compete.
+// among equally narrow sets, and exact.go and search.go for items that compete,
+// after outline.go where even one assignment is hard to find.
 // pick.go has the counts turned into devices (devices.go, treepick.go), CPUs
 // (cpushares.go, caches.go, cores.go) and memory. If there is no assignment,
 // refuse.go finds the cause and message.go words it. Kubernetes' general fit

@@ -1,6 +1,7 @@
 package joint
 
 import (
+	"math/bits"
 	"slices"
 
 	"github.com/berth/berth/placement"
@@ -45,6 +46,7 @@ func (p *problem) leftFor(it *item, hopeful bool) stock {
 	}
 	if hopeful {
 		p.addMovable(st, it)
+		p.capBySlack(st, it)
 	}
 	return st
 }
@@ -64,6 +66,17 @@ func (p *problem) addMovable(st stock, it *item) {
 				for bin, count := range other.drawn[dim] {
 					st[dim][bin] += count
 				}
+			}
+		}
+	}
+}
+
+// capBySlack takes back the hope of what other items have no room for elsewhere.
+func (p *problem) capBySlack(st stock, it *item) {
+	for dim := range st {
+		for bin := 0; bin < len(st[dim]) && (it.need == nil || it.need[dim] > 0); bin++ {
+			if count := st[dim][bin]; count > p.phases[it.lastPhase].left[dim][bin] {
+				st[dim][bin] = min(count, p.slack(dim, it.lastPhase, []int{bin}))
 			}
 		}
 	}
@@ -137,6 +150,11 @@ func (p *problem) draw(it *item, dim int, need int64) bool {
 	if need == 0 {
 		return true
 	}
+	for phase := it.firstPhase; phase <= it.lastPhase; phase++ {
+		if p.slack(dim, phase, p.binsOf(it, dim)) < need {
+			return false
+		}
+	}
 	seen := p.flags.take(len(p.request.Containers) * len(p.free[dim]))
 	for portion := need; need > 0; {
 		clear(seen)
@@ -149,10 +167,38 @@ func (p *problem) draw(it *item, dim int, need int64) bool {
 			p.unproven = p.unproven || p.budget.exhausted() || p.tangled()
 			return false
 		default:
-			portion /= 2
+			// Amounts are mostly round in binary, and stay so.
+			portion = 1 << (bits.Len64(uint64(portion-1)) - 1)
 		}
 	}
 	return true
+}
+
+// slack bounds what can be had from some bins in one phase, however others' draws are shifted.
+func (p *problem) slack(dim, phase int, from []int) int64 {
+	defer p.release(p.mark())
+	left := p.phases[phase].left[dim]
+	reached, shifted := p.flags.take(len(left)), p.flags.take(len(p.items))
+	var total int64
+	queue := p.ints.room(len(left))
+	add := func(bins []int) {
+		for _, bin := range bins {
+			if !reached[bin] {
+				reached[bin], queue, total = true, append(queue, bin), total+left[bin]
+			}
+		}
+	}
+	add(from)
+	for next := 0; next < len(queue); next++ {
+		for i := range p.items {
+			if other := &p.items[i]; !shifted[i] && other.drawn[dim][queue[next]] > 0 && other.firstPhase <= phase && phase <= other.lastPhase {
+				shifted[i] = true
+				add(p.binsOf(other, dim))
+			}
+		}
+	}
+	p.budget.spend(len(queue)*len(p.items) + 8)
+	return total
 }
 
 // push gives an item one more portion, from a bin in which there is or can be

@@ -13,6 +13,8 @@ import (
 type layout struct {
 	machine *topology.Machine
 	cells   []cell
+	// sockets lists those that have a cell.
+	sockets []int
 	// cellOfNode is indexed by node id, and is -1 for an id that the machine lacks.
 	cellOfNode []int
 	// apart holds, for each pair of cells, the distance there and back.
@@ -144,6 +146,9 @@ func (l *layout) arrangeCores() {
 		l.threads = max(l.threads, len(c.cpus))
 	}
 	for i := range l.cells {
+		if socket := l.cells[i].socket; socket >= 0 {
+			l.sockets = merged(l.sockets, socket)
+		}
 		slices.SortStableFunc(l.cells[i].cores, func(a, b *core) int {
 			return cmp.Or(a.cache-b.cache, a.kind-b.kind)
 		})

@@ -35,12 +35,14 @@ func (s *search) lookAhead(position int) (outlook, bool) {
 		narrowOnly = narrowOnly && it.widest == 1
 	}
 	waiting, newCells := s.order[position:s.running], len(s.cells)
-	if sum := s.now.sum + o.least + o.others; sum > s.best.sum {
+	sum := s.now.sum + o.least + o.others
+	if sum > s.best.sum {
 		return o, false
-	} else if sum == s.best.sum {
-		newCells = s.best.union - 1 - s.now.union
-		narrowOnly = narrowOnly || o.least+o.others == len(waiting)
 	}
+	if max(sum, s.floor.sum) == s.best.sum {
+		newCells = s.best.union - 1 - s.now.union
+	}
+	narrowOnly = narrowOnly || s.now.sum+len(waiting) == s.best.sum
 	if !narrowOnly {
 		useful = nil
 	}
@@ -50,17 +52,20 @@ func (s *search) lookAhead(position int) (outlook, bool) {
 // leastNow returns a lower bound on an item's width, and marks the cells that hold it alone.
 func (s *search) leastNow(it *item, useful []bool) int {
 	defer s.release(s.mark())
-	if it.least > 1 {
-		return it.least
-	}
 	q, least := s.askHopefully(it), 2
-	for cell := range s.cells {
+	for cell := 0; cell < len(s.cells) && it.least == 1; cell++ {
 		if s.holdsAlone(&q, cell) {
 			least, useful[cell] = 1, useful[cell] || it.role != placement.Init
 		}
 	}
 	s.budget.spend(6 * len(s.cells))
-	return least
+	if least == 1 || it.widest == 1 {
+		return least
+	}
+	if cells := s.narrowest(q, false); cells != nil {
+		return len(cells)
+	}
+	return it.widest + 1
 }
 
 // mayHold reports whether the cells in use and a number of new ones have enough

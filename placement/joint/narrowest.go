@@ -36,19 +36,28 @@ func (p *problem) narrowest(q query, preferred bool) []int {
 	if q.limit == 1 {
 		return nil
 	}
-	allowed, ok := p.allowedWide(&q)
+	cells, _ := p.narrowestWide(&q, preferred)
+	if cells != nil && !q.idle && !p.meets(q.item, cells) {
+		return p.narrowestInSockets(q, preferred)
+	}
+	return cells
+}
+
+// narrowestWide is narrowest for two cells or more, in any sockets. A set that is preferred comes with its cost.
+func (p *problem) narrowestWide(q *query, preferred bool) (cells []int, least cost) {
+	allowed, ok := p.allowedWide(q)
 	if !ok {
-		return nil
+		return nil, least
 	}
 	c := p.newCover(q.need, q.forced, q.stock, allowed)
 	if !p.findSmallest(&c, q.limit) || !c.padToTwo() {
-		return nil
+		return nil, least
 	}
 	if preferred {
-		p.improve(&q, &c)
+		least = p.improve(q, &c)
 	}
 	slices.Sort(c.found)
-	return c.found
+	return c.found, least
 }
 
 // findSmallest tries ever larger sets, from the lower bound up.

@@ -8,6 +8,7 @@ import (
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/testutil/twin"
 	"github.com/berth/berth/placement"
+	"github.com/berth/berth/topology"
 )
 
 // With cores of one and two threads, the twin gives each free core to each
@@ -70,45 +71,40 @@ func dealCores(s *placement.State, r *placement.Request) (best twin.Verdict) {
 	return best
 }
 
-func TestWideAndNarrowGrantsKeepApart(t *testing.T) {
-	refused := 0
-	eachHistory(t, *histories/2, func(t *testing.T, d dice) {
+// inTwoSockets makes the first nodes one socket and the rest another.
+func inTwoSockets(m *topology.Machine, first int) {
+	m.Sockets = make([]idset.Set, 2)
+	for i := range m.Nodes {
+		socket := &m.Sockets[oneIf(i >= first)]
+		*socket = socket.Union(m.Nodes[i].CPUs)
+		for j := range m.Nodes {
+			m.Nodes[i].Distances[j] = 10 + 2*oneIf(i != j) + 20*oneIf(i >= first != (j >= first))
+		}
+	}
+}
+
+func TestKindsAndSocketsMatchTheTwin(t *testing.T) {
+	eachHistory(t, *histories, func(t *testing.T, d dice) {
 		m := d.machine(3+d.IntN(3), 2)
+		inTwoSockets(m, len(m.Nodes)-1-d.IntN(2))
 		policy := d.policy(m)
-		policy.SeparateWideMemory = true
+		policy.CPUOptions.AlignBySocket = policy.Topology == placement.TopologyRestricted && d.chance(70)
+		policy.SeparateWideMemory = !policy.CPUOptions.AlignBySocket || d.chance(50)
 		b := newBench(t, m, policy, d.devices(len(m.Nodes), false)...)
 		churn(b, d, func() placement.Request { return b.pod(d.containers(3, 2, 1)...) },
 			func(r *placement.Request, g *placement.Grant, refusal *placement.Refusal) {
+				matchTwin(b, false, r, g, refusal)
 				after := b.state.Clone()
 				if err := after.Apply(placement.Change{Pod: r.UID, Grant: g}); err != nil {
 					t.Fatal(err)
 				}
 				for node := range m.Nodes {
-					if narrow, wide := after.MemoryGrants(node); narrow > 0 && wide > 0 {
+					if narrow, wide := after.MemoryGrants(node); policy.SeparateWideMemory && narrow > 0 && wide > 0 {
 						t.Fatalf("node %d has both kinds after %+v", node, g)
-					}
-				}
-				if naive := twin.New(b.state, r, gi); refusal != nil && len(r.Containers) == 1 && naive.Decide().Admitted {
-					refused++
-					if slices.ContainsFunc(naive.Sets(naive.Peak()), func(nodes uint) bool { return ofOneKind(b.state, nodes) }) {
-						t.Fatalf("%+v fits among its own kind, but got %v", r, refusal)
 					}
 				}
 			})
 	})
-	if refused == 0 {
-		t.Error("the option never made a difference")
-	}
-}
-
-func ofOneKind(s *placement.State, nodes uint) bool {
-	for node := range s.Machine().Nodes {
-		narrow, wide := s.MemoryGrants(node)
-		if nodes>>node&1 == 1 && (nodes == 1<<node && wide > 0 || nodes != 1<<node && narrow > 0) {
-			return false
-		}
-	}
-	return true
 }
 
 func TestLargestMachine(t *testing.T) {

@@ -83,6 +83,7 @@ func (p *problem) solveKeepingPool(kept []placement.ContainerGrant) outcome {
 	}
 	best := outcome{refusal: p.refuseLastShared(first.cpus)}
 	pool := p.sharedPool().Minus(keptCPUs(kept))
+	p.unproven = false
 	for c := range p.cells {
 		if spare := pool.Intersect(p.cells[c].cpus); !spare.IsZero() {
 			if next := p.try(kept, idset.Of(spare.Min())); next.betterThan(&best) {
@@ -92,6 +93,9 @@ func (p *problem) solveKeepingPool(kept []placement.ContainerGrant) outcome {
 		if p.budget.exhausted() {
 			return p.givenUp(best)
 		}
+	}
+	if p.unproven {
+		return p.givenUp(best)
 	}
 	return best
 }

@@ -21,9 +21,12 @@ type search struct {
 	// uses counts the running items on each cell, and now is their widths.
 	uses []int
 	now  widths
-	// No assignment beats floor. best is the widths of saved.
+	// No assignment beats floor, and one must beat best to be saved.
 	floor, best widths
+	// sumAlone says that only a smaller sum counts.
+	sumAlone    bool
 	saved       []savedItem
+	savedWidths widths
 }
 
 type savedItem struct {
@@ -73,7 +76,8 @@ func (s *search) saveIfBetter() {
 	if !s.now.less(s.best) {
 		return
 	}
-	s.best, s.saved = s.now, make([]savedItem, len(s.order))
+	s.aimBelow(s.now, s.sumAlone)
+	s.savedWidths, s.saved = s.now, make([]savedItem, len(s.order))
 	for i, it := range s.order {
 		s.saved[i] = savedItem{slices.Clone(it.cells), slices.Clone(it.drawn)}
 		for dim, row := range it.drawn {
@@ -124,7 +128,7 @@ func (s *search) placeGreedily(it *item, home []int) bool {
 	cells := s.narrowest(q, true)
 	if cells != nil && slices.ContainsFunc(cells, func(c int) bool { return !near[c] }) {
 		q.within, q.limit = near, len(cells)
-		if closer := s.narrowest(q, true); closer != nil && s.meets(it, closer) {
+		if closer := s.narrowest(q, true); closer != nil {
 			cells = closer
 		}
 	}
@@ -140,6 +144,9 @@ func (s *search) step(position int, tried []bool) bool {
 	if position == s.running {
 		s.stepInits(position)
 		return s.atFloor() || s.budget.exhausted()
+	}
+	if !(widths{max(s.now.sum, s.floor.sum), s.now.union}).less(s.best) {
+		return false
 	}
 	it := s.order[position]
 	outlook, ok := s.lookAhead(position)
@@ -248,7 +255,7 @@ func (s *search) onlyUsedCells(it *item, width int) bool {
 			least += other.least
 		}
 	}
-	return it.role != placement.Init && least >= s.best.sum && s.now.union+1 >= s.best.union
+	return it.role != placement.Init && max(least, s.floor.sum) >= s.best.sum && s.now.union+1 >= s.best.union
 }
 
 // singleCells lists the cells that hold an item alone, those in use first.
@@ -269,16 +276,28 @@ func (s *search) singleCells(q *query) []int {
 // eachWideSet offers the sorted sets of one width that answer the query and
 // meet the policy, until visit returns true.
 func (p *problem) eachWideSet(q *query, width int, twins []int, visit func(cells []int) bool) bool {
-	allowed, ok := p.allowedWide(q)
+	if width <= q.item.limit {
+		return p.eachSetWithin(*q, q.within, width, twins, visit)
+	}
+	return p.eachRegion(q, func(within []bool) bool { return p.eachSetWithin(*q, within, width, twins, visit) })
+}
+
+func (p *problem) eachSetWithin(q query, within []bool, width int, twins []int, visit func(cells []int) bool) bool {
+	q.within = within
+	allowed, ok := p.allowedWide(&q)
 	if !ok || width < len(q.forced) {
 		return false
 	}
 	c := p.newCover(q.need, q.forced, q.stock, allowed)
+	// A cell that has nothing for the item can only serve to make it count as wide.
+	if width > 2 || !p.separates(q.item) {
+		c.open = c.open[:c.keepOpen(len(c.open), func(cell int) bool { return sum(c.row(cell)) > 0 })]
+	}
 	sorted := p.ints.take(width)
 	c.twin, c.visit = twins, func(cells []int) bool {
 		copy(sorted, cells)
 		slices.Sort(sorted)
-		return p.budget.spend(width*width) && p.meets(q.item, sorted) && visit(sorted)
+		return p.budget.spend(width*width) && visit(sorted)
 	}
 	return c.walk(width-len(q.forced), len(c.open))
 }

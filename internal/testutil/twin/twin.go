@@ -130,22 +130,58 @@ func holds(stock [][]lot, nodes uint, need []int64) bool {
 
 // Sets returns the sets of nodes that hold a need and that the policy allows for it.
 func (t *Twin) Sets(need []int64) []uint {
-	all := uint(1)<<len(t.state.Machine().Nodes) - 1
-	limit := bits.OnesCount(all)
+	all, policy := uint(1)<<len(t.state.Machine().Nodes)-1, t.state.Policy()
+	limit, sockets := bits.OnesCount(all), 0
 	for nodes := uint(1); nodes <= all; nodes++ {
-		if policy := t.state.Policy().Topology; policy == placement.TopologySingleNode {
+		width := bits.OnesCount(nodes)
+		if policy.Topology == placement.TopologySingleNode {
 			limit = 1
-		} else if policy == placement.TopologyRestricted && holds(t.idle, nodes, need) {
-			limit = min(limit, bits.OnesCount(nodes))
+		} else if policy.Topology == placement.TopologyRestricted && width <= limit && holds(t.idle, nodes, need) {
+			if policy.CPUOptions.AlignBySocket && (width < limit || sockets == 0 || t.sockets(nodes) < sockets) {
+				sockets = t.sockets(nodes)
+			}
+			limit = width
 		}
 	}
 	var sets []uint
 	for nodes := uint(1); nodes <= all; nodes++ {
-		if bits.OnesCount(nodes) <= limit && holds(t.free, nodes, need) {
+		if (bits.OnesCount(nodes) <= limit || sockets > 0 && t.sockets(nodes) <= sockets) && holds(t.free, nodes, need) && !t.mixes(nodes) {
 			sets = append(sets, nodes)
 		}
 	}
 	return sets
+}
+
+func (t *Twin) sockets(nodes uint) (count int) {
+	m := t.state.Machine()
+	for _, cpus := range m.Sockets {
+		if Mask(m.NodesOf(cpus))&nodes != 0 {
+			count++
+		}
+	}
+	return count
+}
+
+// mixes reports whether any two of these sets and the state's grants put a narrow and a wide
+// grant on one node, where the policy forbids that.
+func (t *Twin) mixes(sets ...uint) bool {
+	if !t.state.Policy().SeparateWideMemory || t.request.QoS != placement.Guaranteed {
+		return false
+	}
+	for node := range t.state.Machine().Nodes {
+		narrow, wide := t.state.MemoryGrants(node)
+		for _, nodes := range sets {
+			if nodes == 1<<node {
+				narrow++
+			} else if nodes>>node&1 == 1 {
+				wide++
+			}
+		}
+		if narrow > 0 && wide > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // Peak returns the most that the pod needs at one time.
@@ -198,7 +234,7 @@ func (t *Twin) decideContainers() (best Verdict) {
 			return
 		}
 		if i == len(chosen) {
-			if t.shareable(chosen) {
+			if !t.mixes(chosen...) && t.shareable(chosen) {
 				best = mine
 			}
 			return
@@ -265,4 +301,18 @@ func eachSplit(lots []lot, from int, nodes uint, need int64, next func() bool) b
 		}
 	}
 	return false
+}
+
+// Apart returns how many copies of the pod fit at once if each has its nodes to itself.
+func (t *Twin) Apart() int {
+	var most func(sets []uint, taken uint) int
+	most = func(sets []uint, taken uint) (count int) {
+		for i, nodes := range sets {
+			if nodes&taken == 0 {
+				count = max(count, 1+most(sets[i+1:], taken|nodes))
+			}
+		}
+		return count
+	}
+	return most(t.Sets(t.Peak()), 0)
 }
