@@ -177,7 +177,7 @@ var (
 		"apiVersion", "kind", "cpuManagerPolicy", "memoryManagerPolicy", "topologyManagerPolicy", "topologyManagerScope",
 		"reservedSystemCPUs", "reservedMemory", "mergeDefaultEvictionSettings", "maxPods", "podsPerCore",
 	}, tableFields)
-	berthOnlyFields = []string{"separateWideMemory", "homes", "allowedAnnotations", "chooseDevices"}
+	berthOnlyFields = []string{"separateWideMemory", "ignoreMemoryInUse", "homes", "allowedAnnotations", "chooseDevices"}
 	berthFields     = slices.Concat(sharedFields, berthOnlyFields)
 	// flagNames are the kubelet's flags whose fields are named quite otherwise.
 	flagNames = map[string]string{"reservedcpus": "reservedSystemCPUs", "reserved-cpus": "reservedSystemCPUs"}

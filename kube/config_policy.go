@@ -179,14 +179,14 @@ func (r configReader) readPodLimits() error {
 }
 
 func (r configReader) readBerthFields() (err error) {
-	if separate := r.fields["separateWideMemory"]; separate != nil {
-		if r.c.policy.SeparateWideMemory, err = separate.Bool(); err != nil {
-			return err
-		}
-	}
-	if homes := r.fields["homes"]; homes != nil {
-		if r.c.policy.Homes, err = homes.Bool(); err != nil {
-			return err
+	for _, option := range []struct {
+		field string
+		value *bool
+	}{{"separateWideMemory", &r.c.policy.SeparateWideMemory}, {"ignoreMemoryInUse", &r.c.policy.IgnoreMemoryInUse}, {"homes", &r.c.policy.Homes}} {
+		if given := r.fields[option.field]; given != nil {
+			if *option.value, err = given.Bool(); err != nil {
+				return err
+			}
 		}
 	}
 	if err := r.c.readChooseDevices(r.fields["chooseDevices"]); err != nil {

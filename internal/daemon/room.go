@@ -88,6 +88,7 @@ func (a *allocator) giveWayLocked(ctx context.Context, to *roster.Pod) {
 		a.log.Info(a.mode.would("unpin a deleted pod"), "pod", deleted.String(), "for", to.String())
 		a.warn("cannot revise a grant", a.fillLocked(ctx, deleted, nil, false))
 	}
+	a.engine.SetLeaving(a.roster.GaveWay())
 }
 
 // fitsLocked reports whether a pod would get all that it is due.

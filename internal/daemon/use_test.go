@@ -56,6 +56,25 @@ func TestAPinnedPodsMemoryCountsOnce(t *testing.T) {
 	r.want(next.Start("app"), "cpus=4-5 mems=0")
 }
 
+func TestAForcedReplacementGetsItsPredecessorsMemory(t *testing.T) {
+	r := newRig(t).withAPI()
+	r.configure(oneNode)
+	r.start().Run(pod("other", "app:cpu=8,memory=1Gi"))
+	old := r.Run(pod("db", "app:cpu=6,memory=6Gi"))
+	r.check(r.Host.SetInUse(memoryOn(0, 6000)))
+	r.charge(old, 6000)
+	r.API.Delete(old.Pod)
+	r.want(r.app("db", "cpu=6,memory=6Gi"), "cpus=2-7 mems=0")
+}
+
+func TestMemoryInUseCanBeIgnored(t *testing.T) {
+	r := newRig(t)
+	r.configure("ignoreMemoryInUse: true\n")
+	r.check(r.start().Host.SetInUse(memoryOn(0, 7000), pagesOn(0, 512)))
+	r.want(r.app("db", "cpu=2,memory=2Gi"), "cpus=2-3 mems=0")
+	r.want(r.app("dpdk", "cpu=2,memory=1Gi,hugepages-2Mi=64Mi"), "cpus=8-9 mems=1")
+}
+
 func TestAPodIsNotBoundAwayFromItsHugePages(t *testing.T) {
 	r := newRig(t).withAPI().checking().start()
 	r.check(r.Host.SetInUse(pagesOn(0, 512), pagesOn(1, 500)))

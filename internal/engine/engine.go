@@ -98,6 +98,7 @@ type Engine struct {
 	// meter is nil where nothing is measured. warn is called under the ledger's lock too.
 	meter       *memuse.Meter
 	meterFailed atomic.Bool
+	leaving     atomic.Pointer[[]placement.PodUID]
 	warn        func(message string)
 
 	// configuring guards the rest, and is taken before the ledger's lock.

@@ -32,7 +32,7 @@ func (e *Engine) withUse(b *Books, pod placement.PodUID) *placement.State {
 	if e.meter == nil {
 		return b.State()
 	}
-	return b.State().WithUse(e.usable(e.meter.Use(b.State(), memuse.Holders{Jobs: jobCgroups(b), Deciding: pod})))
+	return b.State().WithUse(e.usable(e.meter.Use(b.State(), e.holders(b, pod))))
 }
 
 // usable says once why there is no reading.
@@ -43,25 +43,32 @@ func (e *Engine) usable(use []placement.Block, err error) []placement.Block {
 	return use
 }
 
-// jobCgroups reads the one field of package job's records that the engine needs.
-func jobCgroups(b *Books) map[placement.PodUID]cgroup.Group {
-	groups := map[placement.PodUID]cgroup.Group{}
+// SetLeaving names the pods whose ordinary memory is as good as free: their room has been handed on,
+// and they will end before another has filled it. Their hugepages would be missed at once.
+func (e *Engine) SetLeaving(pods []placement.PodUID) { e.leaving.Store(&pods) }
+
+// holders reads the one field of package job's records that the engine needs.
+func (e *Engine) holders(b *Books, deciding ...placement.PodUID) memuse.Holders {
+	h := memuse.Holders{Jobs: map[placement.PodUID]cgroup.Group{}, Exempt: deciding}
+	if leaving := e.leaving.Load(); leaving != nil {
+		h.Exempt = append(h.Exempt, *leaving...)
+	}
 	for uid, record := range b.Records() {
 		var job struct {
 			Cgroup cgroup.Group `json:"cgroup"`
 		}
 		if record.Job != nil && json.Unmarshal(record.Job, &job) == nil {
-			groups[uid] = job.Cgroup
+			h.Jobs[uid] = job.Cgroup
 		}
 	}
-	return groups
+	return h
 }
 
 // Measure is Snapshot with the memory that is in use. It reads each holder's cgroup, without the lock.
 func (e *Engine) Measure(ctx context.Context) (*placement.State, error) {
 	var holders memuse.Holders
 	s, err := Read(ctx, e, func(b *Books) (*placement.State, error) {
-		holders.Jobs = jobCgroups(b)
+		holders = e.holders(b)
 		return b.State().Clone(), nil
 	})
 	if err != nil || e.meter == nil {

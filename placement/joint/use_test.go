@@ -93,6 +93,9 @@ func TestUseLimitsGrowthAndMovesNothing(t *testing.T) {
 	if rooms := placer.Largest(s); rooms[0].MemoryBytes != 0 || rooms[1].MemoryBytes != 7<<30 {
 		t.Errorf("the largest requests are %+v", rooms)
 	}
+	if offer := placer.Offers(s)[0]; offer.Free[placement.Memory] != 0 || offer.Idle[placement.Memory] != 7<<30 {
+		t.Errorf("node 0 offers %+v", offer)
+	}
 }
 
 // A pod with one container fits on one node exactly if some node really has what it needs.

@@ -196,4 +196,14 @@ func (r *Roster) Lingerers() (uids []placement.PodUID) {
 	return uids
 }
 
+// GaveWay returns the pods that GiveWay has unpinned, and that have yet to end.
+func (r *Roster) GaveWay() (uids []placement.PodUID) {
+	for uid, p := range r.Pods {
+		if p.gaveWay {
+			uids = append(uids, uid)
+		}
+	}
+	return uids
+}
+
 func (p *Pod) lingers() bool { return p.life == Deleted && !p.gaveWay && decide.HoldsAny(p.Grant) }

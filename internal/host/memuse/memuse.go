@@ -6,6 +6,7 @@ package memuse
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/placement"
@@ -33,8 +34,8 @@ func Local() *Meter {
 type Holders struct {
 	// Jobs has the cgroup of each job, which may be zero. Pods are sought where kubelets put them.
 	Jobs map[placement.PodUID]cgroup.Group
-	// Deciding is a pod that is about to be booked anew. None of its memory counts against it.
-	Deciding placement.PodUID
+	// Exempt are pods none of whose ordinary memory counts, as they are about to be booked anew, or to end.
+	Exempt []placement.PodUID
 }
 
 // AtMost returns what is in use, as if no holder used anything. It reads no cgroup.
@@ -57,18 +58,22 @@ func (m *Meter) Use(s *placement.State, holders Holders) (use []placement.Block,
 	}
 	groups := finder{root: m.Cgroups, jobs: holders.Jobs}
 	grants := s.Grants()
-	if holders.Deciding != "" && s.Grant(holders.Deciding) == nil {
-		grants = append(grants, &placement.Grant{Request: placement.Request{UID: holders.Deciding}})
+	for _, uid := range slices.Compact(slices.Sorted(slices.Values(holders.Exempt))) {
+		if s.Grant(uid) == nil {
+			grants = append(grants, &placement.Grant{Request: placement.Request{UID: uid}})
+		}
 	}
+	// Ordinary memory is the first pool.
+	m.discountIdlePages(s.Machine(), pools[0])
 	for _, g := range grants {
-		deciding, blocks := g.Request.UID == holders.Deciding, g.AppendMemory(nil)
-		if len(blocks) == 0 && !deciding {
+		exempt, blocks := slices.Contains(holders.Exempt, g.Request.UID), g.AppendMemory(nil)
+		if len(blocks) == 0 && !exempt {
 			continue
 		}
 		holder := groups.find(&g.Request)
 		for _, p := range pools {
 			if booked := byPosition(s, blocks, p.resource); p.resource == placement.Memory {
-				p.discountMemory(s, holder, booked, deciding)
+				p.discountMemory(s, holder, booked, exempt)
 			} else {
 				p.discountPages(holder, booked)
 			}
@@ -116,14 +121,14 @@ func byPosition(s *placement.State, blocks []placement.Block, resource placement
 
 // discountMemory takes off what a holder uses within its booking. If that cannot be read it is
 // taken to be all: nothing is then counted twice, and no more is granted than is there.
-func (p *pool) discountMemory(s *placement.State, h holder, booked []int64, deciding bool) {
+func (p *pool) discountMemory(s *placement.State, h holder, booked []int64, exempt bool) {
 	if h.absent {
 		return
 	}
 	uses, err := h.UnreclaimableByNode()
 	for i, node := range s.Machine().Nodes {
 		own := booked[i]
-		if err == nil && (deciding || uses[node.ID] < own) {
+		if err == nil && (exempt || uses[node.ID] < own) {
 			own = uses[node.ID]
 		}
 		p.taken[i] = max(p.taken[i]-own, 0)

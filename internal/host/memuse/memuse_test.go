@@ -140,10 +140,19 @@ func TestAHoldersOwnUseCountsOnce(t *testing.T) {
 				// What it has beyond its booking is in others' way, but not in its own.
 				k.charge(path, 1200, 20, 18, 18)
 				k.want(none, "memory@0=500 memory@1=50 hugepages-2Mi@0=4")
-				k.want(memuse.Holders{Deciding: "u-1"}, "memory@0=300 memory@1=30 hugepages-2Mi@0=4")
+				k.want(memuse.Holders{Exempt: []placement.PodUID{"u-1"}}, "memory@0=300 memory@1=30 hugepages-2Mi@0=4")
 			})
 		}
 	}
+}
+
+func TestPagesThatCPUsKeepAtHandAreFree(t *testing.T) {
+	k := newKernel(t, cgroup.V2)
+	k.take(0, 500, 0)
+	k.take(1, 500, 0)
+	zone := "Node %d, zone   Normal\n  pages free     7\n  pagesets\n    cpu: 0\n              count:    %d\n              high:     9\n"
+	k.write("proc/zoneinfo", strings.Repeat(zone, 3), 1, 100*mi/os.Getpagesize(), 1, 20*mi/os.Getpagesize(), 7, 999)
+	k.want(memuse.Holders{}, "memory@0=500 memory@1=380")
 }
 
 func TestJobs(t *testing.T) {

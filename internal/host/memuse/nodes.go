@@ -46,6 +46,24 @@ func (m *Meter) readPool(machine *topology.Machine, resource placement.Resource)
 	return p, err
 }
 
+// discountIdlePages takes off the free pages that each CPU keeps at hand, which MemFree leaves out.
+// From Linux 6.7 they can be an eighth of a node. Only zoneinfo has them, and it is long.
+func (m *Meter) discountIdlePages(machine *topology.Machine, memory *pool) {
+	zoneinfo, _ := os.ReadFile(filepath.Join(m.Root, "proc/zoneinfo")) // Without it they count as in use.
+	position, exists := 0, false
+	for line := range strings.Lines(string(zoneinfo)) {
+		if rest, isHead := strings.CutPrefix(line, "Node "); isHead {
+			id, _, _ := strings.Cut(rest, ",")
+			node, err := strconv.Atoi(id)
+			position, exists = machine.NodeIndex(node)
+			exists = exists && err == nil
+		} else if count, isCount := strings.CutPrefix(strings.TrimSpace(line), "count:"); isCount && exists {
+			pages, _ := strconv.ParseUint(strings.TrimSpace(count), 10, 32) // What is no number is no page.
+			memory.taken[position] = max(memory.taken[position]-int64(pages)*int64(os.Getpagesize()), 0)
+		}
+	}
+}
+
 // sizeOf returns a node's bytes in hugepages of a size or, for 0, outside all hugepages.
 func sizeOf(node *topology.Node, pageBytes int64) (bytes int64) {
 	if pageBytes == 0 && node.MemoryBytes != nil {

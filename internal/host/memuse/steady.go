@@ -18,6 +18,8 @@ func Settle(s *placement.State, last []placement.Block) (use []placement.Block) 
 		step := max(min(block.Bytes, size-block.Bytes)/16, grain(s, i))
 		switch {
 		case block.Resource != placement.Memory:
+		case s.Policy().IgnoreMemoryInUse:
+			continue
 		case block.Bytes <= was[i] && was[i] <= block.Bytes+2*step:
 			block.Bytes = was[i]
 		case block.Bytes <= reserved[i]:
