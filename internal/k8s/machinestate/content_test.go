@@ -59,6 +59,7 @@ func TestAFaultyObjectIsNamed(t *testing.T) {
 		{`"spec"`, `"other"`, ErrWithdrawn.Error()},
 		{`{"cpus": "1"}`, `{"cpus": "2"}`, "another pod holds CPUs 2"},
 		{`"others": [`, `"others": [null, `, "status: "},
+		{`"others": [`, `"inUse": [{"resource": "memory", "node": 0, "bytes": -1}], "others": [`, "status: inUse: -1 bytes"},
 	} {
 		if _, _, err := readAndWrite(strings.Replace(format1(t), test.from, test.to, 1)); err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("%+v: %v", test, err)
