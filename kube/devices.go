@@ -105,6 +105,8 @@ func (r *deviceReader) read(v *document.Value) error {
 	case v.Hint() == AutoDevices:
 		r.auto = true
 		return nil
+	case v.Is(document.String):
+		return v.Errorf("want %s, or an object such as {resource: example.com/gpu, id: gpu-0}; found %.60q", AutoDevices, v.Hint())
 	case kind == sliceKind:
 		return r.readSlice(v)
 	case kind != "":
@@ -177,7 +179,7 @@ func readDevice(v *document.Value, m *topology.Machine) (d placement.Device, err
 		return d, err
 	}
 	if v.Get("resource") == nil || id == "" {
-		return d, v.Errorf("a device needs a resource and an id")
+		return d, v.Errorf("a device needs a resource and an id; another entry has a resource and a count, or one of %s", strings.Join(ruleFields, ", "))
 	}
 	d = placement.Device{ID: placement.DeviceID(id), Nodes: nodes, Unhealthy: v.Get("healthy") != nil && !healthy}
 	if d.Resource, err = readDeviceResource(v); err != nil {

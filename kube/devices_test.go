@@ -107,6 +107,7 @@ func TestBadDeviceLists(t *testing.T) {
 		{"- {resource: a.io/gpu, vendr: 10de}", `did you mean "vendor"`},
 		{"- {resource: a.io/gpu, vendor: ''}", "from 1 to the limit"},
 		{"- {resource: a.io/gpu, name: '['}", "syntax error in pattern"},
+		{"- Auto", `want auto, or an object`},
 		{"- {vendor: 10de}", "not an extended resource"},
 		{"- {resource: a.io/gpu, vendor: 10de, driver: x}", "not for both"},
 		{"- {resource: a.io/gpu, vendor: 10de, id: a}", "unknown field"},

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
 
@@ -42,6 +43,15 @@ func TestFound(t *testing.T) {
 	for i, d := range Found(m) {
 		if got := fmt.Sprint(d.Resource, "=", d.ID); got != want[i] && (d.Resource != "" || want[i] != "") {
 			t.Errorf("%s is found as %s, want %q", d.PCI, got, want[i])
+		}
+	}
+}
+
+func TestOnlyANearNameIsSuggested(t *testing.T) {
+	all := []placement.Device{{Resource: "berth/nic"}}
+	for resource, want := range map[placement.Resource]string{"berth/nics": `did you mean "berth/nic"`, "nvidia.com/gpu": "there is only berth/nic"} {
+		if err := CheckKnown(resource, all); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", resource, err, want)
 		}
 	}
 }

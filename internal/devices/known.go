@@ -4,9 +4,13 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/placement"
 )
+
+// mostSlips is how many edits from a name another can be, and have been meant as it.
+const mostSlips = 4
 
 // CheckKnown returns an error if none of the devices is of a resource. Placement
 // would refuse too, but a slip in the name would then read as a shortage.
@@ -15,8 +19,12 @@ func CheckKnown(resource placement.Resource, all []placement.Device) error {
 	for _, d := range all {
 		known = append(known, d.Resource)
 	}
-	if slices.Sort(known); len(known) > 0 {
-		return suggest.OneOf("kind of device", resource, slices.Compact(known)...)
+	slices.Sort(known)
+	known = slices.Compact(known)
+	if _, edits := suggest.Nearest(resource, known); len(known) > 0 && edits <= mostSlips {
+		return suggest.OneOf("kind of device", resource, known...)
+	} else if len(known) > 0 {
+		return fmt.Errorf("nothing offers %s; there is only %s", resource, phrase.Join(known, ", "))
 	}
 	return fmt.Errorf("nothing offers %s: devices come from plugins (berth serve --device-plugins), from CDI specs (--cdi-dir) from the machine (--devices auto) or from a list (--devices FILE)", resource)
 }
