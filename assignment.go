@@ -13,11 +13,12 @@ import (
 // Assignment is what one container should run with now. It is the caller's to keep.
 type Assignment struct {
 	// CPUs is the container's cpuset: its exclusive CPUs, the shared pool, or both
-	// for a mixed container. It is empty only where the Manager pins nothing.
+	// for a mixed container. A placement.Home narrows the pool to one node's part.
+	// It is empty only where the Manager pins nothing.
 	CPUs idset.Set
 	// Exclusive is the part of CPUs on which no other container runs.
 	Exclusive idset.Set
-	// MemoryNodes is empty when memory is not pinned.
+	// MemoryNodes is empty when memory is not pinned, and the pod has no home.
 	MemoryNodes idset.Set
 	Memory      []placement.Block
 	Devices     map[placement.Resource][]placement.DeviceID

@@ -29,7 +29,7 @@ func (m *Manager) Reconfigure(edit func(*Config)) ([]placement.Conflict, error) 
 	if err := m.engine.Reconfigure(ctx, func(c *engine.Config) { edit((*Config)(c)) }); err != nil {
 		return nil, err
 	}
-	m.replaceOffline(ctx)
+	m.followMachine(ctx)
 	return m.Conflicts()
 }
 
@@ -39,13 +39,16 @@ func (m *Manager) Conflicts() ([]placement.Conflict, error) {
 	return view(m, func(b *engine.Books) ([]placement.Conflict, error) { return b.State().Conflicts(), nil })
 }
 
-// replaceOffline only warns of a failure: that leaves holders degraded, which is no
-// reason to stop, and Reconcile tries again.
-func (m *Manager) replaceOffline(ctx context.Context) {
+// followMachine replaces offline CPUs and brings the homes up to date. It only warns of a
+// failure: that leaves holders degraded, which is no reason to stop, and Reconcile tries again.
+func (m *Manager) followMachine(ctx context.Context) {
 	if m.readOnly {
 		return
 	}
 	if err := m.engine.ReplaceOffline(ctx); err != nil {
 		m.log.Warn("cannot replace offline CPUs", "error", err)
+	}
+	if err := m.engine.Rehome(ctx, nil); err != nil {
+		m.log.Warn("cannot store the homes", "error", err)
 	}
 }

@@ -72,7 +72,7 @@ func (m *Manager) reconcileBooks(ctx context.Context, inventory decide.Inventory
 			done.Adopted = append(done.Adopted, uid)
 		}
 	}
-	m.replaceOffline(ctx)
+	m.followMachine(ctx)
 	return Report{Released: done.Released, Adopted: done.Adopted}, errors.Join(err, improveErr)
 }
 

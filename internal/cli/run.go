@@ -125,6 +125,9 @@ func (f *runFlags) spec(cmd *cobra.Command, command []string) (*job.Spec, error)
 		return nil, err
 	}
 	request := job.NewRequest(f.name, amounts, f.intent.pinning, f.intent.intent)
+	if f.intent.home {
+		request.Intent.Home = placement.HomeNode
+	}
 	spec := &job.Spec{Request: request, Command: command, Isolate: f.isolate, Wait: wait}
 	return spec, f.devices.addTo(spec)
 }
@@ -145,6 +148,8 @@ func (f *runFlags) check(amounts placement.Amounts, command []string) error {
 		return fmt.Errorf("--cpus: exclusive CPUs come whole, and %s is not; with --pinning mixed the rest comes from the shared pool", f.amounts.cpus)
 	case f.isolate && (pinning == placement.PinMixed || pinning == placement.PinNone):
 		return errors.New("--isolate is for a job that has only exclusive CPUs")
+	case f.intent.home && pinning != placement.PinNone:
+		return errors.New("--home is for a job of the shared pool: add --pinning none")
 	case f.intent.intent.MemoryKind != "" && len(amounts) == 1:
 		return errors.New("--memory-kind needs --memory or --hugepages")
 	case len(f.name) > maxJobName || f.name != strings.TrimSpace(printable.Line(f.name)) || strings.Contains(f.name, "/"):

@@ -18,6 +18,7 @@ type intentFlags struct {
 	intent  placement.Intent
 	pinning placement.Pinning
 	near    []string
+	home    bool
 }
 
 func addIntentFlags(cmd *cobra.Command) *intentFlags {
@@ -27,6 +28,7 @@ func addIntentFlags(cmd *cobra.Command) *intentFlags {
 	addChoiceFlag(cmd, &f.intent.Cores, "cores", "how CPUs relate to physical cores", placement.CoreUses())
 	addChoiceFlag(cmd, &f.intent.CoreKind, "core-kind", "kind of core on a hybrid machine", placement.CoreKinds())
 	addChoiceFlag(cmd, &f.intent.MemoryKind, "memory-kind", "kind of memory", topology.MemoryKinds())
+	cmd.Flags().BoolVar(&f.home, "home", false, "with --pinning none: keep to one node's part of the shared pool while it has room")
 	cmd.Flags().BoolVar(&f.intent.Isolated, "isolcpus", false, "take the CPUs from those of the isolcpus boot parameter")
 	cmd.Flags().StringSliceVar(&f.near, "near", nil, "run on the node of a `device`: net:NAME, block:NAME, rdma:NAME or pci:ADDRESS")
 	return f

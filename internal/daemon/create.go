@@ -79,8 +79,9 @@ func (a *allocator) Create(event context.Context, sandbox *nri.Pod, seen *nri.Co
 func (a *allocator) inquire(event context.Context, sandbox *nri.Pod) {
 	a.mu.Lock()
 	p := a.roster.AddPod(sandbox, time.Now())
-	// A pod that is not pinned gains nothing by the wait.
-	worthWaiting := p.IsNew() && p.MayBePinned() && p.FromAPI()
+	// A pod that gets neither pinned nor a home gains nothing by the wait.
+	mayGetHome := a.engine.Idle().Policy().Homes && p.QoS != placement.BestEffort
+	worthWaiting := p.IsNew() && (p.MayBePinned() || mayGetHome) && p.FromAPI()
 	needsRoom := p.Grant == nil && p.MayBePinned() && a.mode != standingBy
 	a.mu.Unlock()
 	if worthWaiting {
@@ -216,7 +217,9 @@ func (a *allocator) reply(ctx context.Context, creation *creation, failure error
 	}
 	cpuset, settings, updates := a.enforcer.Create(ctx, c.ID)
 	adjustment.Settings = settings
-	if !cpuset.Exclusive.IsZero() || !cpuset.MemoryNodes.IsZero() {
+	// A home can move, and the variables cannot.
+	onlyAtHome := cpuset.AtHome && !decide.PinsAny(a.engine.Idle().Policy(), &p.Grant.Request)
+	if !onlyAtHome && (!cpuset.Exclusive.IsZero() || !cpuset.MemoryNodes.IsZero()) {
 		adjustment.Merge(device.RunOptions{Env: map[string]string{
 			"BERTH_CPUS": cpuset.Exclusive.String(), "BERTH_MEMORY_NODES": cpuset.MemoryNodes.String(),
 			"BERTH_SHARED_CPUS": cpuset.CPUs.Minus(cpuset.Exclusive).String(),

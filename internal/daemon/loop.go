@@ -42,6 +42,7 @@ func (l *loop) run(ctx context.Context) error {
 			l.reloader.reloadConfig(ctx)
 		case <-poll.C:
 			l.reloader.poll(ctx, l.checkIsDue())
+			l.allocator.rehome(ctx)
 			if idle && !l.checkIsDue() && l.allocator.current(ctx) {
 				continue
 			}

@@ -196,6 +196,10 @@ func (a *allocator) reconfigure(ctx context.Context, machine *topology.Machine, 
 			a.enforcer.Readmit(p.Cgroup, back)
 		}
 	}
+	// A request has its memory limit only while homes are on.
+	for _, p := range a.roster.Pods {
+		p.Stale = p.Stale || p.Grant != nil && policy.Homes != a.engine.Idle().Policy().Homes
+	}
 	err := a.engine.Reconfigure(ctx, func(c *engine.Config) {
 		c.Machine = machine
 		c.Policy = policy

@@ -23,10 +23,11 @@ type KubeletDevices struct {
 	Scope     placement.Scope          `json:"scope"`
 }
 
-// MayHold reports whether any machine could give a pod CPUs, memory or devices of its own.
+// MayHold reports whether any machine could give a pod CPUs, memory or devices of its own,
+// or refuse it for its wish for a home.
 func MayHold(r *placement.Request) bool {
 	everything := placement.DefaultPolicy()
-	return PinsAny(&everything, r) || slices.ContainsFunc(r.AppendResources(nil), func(resource placement.Resource) bool {
+	return PinsAny(&everything, r) || r.Intent.Home != "" || slices.ContainsFunc(r.AppendResources(nil), func(resource placement.Resource) bool {
 		return resource.IsDevice() && !resource.IsCount()
 	})
 }

@@ -38,10 +38,7 @@ func desiredCPUs(s *placement.State, g *placement.Grant) idset.Set {
 
 // limits returns what holds the job to its grant and to these CPUs, of what its cgroup can do.
 func (j *Job) limits(s *placement.State, g *placement.Grant, cpus idset.Set) cgroup.Limits {
-	limits := cgroup.Limits{CPUs: cpus, MemoryNodes: decide.Joint.Desired(s, g, 0).MemoryNodes}
-	if limits.MemoryNodes.IsZero() {
-		limits.MemoryNodes = g.Request.Intent.AllowedMemoryNodes
-	}
+	limits := cgroup.Limits{CPUs: cpus, MemoryNodes: desiredMemoryNodes(s, g)}
 	limits.HugePages = map[int64]cgroup.Limit{}
 	for resource, amount := range g.Request.Containers[0].Requests {
 		switch {

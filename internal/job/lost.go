@@ -78,7 +78,9 @@ func (l *lostJob) book(state *placement.State) error {
 		limit, _ := l.job.Cgroup.MemoryLimit() // Without the controller there is none.
 		if bytes, bounded := limit.Bound(); bounded {
 			amounts[placement.Memory] = bytes
-			holding.MemoryNodes = nodes
+			if !decide.WantsHome(state.Policy(), &request) {
+				holding.MemoryNodes = nodes
+			}
 		}
 	}
 	pinnedItself := l.job.Mode == ByAffinity && (l.job.Bound.SubsetOf(first.CPUs) || l.everywhere(machine))

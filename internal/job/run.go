@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth/berth/cgroup"
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/job/child"
 	"github.com/berth/berth/placement"
@@ -103,6 +104,11 @@ func (r *Runner) Preview(ctx context.Context, spec *Spec) (*View, *placement.Gra
 	if err != nil {
 		return nil, nil, r.explainRefusal(err, view.State, request, spec)
 	}
+	terms := decide.Starts(view.State, change)
+	terms.Only = func(uid placement.PodUID) bool { return uid == request.UID || view.Jobs[uid] != nil }
+	if change.Homes, err = r.engine.Decider().Rehome(view.State, terms, change); err != nil {
+		return nil, nil, err
+	}
 	if err := view.State.Apply(change); err != nil {
 		return nil, nil, err
 	}
@@ -171,7 +177,11 @@ func (s *start) supervise(ctx context.Context) {
 				cpuset = now
 			}
 		}
-		if err == nil && (changed || failed || usesPool(s.grant) && s.isOffPool(ctx, &held)) {
+		moved := false
+		if err == nil {
+			moved, err = s.followHome(ctx, changed)
+		}
+		if err == nil && (changed || moved || failed || usesPool(s.grant) && s.isOffPool(ctx, &held)) {
 			// The job's end must not cut short a change to another.
 			err = s.Reconcile(context.WithoutCancel(ctx))
 		}

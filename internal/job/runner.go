@@ -47,7 +47,7 @@ func Open(options Options) (*Runner, error) {
 		return nil, err
 	}
 	e, err := engine.Open(engine.Options{
-		Config: engine.ConfigOf(empty), StateDir: options.Dir, ReadOnly: options.ReadOnly, Warn: options.Warn, Meter: options.Meter,
+		Config: engine.ConfigOf(empty), StateDir: options.Dir, ReadOnly: options.ReadOnly, Warn: options.Warn, JobsOnly: true, Meter: options.Meter,
 	})
 	if err != nil {
 		return nil, err

@@ -27,8 +27,10 @@ type start struct {
 	spec *Spec
 	path string
 
-	job     *Job
-	grant   *placement.Grant
+	job   *Job
+	grant *placement.Grant
+	// home is as it was last seen.
+	home    *placement.Home
 	process *child.Process
 	policy  child.MemoryPolicy
 	// cgroupErr and policyErr say why the job has no cgroup, or no memory policy.
@@ -69,6 +71,7 @@ func (s *start) admitLocked(ctx context.Context, view *View) (err error) {
 	}
 	state, err := s.engine.AdmitJob(ctx, request, func(after *placement.State) (engine.JobRecord, error) {
 		s.grant = after.Grant(request.UID)
+		s.home = after.Home(request.UID)
 		s.job.Nodes = after.Machine().NodesOf(s.grant.CPUs())
 		s.job.Bound = desiredCPUs(after, s.grant)
 		return s.job.record(), s.spec.check(after, s.grant)
@@ -236,7 +239,7 @@ func (s *start) announce() {
 	c, job := &s.grant.Containers[0], s.job
 	text := fmt.Sprintf("%s has CPUs %s", &s.grant.Request, c.CPUs)
 	if c.CPUs.IsZero() {
-		text = fmt.Sprintf("%s has the shared pool", &s.grant.Request)
+		text = fmt.Sprintf("%s has the shared pool%s", &s.grant.Request, s.describeHome(s.Machine()))
 	} else if c.AlsoShared {
 		text += " and the shared pool"
 	}

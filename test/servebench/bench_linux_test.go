@@ -24,6 +24,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/cli"
 	"github.com/berth/berth/internal/daemon"
 	"github.com/berth/berth/internal/testutil/runtimetest"
@@ -33,6 +34,7 @@ var (
 	samples = flag.Int("samples", 1000, "creations to time")
 	idle    = flag.Duration("idle", 2*daemon.DefaultInterval, "how long to watch the idle daemon")
 	cycles  = flag.Int("cycles", 50000, "pods to create and delete while memory is watched")
+	homes   = flag.Bool("homes", false, "give the shared pods homes")
 )
 
 const (
@@ -125,7 +127,7 @@ func (b *bench) check(err error) {
 func (b *bench) startDaemon() {
 	r := b.runtime
 	configFile := filepath.Join(r.Dir, "config.yaml")
-	b.check(os.WriteFile(configFile, []byte(config), 0o600))
+	b.check(os.WriteFile(configFile, fmt.Appendf(nil, "%shomes: %t\n", config, *homes), 0o600))
 	cmd := exec.Command(os.Args[0], "serve", "--nri-socket", r.NRISocket, "--cri-socket", r.CRISocket, "--config", configFile,
 		"--state-dir", filepath.Join(r.Dir, "state"), "--kubelet-dir", r.StartKubelet().Dir, "--listen", "127.0.0.1:0",
 		"--kubeconfig", r.StartAPIServer().Kubeconfig, "--node-name", runtimetest.NodeName)
@@ -160,15 +162,35 @@ func (b *bench) create(slot int) time.Duration {
 
 // replace waits for the pool to grow, so that the next pod has to shrink it again.
 func (b *bench) replace(slot int) time.Duration {
-	before := b.runtime.Counts().Updates
+	before, freed := b.runtime.Counts().Updates, b.cpus(slot)
 	b.pods[slot].Remove()
 	runtimetest.Eventually(b, func() error {
+		if *homes && slot < exclusivePods {
+			return b.poolHas(freed)
+		}
 		if sent := b.runtime.Counts().Updates - before; slot < exclusivePods && sent < sharedPods {
 			return fmt.Errorf("%d of %d shared containers were updated", sent, sharedPods)
 		}
 		return nil
 	})
 	return b.create(slot)
+}
+
+func (b *bench) cpus(slot int) idset.Set {
+	cpus, err := idset.Parse(b.pods[slot].Container("app").Spec().CPUs)
+	b.check(err)
+	return cpus
+}
+
+// poolHas fails while a shared container runs on a node and lacks some CPUs of that.
+func (b *bench) poolHas(freed idset.Set) error {
+	m, _, _ := b.runtime.Host.Machine()
+	for slot := exclusivePods; slot < len(b.pods); slot++ {
+		if cpus := b.cpus(slot); m.NodesOf(freed.Minus(cpus)).Overlaps(m.NodesOf(cpus)) {
+			return fmt.Errorf("a shared container has CPUs %s, without %s", cpus, freed)
+		}
+	}
+	return nil
 }
 
 // ownP99 returns the bound of the bucket in which the daemon's own histogram has its

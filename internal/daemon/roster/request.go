@@ -35,6 +35,7 @@ func (p *Pod) Order(s *placement.State, terms Terms, starting *Container) decide
 	r := &order.Request
 	r.UID, r.Namespace, r.Name = p.UID, p.Namespace, p.Name
 	r.Intent = p.annotations.intent
+	r.MemoryLimit = p.memoryLimit(r)
 	for i := range r.Containers {
 		spec := &r.Containers[i]
 		c := p.Running(spec.Name)

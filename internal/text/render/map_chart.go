@@ -97,6 +97,7 @@ func (c *chart) newNode(node *topology.Node) *chartNode {
 		if !node.HasMemory() {
 			n.note += ", no memory"
 		}
+		n.note += homeNote(c.state, node.ID)
 	case !node.HasMemory():
 		n.note = "no memory"
 	case node.Kind() != topology.CPULess:

@@ -76,6 +76,7 @@ func (t *textMap) write() {
 	if bytes := t.unpinnedMemory(); bytes > 0 {
 		t.wrap(span{}, "The bars leave out "+placement.Memory.Phrase(bytes)+" that is requested and not pinned.")
 	}
+	t.writeHomes()
 	if first := t.machine.Cores[0]; first.Len() > 1 {
 		t.wrap(span{}, "The threads of a core stand together; the first core has "+phrase.CPUs(first)+".")
 	}

@@ -9,11 +9,12 @@ import (
 
 // Pod is a grant or a refusal, as `plan` and `status` print it.
 type Pod struct {
-	Namespace  string        `json:"namespace"`
-	Name       string        `json:"name"`
-	QoS        placement.QoS `json:"qos,omitempty"`
-	Admitted   bool          `json:"admitted"`
-	Containers []Container   `json:"containers,omitempty"`
+	Namespace  string          `json:"namespace"`
+	Name       string          `json:"name"`
+	QoS        placement.QoS   `json:"qos,omitempty"`
+	Admitted   bool            `json:"admitted"`
+	Containers []Container     `json:"containers,omitempty"`
+	Home       *placement.Home `json:"home,omitempty"`
 	// Proven is false where the search gave up, and otherwise left out.
 	Proven *bool    `json:"proven,omitempty"`
 	Notes  []string `json:"notes,omitempty"`
@@ -55,6 +56,7 @@ func Held(s *placement.State) []Pod {
 	pods := []Pod{}
 	for _, g := range s.Grants() {
 		pod := Admitted(g)
+		pod.Home = s.Home(g.Request.UID)
 		running := pod.Containers[:0]
 		for i, c := range pod.Containers {
 			if !g.Containers[i].Returned {

@@ -57,6 +57,9 @@ func (t *PodTable) Add(pod *Pod, below ...string) error {
 	for i := range pod.Containers {
 		c := &pod.Containers[i]
 		cells := []string{name, containerCell(c), cpusCell(c), t.nodesCell(c), memoryCell(c)}
+		if pod.Home != nil && c.CPUs.IsZero() {
+			atHome(pod.Home, &cells[2], &cells[3], &cells[4])
+		}
 		t.rows, name = append(t.rows, podRow{cells, devicesCell(c)}), ""
 	}
 	if pod.Proven != nil {
