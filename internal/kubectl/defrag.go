@@ -87,6 +87,7 @@ func (s *session) readArrival(ctx context.Context, args, files []string) (*clust
 		if replicas := len(workloads[0].Names); replicas > 1 {
 			s.console.Warn(fmt.Sprintf("this makes room for one of the %d replicas of %s", replicas, workloads[0]))
 		}
+		s.Expect(workloads)
 		return workloads[0].Arrival, nil
 	}
 	pod, err := s.findPod(args[0])

@@ -13,7 +13,7 @@ import (
 
 func TestAPendingPodIsNotSaidToRun(t *testing.T) {
 	machines, _ := ct.Example()
-	c := cluster.New(ct.Snapshot(machines), func(string, int, int) {})
+	c := cluster.New(ct.Snapshot(machines), cluster.Claiming{}, func(string, int, int) {})
 	pod := ct.Must(c.FindPod("ml", "serve"))
 	pod.Status.Phase = corev1.PodPending
 	if got := headline(c.Why(pod)); !strings.HasPrefix(got, "ml/serve is about to run on gpu-1, split") {

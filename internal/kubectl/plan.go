@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/internal/kubectl/cluster"
 	"github.com/berth/berth/internal/plan/workload"
 	"github.com/berth/berth/internal/text/phrase"
@@ -55,7 +56,7 @@ The exit status is 3 if any pod does not fit.`,
 		if err != nil {
 			return err
 		}
-		if len(*files) == 0 {
+		if s.Expect(workloads); len(*files) == 0 {
 			workloads = s.Unplaced()
 		}
 		return s.plan(workloads, *configs)
@@ -73,8 +74,10 @@ func (s *session) readWorkloads(paths []string) ([]*cluster.Workload, error) {
 	} else if s.from == "-" && slices.Contains(paths, "-") {
 		return nil, errors.New("--from and -f cannot both read standard input")
 	}
+	s.manifests = allocate.NewCatalog()
 	workloads, err := cluster.ReadWorkloads(workload.Options{
-		Paths: paths, Stdin: s.stdin, Namespace: s.namespace(), NotPlanned: &s.notPlanned, Warn: s.console.Warn, Summary: s.console.WarnAlways,
+		Catalog: s.manifests,
+		Paths:   paths, Stdin: s.stdin, Namespace: s.namespace(), NotPlanned: &s.notPlanned, Warn: s.console.Warn, Summary: s.console.WarnAlways,
 	})
 	if err == nil && len(workloads) == 0 {
 		err = fmt.Errorf("%s: there is no pod to plan", strings.Join(paths, ", "))

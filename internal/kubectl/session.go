@@ -19,6 +19,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/internal/kubectl/cluster"
 	"github.com/berth/berth/internal/kubectl/live"
 	"github.com/berth/berth/internal/kubectl/snapshot"
@@ -38,6 +39,10 @@ type session struct {
 	collect                 bool
 	asker                   live.Asker
 	format                  string
+
+	claimsBy string
+	// manifests has the objects of claims among that.
+	manifests *allocate.Catalog
 
 	// mu guards console while work is under way.
 	mu      sync.Mutex
@@ -61,6 +66,7 @@ func (s *session) addSourceFlags(cmd *cobra.Command) {
 	flags.StringVar(&collector.Namespace, "collect-namespace", "kube-system", "its `namespace`, which must allow hostPath")
 	flags.DurationVar(&collector.Timeout, "collect-timeout", 2*time.Minute, "how long to wait for it")
 	flags.StringVar(&collector.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelets' root `folder`")
+	flags.StringVar(&s.claimsBy, "claims-by", "berth", "`who` chooses the devices of resource claims: berth, or kubernetes")
 	cmd.MarkFlagsMutuallyExclusive("from", "collect", "machine")
 }
 
@@ -97,6 +103,9 @@ func (s *session) read(ctx context.Context, moves bool, names ...string) error {
 	if err != nil {
 		return fmt.Errorf("--selector: %w", err)
 	}
+	if err := suggest.OneOf("--claims-by", s.claimsBy, "berth", "kubernetes"); err != nil {
+		return err
+	}
 	if s.from != "" {
 		s.snapshot, err = snapshot.Load(s.from, s.stdin, s.progress)
 	} else if err = s.connect(); err == nil {
@@ -116,8 +125,12 @@ func (s *session) read(ctx context.Context, moves bool, names ...string) error {
 	} else if len(s.snapshot.Nodes) == 0 {
 		return errors.New("the cluster has no Kubernetes node")
 	}
-	s.Cluster = cluster.New(s.snapshot, s.progress)
+	s.newCluster()
 	return nil
+}
+
+func (s *session) newCluster() {
+	s.Cluster = cluster.New(s.snapshot, cluster.Claiming{Manifests: s.manifests, ByKubernetes: s.claimsBy == "kubernetes"}, s.progress)
 }
 
 func scopeOf(moves bool, names []string) live.Scope {
@@ -190,7 +203,7 @@ func (s *session) ask(ctx context.Context, matters func(*cluster.Machine) bool, 
 		return err
 	}
 	if s.collect {
-		s.Cluster = cluster.New(s.snapshot, s.progress)
+		s.newCluster()
 	} else {
 		s.Reload(asked)
 	}

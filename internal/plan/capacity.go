@@ -53,7 +53,7 @@ func (c *capacitySubject) count(s *Session) (*explain.Capacity, error) {
 	if request == nil {
 		return nil, err
 	}
-	return explain.CapacityFor(s.state, s.decider, *request)
+	return explain.CapacityFor(s.state, s.placer, *request)
 }
 
 func writeCapacity(out *bufio.Writer, heading string, c *explain.Capacity) {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/berth/berth/internal/plan/workload"
 	"github.com/berth/berth/internal/text/printable"
-	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 )
 
@@ -79,7 +78,7 @@ func (c *Console) warnAbout(event *workload.Event, policy *placement.Policy) {
 	if event.Replica > 0 {
 		return
 	}
-	for _, warning := range kube.Warnings(event.Pod, &event.Request, policy) {
+	for _, warning := range event.Warnings(policy) {
 		c.Warn(fmt.Sprintf("%s: %s: %s", event.Position, event.Request.String(), warning))
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/devices"
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/internal/plan/workload"
 	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/placement"
@@ -27,7 +28,7 @@ func (c *Console) vouchFor(event *workload.Event, states ...*placement.State) *w
 		known := func(s *placement.State) bool {
 			return len(s.Devices(resource)) > 0 || s.Fit(&event.Request, resource) == nil
 		}
-		if !resource.IsDevice() || slices.ContainsFunc(states, known) {
+		if !resource.IsDevice() || allocate.Provides(&event.Request, resource) || slices.ContainsFunc(states, known) {
 			continue
 		}
 		if states[0].Counts(resource) {

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/internal/plan/eligible"
 	"github.com/berth/berth/internal/plan/explain"
 	"github.com/berth/berth/internal/plan/fleet"
@@ -54,8 +55,11 @@ func RunFleet(kinds []*fleet.Kind, options Options) (refused int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	if p.fleet, err = fleet.New(kinds, daemons); err != nil {
+	if p.fleet, err = fleet.New(kinds, daemons, p.Input.Catalog); err != nil {
 		return 0, err
+	}
+	if unmatched := p.fleet.Unmatched; len(unmatched) > 0 {
+		p.Console.Warn("no machine has the ResourceSlices of " + phrase.Some(unmatched, 8) + "; give a kind in --fleet that name")
 	}
 	for i, event := range events {
 		p.Console.progress(i, p.refused)
@@ -73,7 +77,7 @@ func RunFleet(kinds []*fleet.Kind, options Options) (refused int, err error) {
 // read takes the DaemonSets out of the input, as every machine starts with them.
 func (p *fleetPlan) read() (events []*workload.Event, daemons []fleet.Daemon, err error) {
 	seen := map[string]bool{}
-	p.Input.Fleet = true
+	p.Input.Fleet, p.Input.Catalog = true, allocate.NewCatalog()
 	p.Input.Unmarked = !p.labelled && !slices.ContainsFunc(p.kinds, func(kind *fleet.Kind) bool { return len(kind.Taints) > 0 })
 	err = workload.Read(p.Input, func(event *workload.Event) error {
 		if event.Action != replay.Remove {
@@ -130,7 +134,7 @@ func (p *fleetPlan) step(event *workload.Event) error {
 		pod.advice = p.adviser.advice
 		pod.repeated = true
 	} else if outcome.On != nil {
-		p.adviser.planner.Placer = outcome.Kind.Placer
+		p.adviser.planner.Placer = outcome.Placer
 		p.adviser.advice = p.adviser.advise(outcome.On, outcome.Request, outcome.Refusal)
 		pod.advice = p.adviser.advice
 		p.advised = event.Pod

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/plan/workload"
 	"github.com/berth/berth/internal/text/render"
@@ -64,9 +65,13 @@ type run struct {
 // Run prints the plan for one machine, and returns the number of refusals.
 func Run(source Source, decider *decide.Decider, options Options) (refused int, err error) {
 	r := &run{Options: options, subject: capacitySubject{name: options.Capacity}}
+	r.Input.Catalog = allocate.NewCatalog()
 	state, err := source.load(r, decider.Placement())
 	if err != nil {
 		return 0, err
+	}
+	r.Input.Listed = func(resource placement.Resource) bool {
+		return state.Counts(resource) || len(state.Devices(resource)) > 0
 	}
 	r.sessions = []*Session{newSession(state, decider, r.Remedies, r.Console)}
 	if r.Rival != nil {
@@ -104,8 +109,11 @@ func (r *run) replay() error {
 
 func (r *run) step(event *workload.Event) error {
 	main := r.sessions[0]
-	if g := r.kubelet.restored(event, main.state); g != nil {
-		return r.showRestored(event, g)
+	if err := r.openSite(event); err != nil {
+		return err
+	}
+	if r.kubelet.restored(event, main.state) != nil {
+		return r.showRestored(event)
 	}
 	r.events++
 	r.Console.progress(r.events, main.refused)
@@ -132,11 +140,13 @@ func (r *run) step(event *workload.Event) error {
 }
 
 // showRestored reports an arrival with the grant that the source has for it.
-func (r *run) showRestored(event *workload.Event, g *placement.Grant) error {
+func (r *run) showRestored(event *workload.Event) error {
+	var g *placement.Grant
 	for _, s := range r.sessions {
 		s.admitted++
+		g = s.adopt(event, r.Console)
 	}
 	r.subject.consider(&event.Request)
-	pod := render.Admitted(g)
+	pod := render.Admitted(allocate.Shown(g))
 	return r.report.add(&plannedPod{Pod: pod, joint: &pod})
 }

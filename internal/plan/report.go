@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/text/printable"
 	"github.com/berth/berth/internal/text/render"
@@ -28,12 +29,12 @@ type plannedPod struct {
 // machine has none of, and the unhealthy devices among what is short.
 func describe(s *placement.State, d *replay.Decision) render.Pod {
 	if d.Refusal == nil {
-		return render.Admitted(d.Grant)
+		return render.Admitted(allocate.Shown(d.Grant))
 	}
 	var hints []string
 	for _, resource := range d.Request.AppendResources(nil) {
 		switch {
-		case d.Request.Effective(resource) == 0 || s.Allocatable(resource) > 0:
+		case d.Request.Effective(resource) == 0 || s.Allocatable(resource) > 0 || allocate.Provides(&d.Request, resource):
 		case resource.IsDevice():
 			hints = append(hints, hintsAtDevices(s, resource)...)
 		case resource.PageBytes() > 0:
@@ -52,6 +53,9 @@ func describe(s *placement.State, d *replay.Decision) render.Pod {
 		}
 	}
 	refusal := *d.Refusal
+	if allocate.LacksObjects(&d.Request) {
+		hints = append(hints, "give the classes, slices, claims and templates with -f")
+	}
 	slices.Sort(hints)
 	for _, hint := range slices.Compact(hints) {
 		refusal.Message += "; " + hint
@@ -101,7 +105,7 @@ func (r *run) svgReport(s *Session) report {
 		}
 		return nil
 	}
-	return report{add, func() error { return render.MapSVG(r.Console.out, s.state) }}
+	return report{add, func() error { return render.MapSVG(r.Console.out, s.drawn()) }}
 }
 
 func (r *run) textReport(s *Session) report {
@@ -112,7 +116,7 @@ func (r *run) textReport(s *Session) report {
 		err := table.Flush()
 		r.writeSource(s)
 		if !r.NoMap {
-			err = cmp.Or(err, render.Map(out, s.state, render.TerminalOf(r.Console.stdout)))
+			err = cmp.Or(err, render.Map(out, s.drawn(), render.TerminalOf(r.Console.stdout)))
 			fmt.Fprintln(out)
 		}
 		policy := s.state.Policy()

@@ -6,6 +6,7 @@ import (
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/internal/plan/explain"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/plan/workload"
@@ -18,6 +19,9 @@ type Session struct {
 	decider *decide.Decider
 	adviser *adviser
 	replay  *replay.Replay
+	// placer is the decider, for pods with claims too. site is nil before the first of those.
+	placer allocate.Placer
+	site   *allocate.Site
 
 	admitted, refused int
 	// capacity is counted after the last event, if it is asked for.
@@ -30,9 +34,12 @@ func NewSession(state *placement.State, decider *decide.Decider) *Session {
 }
 
 func newSession(state *placement.State, decider *decide.Decider, effort Effort, console *Console) *Session {
-	a := newAdviser(decider, effort, console)
-	a.planner.History = &explain.History{Start: state.Clone()}
-	return &Session{state: state, decider: decider, adviser: a, replay: replay.New(state, a, console.Warn)}
+	s := &Session{state: state, decider: decider, adviser: newAdviser(decider, effort, console)}
+	s.placer = allocate.For(decider, decider, allocate.NewBooks(), func() *allocate.Site { return s.site })
+	s.adviser.Placer, s.adviser.planner.Placer = s.placer, s.placer
+	s.adviser.planner.History = &explain.History{Start: state.Clone()}
+	s.replay = replay.New(state, s.adviser, console.Warn)
+	return s
 }
 
 // Step applies one event. It returns a decision for an arrival, and otherwise nil.
@@ -42,11 +49,17 @@ func (s *Session) Step(event replay.Event) (*replay.Decision, error) {
 
 func (s *Session) step(event *workload.Event) (*replay.Decision, error) {
 	s.adviser.expect(event)
+	if event.Action == replay.Remove {
+		s.placer.Books.Release(s.replay.Known(event.Request))
+	}
 	decision, err := s.replay.Step(event.Event)
-	if decision != nil && decision.Refusal == nil {
-		s.admitted++
-	} else if decision != nil {
+	switch {
+	case decision == nil || err != nil:
+	case decision.Refusal != nil:
 		s.refused++
+	default:
+		s.admitted++
+		s.placer.Books.Hold(s.site, decision.Grant)
 	}
 	return decision, err
 }

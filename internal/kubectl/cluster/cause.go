@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/internal/kubectl/snapshot"
 	"github.com/berth/berth/internal/plan/explain"
 	"github.com/berth/berth/placement"
@@ -15,41 +16,45 @@ import (
 
 // The causes, beside the kubelet's faults that package explain names.
 const (
-	Fragmented explain.Cause = "fragmented"
-	Full       explain.Cause = "full"
-	TooLarge   explain.Cause = "too-large"
-	WholeCores explain.Cause = "whole-cores"
-	Annotation explain.Cause = "annotation"
-	Devices    explain.Cause = "device-choice"
-	FitsNow    explain.Cause = "fits-now"
-	NotRoom    explain.Cause = "not-room"
-	NoMachine  explain.Cause = "no-machine"
-	Gated      explain.Cause = "gated"
-	NotAsked   explain.Cause = "not-guaranteed"
-	Fraction   explain.Cause = "fractional-cpus"
-	PodLevel   explain.Cause = "pod-level-resources"
-	NoPolicy   explain.Cause = "cpu-policy-none"
-	Shortfall  explain.Cause = "shortfall"
-	Unknown    explain.Cause = "unknown"
+	Fragmented  explain.Cause = "fragmented"
+	Full        explain.Cause = "full"
+	TooLarge    explain.Cause = "too-large"
+	WholeCores  explain.Cause = "whole-cores"
+	Annotation  explain.Cause = "annotation"
+	Devices     explain.Cause = "device-choice"
+	Claim       explain.Cause = "claim"
+	ClaimChoice explain.Cause = "claim-choice"
+	FitsNow     explain.Cause = "fits-now"
+	NotRoom     explain.Cause = "not-room"
+	NoMachine   explain.Cause = "no-machine"
+	Gated       explain.Cause = "gated"
+	NotAsked    explain.Cause = "not-guaranteed"
+	Fraction    explain.Cause = "fractional-cpus"
+	PodLevel    explain.Cause = "pod-level-resources"
+	NoPolicy    explain.Cause = "cpu-policy-none"
+	Shortfall   explain.Cause = "shortfall"
+	Unknown     explain.Cause = "unknown"
 )
 
 var causes = map[explain.Cause]string{
-	Fragmented: "the machine has enough free in all, but not close enough together",
-	Full:       "other pods hold or request too much of the machine",
-	TooLarge:   "the machine would not take the pod even with nothing else on it",
-	WholeCores: "only whole cores are granted, and those that are free do not make up its CPUs",
-	Annotation: "one of its berth/ annotations is wrong, or not allowed in its namespace",
-	Devices:    "the kubelet chooses devices without regard to the CPUs that are free",
-	FitsNow:    "the machine has room for it now, so it lacked that only at the time",
-	NotRoom:    "there is room for it, so the scheduler has yet to come to it or has another reason",
-	NoMachine:  "its selector, its node affinity, taints or cordons rule out every machine",
-	Gated:      "no scheduler looks at it until its scheduling gates are removed",
-	NotAsked:   "only a Guaranteed pod is pinned, and not all its requests equal their limits",
-	Fraction:   "only a whole number of CPUs is pinned",
-	PodLevel:   "a pod with spec.resources is not pinned",
-	NoPolicy:   "the machine has cpuManagerPolicy none",
-	Shortfall:  "berth could not give it what it is due",
-	Unknown:    "too little is known of the machine to tell",
+	Fragmented:  "the machine has enough free in all, but not close enough together",
+	Full:        "other pods hold or request too much of the machine",
+	TooLarge:    "the machine would not take the pod even with nothing else on it",
+	WholeCores:  "only whole cores are granted, and those that are free do not make up its CPUs",
+	Annotation:  "one of its berth/ annotations is wrong, or not allowed in its namespace",
+	Devices:     "the kubelet chooses devices without regard to the CPUs that are free",
+	Claim:       "one of its resource claims cannot be allocated, whatever is free",
+	ClaimChoice: "its claimed devices and its CPUs are not chosen together",
+	FitsNow:     "the machine has room for it now, so it lacked that only at the time",
+	NotRoom:     "there is room for it, so the scheduler has yet to come to it or has another reason",
+	NoMachine:   "its selector, its node affinity, taints or cordons rule out every machine",
+	Gated:       "no scheduler looks at it until its scheduling gates are removed",
+	NotAsked:    "only a Guaranteed pod is pinned, and not all its requests equal their limits",
+	Fraction:    "only a whole number of CPUs is pinned",
+	PodLevel:    "a pod with spec.resources is not pinned",
+	NoPolicy:    "the machine has cpuManagerPolicy none",
+	Shortfall:   "berth could not give it what it is due",
+	Unknown:     "too little is known of the machine to tell",
 }
 
 func because(cause explain.Cause) *explain.Diagnosis {
@@ -114,6 +119,10 @@ func (t trial) diagnose(refusal *placement.Refusal) *explain.Diagnosis {
 		return &explain.Diagnosis{Cause: Unknown, Message: "the search gave up, and the pod may well fit"}
 	case refusal.Reason == decide.InvalidAnnotation || refusal.Reason == decide.AnnotationNotAllowed:
 		return because(Annotation)
+	case refusal.Reason == allocate.ClaimError:
+		return because(Claim)
+	case refusal.Reason == decide.AwayFromClaim:
+		return because(ClaimChoice)
 	case t.Source == snapshot.Unknown && !isOutOf(refusal):
 		return because(Unknown)
 	case !isKubelet && t.admits(t.best, t.state):

@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/internal/kubectl/snapshot"
 	"github.com/berth/berth/internal/text/suggest"
 )
@@ -29,13 +30,14 @@ type Cluster struct {
 	// models has each *model by its spec, which most machines share with others.
 	models   *sync.Map
 	progress Progress
+	claims
 }
 
 // Progress hears how far a step has come, from any goroutine.
 type Progress = func(what string, done, total int)
 
 // New works out the state of every machine.
-func New(s *snapshot.Snapshot, progress Progress) *Cluster {
+func New(s *snapshot.Snapshot, how Claiming, progress Progress) *Cluster {
 	c := &Cluster{snapshot: s, byName: map[string]*Machine{}, models: &sync.Map{}, progress: progress}
 	for _, node := range s.Nodes {
 		c.byName[node.Name] = &Machine{Name: node.Name, Node: node}
@@ -43,7 +45,11 @@ func New(s *snapshot.Snapshot, progress Progress) *Cluster {
 	}
 	slices.SortFunc(c.Machines, func(a, b *Machine) int { return strings.Compare(a.Name, b.Name) })
 	c.Pods = make([]*Pod, len(s.Pods))
-	parallel(len(s.Pods), func(i int) { c.Pods[i] = newPod(s.Pods[i]) })
+	c.readClaims(how)
+	parallel(len(s.Pods), func(i int) {
+		c.Pods[i] = newPod(s.Pods[i])
+		c.attach(c.Pods[i])
+	})
 	slices.SortFunc(c.Pods, func(a, b *Pod) int {
 		return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
 	})
@@ -62,7 +68,11 @@ func New(s *snapshot.Snapshot, progress Progress) *Cluster {
 
 // Reload takes up what the snapshot now says of some machines.
 func (c *Cluster) Reload(machines []*Machine) {
+	if c.setBooks(allocate.NewBooks()); c.catalog != nil {
+		c.books.Load(c.catalog, nil)
+	}
 	c.each(machines, func(_ int, m *Machine) { c.load(m) })
+	c.adoptClaims()
 }
 
 func (c *Cluster) each(machines []*Machine, visit func(int, *Machine)) {
@@ -95,6 +105,7 @@ func (c *Cluster) fork() *Cluster {
 		twin.verdicts = nil
 		next.Machines[i], next.byName[m.Name] = &twin, &twin
 	}
+	next.setBooks(c.books.Clone())
 	return &next
 }
 

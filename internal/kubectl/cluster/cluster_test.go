@@ -24,7 +24,7 @@ import (
 
 const twoNodes = "sockets=2,cores=8,threads=2,memory=33Gi"
 
-func load(s *snapshot.Snapshot) *Cluster { return New(s, func(string, int, int) {}) }
+func load(s *snapshot.Snapshot) *Cluster { return New(s, Claiming{}, func(string, int, int) {}) }
 
 func with(idle *placement.State, edit func(*placement.Policy)) *placement.State {
 	policy := *idle.Policy()

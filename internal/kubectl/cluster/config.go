@@ -147,7 +147,7 @@ func (m *Machine) adopt(next *model, r *Revision) error {
 func (m *Machine) restart() (s *placement.State, refused []string) {
 	s = m.idle.Clone()
 	for _, p := range m.pods {
-		asked := placer{Predictor: m.terse, order: decide.Order{Fault: p.fault}, allocatable: m.allocatable, likeliest: true}
+		asked := placer{Predictor: m.terse, order: decide.Order{Fault: p.fault}, allocatable: m.allocatable, likeliest: true, machine: m}
 		if decision, err := replay.Admit(s, asked, m.requestOf(p)); err != nil || decision.Refusal != nil {
 			refused = append(refused, p.String())
 		}

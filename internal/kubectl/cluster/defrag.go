@@ -97,7 +97,7 @@ func (c *Cluster) Defrag(a *Arrival) (*Defrag, error) {
 		return nil, err
 	}
 	next, leaving := c.withoutLeaving(a)
-	d := &Defrag{Pod: a.String(), Moves: []Move{}, Proven: true, NotWeighed: eligible.Unweighed(&a.Spec)}
+	d := &Defrag{Pod: a.String(), Moves: []Move{}, Proven: true, NotWeighed: a.unweighed()}
 	machines := next.eligibleFor(a)
 	// A worse place is looked for only if no moves give a better one.
 	for worst, m := asDue, best(machines, a); ; worst++ {
@@ -271,7 +271,7 @@ func (s *search) newSite(m *Machine, priority int32, budgets map[string][]*disru
 	at.bare = m.State.Clone()
 	var holders, others []*mover
 	for _, p := range m.pods {
-		pod := &mover{Pod: p, holds: decide.HoldsAny(m.State.Grant(p.uid())), priority: scheduling.PodPriority(p.Pod)}
+		pod := &mover{Pod: p, holds: decide.HoldsAny(m.State.Grant(p.uid())) || p.request.Claims != nil, priority: scheduling.PodPriority(p.Pod)}
 		pod.budgets = disruption.Covering(budgets[p.Namespace], p.Namespace, p.Name, labels.Set(p.Labels))
 		if tie := pod.tie(priority); tie != "" {
 			if pod.holds || p.request.Effective(placement.CPU) >= 1000 {

@@ -22,7 +22,7 @@ type model struct {
 	idle  *placement.State
 	// terse and narrator decide as the machine does, and best as berth would if it chose everything.
 	terse, narrator, best *decide.Predictor
-	// leastWidths has an int for each forecast.Shape.
+	// leastWidths has an int for each shape of pod, and place of its claimed devices.
 	leastWidths sync.Map
 }
 
@@ -40,6 +40,7 @@ type Machine struct {
 	// State counts every pod, pinned or not. It is replaced, and never changed.
 	State *placement.State
 	*model
+	claims
 
 	allocatable placement.Amounts
 	// pods are those that run or are on their way, and unplaced those among them that have no room.
@@ -182,7 +183,7 @@ func (m *Machine) recount(s *placement.State, g *placement.Grant, r placement.Re
 func (m *Machine) replay(s *placement.State, p *Pod) bool {
 	_ = s.Apply(placement.Change{Pod: p.uid() + decide.DevicesSuffix})  // Those devices are the pod's own.
 	promise, _ := decide.ParsePromise(p.Annotations[decide.PromiseKey]) // It is only a preference.
-	asked := placer{Predictor: m.terse, order: decide.Order{Fault: p.fault, Promise: promise}, likeliest: true}
+	asked := placer{Predictor: m.terse, order: decide.Order{Fault: p.fault, Promise: promise}, likeliest: true, machine: m}
 	r := m.requestOf(p)
 	change, err := asked.Place(s, r)
 	if policy := *s.Policy(); err != nil && p.Status.Phase == corev1.PodRunning && policy.Topology.Strict() {

@@ -22,18 +22,31 @@ type placer struct {
 	likeliest bool
 	// widest, if set, is the most that explain.Width may come to.
 	widest int
+	// machine, if set, allocates the pod's claims.
+	machine *Machine
 }
 
 func (m *Machine) placer(predictor *decide.Predictor, a *Arrival) placer {
-	return placer{Predictor: predictor, order: decide.Order{Fault: a.fault}, allocatable: m.allocatable}
+	return placer{Predictor: predictor, order: decide.Order{Fault: a.fault}, allocatable: m.allocatable, machine: m}
 }
 
-// Place always grants the whole request, so that the state's totals stay true.
 func (p placer) Place(s *placement.State, r placement.Request) (placement.Change, error) {
+	if r.Claims == nil || p.machine == nil {
+		return p.PlaceClaimed(s, r, nil)
+	}
+	change, err := p.machine.claiming(p).Place(s, r)
+	if err == nil && p.widest > 0 && p.machine.isAway(change.Grant) {
+		return placement.Change{}, &placement.Refusal{Reason: decide.AwayFromClaim, Message: "it would again lie away from its claimed devices"}
+	}
+	return change, err
+}
+
+// PlaceClaimed always grants the whole request, so that the state's totals stay true.
+func (p placer) PlaceClaimed(s *placement.State, r placement.Request, claimed decide.Claimed) (placement.Change, error) {
 	if refusal := p.fit(s, &r); refusal != nil {
 		return placement.Change{}, refusal
 	}
-	p.order.Request = r
+	p.order.Request, p.order.Claimed = r, claimed
 	var first placement.Change
 	outcomes := 0
 	for change, err := range p.Outcomes(s, p.order) {

@@ -11,12 +11,12 @@ import (
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/internal/plan/eligible"
 	"github.com/berth/berth/internal/plan/explain"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/plan/workload"
 	"github.com/berth/berth/internal/text/render"
-	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 )
 
@@ -41,7 +41,7 @@ func ReadWorkloads(input workload.Options) (workloads []*Workload, err error) {
 			}
 			a.rules = a.rules.BoundTo(a.Spec.NodeName)
 			pinning := placement.DefaultPolicy()
-			for _, warning := range kube.Warnings(event.Pod, &event.Request, &pinning) {
+			for _, warning := range event.Warnings(&pinning) {
 				input.Warn(fmt.Sprintf("%s: %s: %s", event.Position, a, warning))
 			}
 			workloads = append(workloads, &Workload{Arrival: a})
@@ -88,10 +88,10 @@ type Placed struct {
 }
 
 func (m *Machine) placed(g *placement.Grant, grade grade) Placed {
-	p := Placed{Pod: render.Admitted(g), Machine: m.Name, Trouble: [...]Trouble{tooWide: Split, notPinned: Unpinned}[grade], CPUs: g.CPUs()}
+	p := Placed{Pod: render.Admitted(allocate.Shown(g)), Machine: m.Name, Trouble: [...]Trouble{tooWide: Split, notPinned: Unpinned}[grade], CPUs: g.CPUs()}
 	for i := range g.Containers {
 		if c := &g.Containers[i]; g.Request.Containers[i].Role != placement.Init {
-			p.Nodes = p.Nodes.Union(decide.Nodes(m.idle, c)).Union(c.MemoryNodes)
+			p.Nodes = p.Nodes.Union(decide.Nodes(m.idle, c)).Union(c.MemoryNodes).Union(allocate.Claimed(g)[g.Request.Containers[i].Name])
 		}
 	}
 	return p
@@ -136,7 +136,7 @@ func (c *Cluster) Plan(workloads []*Workload) (*Plan, error) {
 			}
 			known[key] = outlook
 		}
-		outlook.Name, outlook.NotWeighed = w.String(), eligible.Unweighed(&w.Spec)
+		outlook.Name, outlook.NotWeighed = w.String(), w.unweighed()
 		if err := next.place(w, plan, &outlook); err != nil {
 			return nil, err
 		}
@@ -154,9 +154,17 @@ func (c *Cluster) count(a *Arrival, outlook *Outlook) error {
 		return nil
 	}
 	capacities, errs := make([]*explain.Capacity, len(machines)), make([]error, len(machines))
-	c.each(machines, func(i int, m *Machine) {
-		capacities[i], errs[i] = explain.CapacityFor(m.State, m.placer(m.terse, a), m.requestOf(&a.Pod))
-	})
+	if a.request.Claims == nil {
+		c.each(machines, func(i int, m *Machine) {
+			capacities[i], errs[i] = explain.CapacityFor(m.State, m.placer(m.terse, a), m.requestOf(&a.Pod))
+		})
+	} else {
+		// Machines may share devices, so they count in turn.
+		books := c.books.Clone()
+		for i, m := range machines {
+			capacities[i], errs[i] = explain.CapacityFor(m.State, m.claiming(m.placer(m.terse, a)).Counting(books), m.requestOf(&a.Pod))
+		}
+	}
 	if err := cmp.Or(errs...); err != nil {
 		return err
 	}
@@ -193,6 +201,7 @@ func (c *Cluster) place(w *Workload, plan *Plan, outlook *Outlook) error {
 			return err
 		}
 		m.setState(s)
+		c.hold(m, change.Grant)
 		plan.Pods = append(plan.Pods, m.placed(change.Grant, v.grade))
 		outlook.Admitted++
 	}

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"github.com/berth/berth/internal/decide/fewest"
-	"github.com/berth/berth/internal/plan/eligible"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/placement"
@@ -229,7 +228,7 @@ func (s *search) house(at *site, left []*mover, size int, changed []visited) ([]
 				continue
 			}
 			if moves, housed := s.house(at, slices.Concat(left[:i], left[i+1:]), size, append(slices.Clip(changed), visited{m, state})); housed {
-				return slices.Insert(moves, 0, Move{placed(), p.UID, at.Name, eligible.Unweighed(&p.Spec), p.Pod}), true
+				return slices.Insert(moves, 0, Move{placed(), p.UID, at.Name, p.unweighed(), p.Pod}), true
 			}
 		}
 	}

@@ -2,10 +2,13 @@ package cluster
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+	"unique"
 
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/decide/forecast"
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/internal/kubectl/snapshot"
 	"github.com/berth/berth/internal/plan/explain"
 	"github.com/berth/berth/placement"
@@ -68,24 +71,29 @@ func (m *Machine) gradeOf(p *Pod, g *placement.Grant) grade {
 }
 
 func (m *Machine) isTooWide(p *Pod, g *placement.Grant) bool {
+	if m.isAway(g) {
+		return true
+	}
 	if m.idle.Policy().Scope == placement.ContainerScope && !slices.ContainsFunc(g.Containers, func(c placement.ContainerGrant) bool {
 		return decide.Nodes(m.idle, &c).Union(c.MemoryNodes).Len() > 1
 	}) {
 		return false
 	}
 	width := explain.Width(m.idle, g)
-	return width > 1 && width > m.leastWidth(p)
+	return width > 1 && width > m.leastWidth(p, g)
 }
 
-// leastWidth is the pod's on the idle machine, or unbounded if it does not fit there.
-func (m *model) leastWidth(p *Pod) int {
+// leastWidth is the pod's on the idle machine, beside the claimed devices of a grant, or unbounded if it does not fit there.
+func (m *model) leastWidth(p *Pod, g *placement.Grant) int {
 	r := m.requestOf(p)
-	shape := forecast.NewPod(r, nil).Shape
+	r.Claims = nil
+	claimed := allocate.Claimed(g)
+	shape := [2]forecast.Shape{forecast.NewPod(r, nil).Shape, unique.Make(fmt.Sprint(claimed))}
 	if width, known := m.leastWidths.Load(shape); known {
 		return width.(int)
 	}
 	width := placement.MaxContainers * len(m.idle.Machine().Nodes)
-	if change, err := (placer{Predictor: m.best}).Place(m.idle, r); err == nil {
+	if change, err := (placer{Predictor: m.best}).PlaceClaimed(m.idle, r, claimed); err == nil {
 		width = explain.Width(m.idle, change.Grant)
 	}
 	m.leastWidths.Store(shape, width)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/k8s/apiserver"
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/internal/kubectl/snapshot"
 	"github.com/berth/berth/internal/plan/eligible"
 	"github.com/berth/berth/internal/plan/explain"
@@ -126,7 +127,7 @@ func (c *Cluster) why(p *Pod, thorough bool) *Finding {
 		a = m.explainBound(f, p, thorough)
 	}
 	if thorough && f.Trouble != None {
-		f.Machines, f.NotWeighed = c.survey(a), eligible.Unweighed(&p.Spec)
+		f.Machines, f.NotWeighed = c.survey(a), p.unweighed()
 	}
 	return f
 }
@@ -175,7 +176,7 @@ func (m *Machine) explainBound(f *Finding, p *Pod, thorough bool) *Arrival {
 		m.release(t.state, p.uid())
 	}
 	if f.Guessed = m.guessedFor(p); f.Trouble != Refused && f.Trouble != Stuck && m.Source != snapshot.Unknown {
-		f.Holds = new(render.Admitted(g))
+		f.Holds = new(render.Admitted(allocate.Shown(g)))
 	}
 	r := m.requestOf(p)
 	if f.Trouble == None {
@@ -192,7 +193,7 @@ func (m *Machine) explainBound(f *Finding, p *Pod, thorough bool) *Arrival {
 		return f.explainShared(t, thorough)
 	}
 	if f.Trouble == Split {
-		t.widest = m.leastWidth(p)
+		t.widest = m.leastWidth(p, g)
 	}
 	if again := f.explain(t, thorough); again != nil && f.Trouble != Refused && f.Trouble != Stuck && p.fault != nil {
 		f.Diagnosis, f.Details = because(Annotation), []string{p.fault.Message}

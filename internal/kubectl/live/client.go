@@ -15,6 +15,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	resourceapi "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,6 +27,7 @@ import (
 
 	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/internal/k8s/disruption"
+	"github.com/berth/berth/internal/k8s/dra"
 	"github.com/berth/berth/internal/k8s/machinestate"
 	"github.com/berth/berth/internal/kubectl/snapshot"
 )
@@ -34,7 +36,7 @@ const pageSize = 2000
 
 // Client reaches one API server.
 type Client struct {
-	core, machines, policy, scheduling, batch *rest.RESTClient
+	core, machines, policy, scheduling, batch, resource *rest.RESTClient
 	// progress hears how far a step has come, from any goroutine. A total of 0 is not known.
 	progress func(what string, done, total int)
 }
@@ -42,7 +44,7 @@ type Client struct {
 // New returns a client that connects when it is first used.
 func New(config rest.Config, progress func(what string, done, total int)) (*Client, error) {
 	c := &Client{progress: progress}
-	var errs [5]error
+	var errs [6]error
 	config.WarningHandler = rest.NoWarnings{}
 	c.machines, errs[0] = apiserver.Group(config, "/apis", machinestate.GroupVersion, &machinestate.MachineState{}, &machinestate.MachineStateList{})
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
@@ -50,6 +52,8 @@ func New(config rest.Config, progress func(what string, done, total int)) (*Clie
 	c.policy, errs[2] = apiserver.Group(config, "/apis", policyv1.SchemeGroupVersion, &policyv1.PodDisruptionBudgetList{})
 	c.scheduling, errs[3] = apiserver.Group(config, "/apis", schedulingv1.SchemeGroupVersion, &schedulingv1.PriorityClassList{})
 	c.batch, errs[4] = apiserver.Group(config, "/apis", batchv1.SchemeGroupVersion, &batchv1.Job{})
+	c.resource, errs[5] = apiserver.Group(config, "/apis", resourceapi.SchemeGroupVersion, &resourceapi.DeviceClassList{}, &resourceapi.ResourceSliceList{},
+		&resourceapi.DeviceTaintRuleList{}, &resourceapi.ResourceClaimTemplateList{}, &resourceapi.ResourceClaimList{})
 	return c, cmp.Or(errs[:]...)
 }
 
@@ -68,11 +72,12 @@ func (c *Client) Snapshot(ctx context.Context, scope Scope) (*snapshot.Snapshot,
 	if scope.Machine != "" {
 		named = fields.OneTermEqualSelector("metadata.name", scope.Machine)
 	}
-	var nodesErr, podsErr, machinesErr, budgetsErr, classesErr error
+	var nodesErr, podsErr, machinesErr, budgetsErr, classesErr, claimsErr error
 	var lists sync.WaitGroup
 	lists.Go(func() { nodesErr = list(ctx, c.core, "nodes", named, s.AddNode) })
 	lists.Go(func() { podsErr = c.listPods(ctx, scope, s) })
 	lists.Go(func() { machinesErr = list(ctx, c.machines, machinestate.Resource, named, s.AddPublished) })
+	lists.Go(func() { claimsErr = c.listClaims(ctx, &s.Claims) })
 	if scope.Moves {
 		lists.Go(func() { budgetsErr = list(ctx, c.policy, "poddisruptionbudgets", fields.Everything(), s.AddBudget) })
 		lists.Go(func() { classesErr = list(ctx, c.scheduling, "priorityclasses", fields.Everything(), s.AddClass) })
@@ -86,13 +91,35 @@ func (c *Client) Snapshot(ctx context.Context, scope Scope) (*snapshot.Snapshot,
 	} else if err != nil {
 		return nil, err
 	}
-	for _, err := range []error{machinesErr, budgetsErr, classesErr} {
+	// Most clusters have no claims, and their roles need not allow for any.
+	if !slices.ContainsFunc(s.Pods, func(pod *corev1.Pod) bool { return len(dra.Claims(pod)) > 0 }) {
+		claimsErr = nil
+	}
+	for _, err := range []error{machinesErr, budgetsErr, classesErr, claimsErr} {
 		if err != nil {
 			s.Gaps = append(s.Gaps, err.Error())
 		}
 	}
 	s.BudgetsUnknown = !scope.Moves || budgetsErr != nil
 	return s, ctx.Err()
+}
+
+// listClaims takes all or nothing, as with a part free devices would seem taken, or taken ones free.
+func (c *Client) listClaims(ctx context.Context, into *snapshot.Claims) error {
+	all, every := snapshot.Claims{Listed: true}, fields.Everything()
+	rulesErr := list(ctx, c.resource, "devicetaintrules", every, all.AddRule)
+	// They are in this version of the API from Kubernetes 1.37 on.
+	if apierrors.IsNotFound(rulesErr) {
+		rulesErr = nil
+	}
+	err := errors.Join(
+		list(ctx, c.resource, "deviceclasses", every, all.AddClass), list(ctx, c.resource, "resourceslices", every, all.AddSlice), rulesErr,
+		list(ctx, c.resource, "resourceclaimtemplates", every, all.AddTemplate), list(ctx, c.resource, "resourceclaims", every, all.AddClaim),
+	)
+	if err == nil {
+		*into = all
+	}
+	return err
 }
 
 func (c *Client) listPods(ctx context.Context, scope Scope, s *snapshot.Snapshot) error {

@@ -14,6 +14,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/internal/k8s/machinestate"
 	"github.com/berth/berth/internal/text/document"
 	"github.com/berth/berth/internal/text/printable"
@@ -25,7 +26,8 @@ const (
 	dumpVersion           = "berth/v1"
 	dumpKind, machineKind = "Dump", "Machine"
 	// dumpFormat goes up when an older reader would answer wrongly.
-	dumpFormat = 1
+	// One without the objects of claims is still written in the first.
+	firstFormat, dumpFormat = 1, 2
 )
 
 type header struct {
@@ -34,6 +36,7 @@ type header struct {
 	Taken          time.Time `json:"taken"`
 	Gaps           []string  `json:"gaps,omitempty"`
 	BudgetsUnknown bool      `json:"budgetsUnknown,omitempty"`
+	ClaimsListed   bool      `json:"claimsListed,omitempty"`
 }
 
 type machineItem struct {
@@ -49,12 +52,16 @@ func (s *Snapshot) Write(w io.Writer) error {
 			machines = append(machines, machineItem{metav1.TypeMeta{APIVersion: dumpVersion, Kind: machineKind}, *m})
 		}
 	}
+	format := dumpFormat
+	if s.Claims.isEmpty() {
+		format = firstFormat
+	}
 	out := bufio.NewWriter(w)
 	fmt.Fprint(out, `{"apiVersion": "v1", "kind": "List", "items": [`)
 	err := cmp.Or(
-		writeItems(out, "\n", header{metav1.TypeMeta{APIVersion: dumpVersion, Kind: dumpKind}, dumpFormat, s.Taken, s.Gaps, s.BudgetsUnknown}),
+		writeItems(out, "\n", header{metav1.TypeMeta{APIVersion: dumpVersion, Kind: dumpKind}, format, s.Taken, s.Gaps, s.BudgetsUnknown, s.Claims.Listed}),
 		writeItems(out, ",\n", s.Nodes...), writeItems(out, ",\n", machines...), writeItems(out, ",\n", s.Pods...),
-		writeItems(out, ",\n", s.Budgets...), writeItems(out, ",\n", s.Classes...),
+		writeItems(out, ",\n", s.Budgets...), writeItems(out, ",\n", s.Classes...), s.Claims.write(out),
 	)
 	fmt.Fprint(out, "\n]}\n")
 	return cmp.Or(err, out.Flush())
@@ -150,6 +157,9 @@ func (r *reader) add(v *document.Value) error {
 	case machinestate.Kind:
 		return decode(v, r.AddPublished)
 	}
+	if slices.Contains(allocate.Kinds(), kind) {
+		return r.addClaimObject(kind, v)
+	}
 	if r.isDump {
 		return v.Errorf("a dump has no object of the kind %.80q", kind)
 	}
@@ -200,6 +210,7 @@ func (r *reader) addHeader(v *document.Value) error {
 	var h header
 	err := document.Decode(v, &h)
 	r.isDump, r.Taken, r.Gaps, r.BudgetsUnknown = true, h.Taken, h.Gaps, h.BudgetsUnknown
+	r.Claims.Listed = h.ClaimsListed
 	return err
 }
 

@@ -26,6 +26,7 @@ type Snapshot struct {
 	Pods    []*corev1.Pod
 	Budgets []*policyv1.PodDisruptionBudget
 	Classes []*schedulingv1.PriorityClass
+	Claims  Claims
 	// Machines goes by the name of the Kubernetes node, and may lack any.
 	Machines map[string]*Machine
 	// Gaps says what could not be read.

@@ -62,7 +62,7 @@ func TestABadDumpIsNamed(t *testing.T) {
 	machines, _ := ct.Example()
 	good := dump(t, ct.Snapshot(machines))
 	for want, text := range map[string]string{
-		"d:2: items[0]: the dump has format 2": strings.Replace(good, `"format":1`, `"format":2`, 1),
+		"d:2: items[0]: the dump has format 3": strings.Replace(good, `"format":1`, `"format": 3`, 1),
 		`did you mean "published"`:             strings.Replace(good, `"published"`, `"publish"`, 1),
 		"capacity.cpu":                         strings.Replace(good, `"cpu":"32"`, `"cpu":"1e999999999"`, 1),
 		"spec.nodeName: unexpected number":     strings.Replace(good, `"nodeName":"worker-1"`, `"nodeName":1`, 1),
@@ -217,7 +217,7 @@ func TestMustGather(t *testing.T) {
 			t.Error("the budgets count as known")
 		}
 		// It keeps its meaning as a dump.
-		room := cluster.New(ct.Must(snapshot.Read(strings.NewReader(dump(t, s)), "dump")), quiet).Top()[0]
+		room := cluster.New(ct.Must(snapshot.Read(strings.NewReader(dump(t, s)), "dump")), cluster.Claiming{}, quiet).Top()[0]
 		const want = "collected 22500 map[cpu:10000 example.com/gpu:0 memory:59055800320] map[cpu:16000 example.com/gpu:1 memory:68719476736]"
 		if got := fmt.Sprint(room.Source, " ", room.Unrequested[placement.CPU], room.Nodes[0].Free, room.Nodes[1].Free); got != want {
 			t.Errorf("%.30s: got %s; %q", source, got, s.Machines["worker-1"].Notes)
@@ -231,7 +231,7 @@ func TestMustGatherTakesANamespaceThatWasInspectedLater(t *testing.T) {
 	files["namespaces/telco/pods/upf/upf.yaml"] = &fstest.MapFile{Data: ct.Must(yaml.Marshal(pod))}
 	files["namespaces/telco/policy/poddisruptionbudgets.yaml"] = &fstest.MapFile{Data: []byte("items: []\nkind: PodDisruptionBudgetList")}
 	s := loadFolder(t, files)
-	if g := cluster.New(s, quiet).Machines[0].State.Grant("telco-upf"); g == nil || g.CPUs().String() != "1-2,17-18" || len(s.Pods) != 3 || s.BudgetsUnknown {
+	if g := cluster.New(s, cluster.Claiming{}, quiet).Machines[0].State.Grant("telco-upf"); g == nil || g.CPUs().String() != "1-2,17-18" || len(s.Pods) != 3 || s.BudgetsUnknown {
 		t.Errorf("of %d pods, it holds %+v", len(s.Pods), g)
 	}
 }
@@ -263,7 +263,7 @@ func FuzzRead(f *testing.F) {
 		if err != nil {
 			return
 		}
-		c := cluster.New(s, quiet)
+		c := cluster.New(s, cluster.Claiming{}, quiet)
 		if c.Troubles(""); len(c.Top()) != len(s.Nodes) {
 			t.Error("a machine is lost")
 		}

@@ -30,8 +30,11 @@ func (s *Snapshot) AddPod(whole *corev1.Pod) {
 			UID: whole.UID, Namespace: whole.Namespace, Name: whole.Name, Labels: whole.Labels, OwnerReferences: whole.OwnerReferences,
 			CreationTimestamp: whole.CreationTimestamp, DeletionTimestamp: whole.DeletionTimestamp,
 		},
-		Spec:   trimSpec(&whole.Spec),
-		Status: corev1.PodStatus{Phase: whole.Status.Phase, QOSClass: whole.Status.QOSClass, StartTime: whole.Status.StartTime},
+		Spec: trimSpec(&whole.Spec),
+		Status: corev1.PodStatus{
+			Phase: whole.Status.Phase, QOSClass: whole.Status.QOSClass, StartTime: whole.Status.StartTime,
+			ResourceClaimStatuses: whole.Status.ResourceClaimStatuses, ExtendedResourceClaimStatus: whole.Status.ExtendedResourceClaimStatus,
+		},
 	}
 	for key, value := range whole.Annotations {
 		if key == corev1.MirrorPodAnnotationKey || key == decide.PromiseKey || kube.IsAnnotation(key) || StayAnnotations[key] != "" {

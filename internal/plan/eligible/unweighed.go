@@ -24,7 +24,12 @@ func Binding(spec *corev1.PodSpec) []Constraint {
 	hard.TopologySpreadConstraints = slices.DeleteFunc(slices.Clone(spec.TopologySpreadConstraints), func(c corev1.TopologySpreadConstraint) bool {
 		return c.WhenUnsatisfiable == corev1.ScheduleAnyway
 	})
-	return Unweighed(&hard)
+	binding := Unweighed(&hard)
+	// Devices that several machines reach are not followed from one move to the next.
+	if len(spec.ResourceClaims) > 0 {
+		binding = append(binding, Claims)
+	}
+	return binding
 }
 
 func repellents(spec *corev1.PodSpec) []corev1.PodAffinityTerm {
@@ -33,6 +38,9 @@ func repellents(spec *corev1.PodSpec) []corev1.PodAffinityTerm {
 	}
 	return nil
 }
+
+// Claims is the constraint of a pod whose resource claims are not known.
+const Claims Constraint = "resource claims"
 
 // Repelled is the constraint of a pod that another repels.
 const Repelled Constraint = "another pod's anti-affinity"
@@ -69,7 +77,6 @@ func Unweighed(spec *corev1.PodSpec) []Constraint {
 	add(anyContainer(func(c corev1.Container) bool {
 		return !c.Resources.Requests.StorageEphemeral().IsZero() || !c.Resources.Limits.StorageEphemeral().IsZero()
 	}), "ephemeral storage")
-	add(len(spec.ResourceClaims) > 0, "resource claims")
 	// The API server has merged the class into a pod that has a priority.
 	add(spec.RuntimeClassName != nil && spec.Priority == nil, "the RuntimeClass's overhead and selector")
 	add(len(spec.SchedulingGates) > 0, "scheduling gates")

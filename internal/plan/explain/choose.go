@@ -1,15 +1,24 @@
 package explain
 
-import "github.com/berth/berth/internal/decide"
+import (
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/k8s/dra/allocate"
+)
 
 // choosing tries the pod with berth choosing its devices, where a kubelet does.
 func (h *search) choosing() *Remedy {
-	following, ok := h.Placer.(*decide.Decider)
+	before := h.Placer
+	claiming, hasClaims := before.(allocate.Placer)
+	following, ok := before.(*decide.Decider)
+	if hasClaims {
+		following, ok = claiming.Follower.(*decide.Decider)
+	}
 	if !ok || !following.FollowsKubelet() {
 		return nil
 	}
-	h.Placer = following.WithDevicesBy(decide.ByBerth)
-	defer func() { h.Placer = following }()
+	own := following.WithDevicesBy(decide.ByBerth)
+	h.Placer = allocate.For(own, own, claiming.Books, claiming.Site)
+	defer func() { h.Placer = before }()
 	if !h.admits(h.state, h.request) {
 		return nil
 	}

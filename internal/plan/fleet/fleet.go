@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/internal/plan/eligible"
 	"github.com/berth/berth/internal/plan/explain"
 	"github.com/berth/berth/internal/plan/replay"
@@ -39,8 +40,10 @@ type Kind struct {
 	Labels map[string]string
 	Taints []corev1.Taint
 
-	// New sets the rest. Placer is the Decider, behind a scheduler if it is the kubelet's.
-	Placer placement.Placer
+	// New sets the rest. placer is a fresh machine's: the Decider, behind a scheduler if it is the kubelet's.
+	placer allocate.Placer
+	// like is the Kubernetes node whose ResourceSlices each machine has copies of.
+	like string
 	// Daemons is what every machine of the kind answers to the DaemonSets, and Fresh
 	// a machine with only those. It must not be changed.
 	Daemons     []replay.Decision
@@ -75,7 +78,8 @@ type Machine struct {
 	Kind  *Kind
 	State *placement.State
 
-	node *corev1.Node
+	node   *corev1.Node
+	placer allocate.Placer
 	// spare marks a machine that the fleet lacks. It takes what the others refuse,
 	// which shows how many are missing.
 	spare, used bool
@@ -94,6 +98,12 @@ type Fleet struct {
 	pods     *replay.Roster
 	homes    map[placement.PodUID]*Machine
 	shapes   map[string]*shape
+	devices  map[placement.Resource]bool
+
+	catalog *allocate.Catalog
+	books   *allocate.Books
+	// sliceNodes has the Kubernetes nodes that ResourceSlices name, and Unmatched those of them that no machine stands for.
+	sliceNodes, Unmatched []string
 
 	// demand is what the pods with a home request, and peak the most that it has been.
 	demand, peak placement.Amounts
@@ -101,25 +111,23 @@ type Fleet struct {
 }
 
 // New takes over the kinds, and returns a fleet in which every machine has been offered the pods of its DaemonSets.
-func New(kinds []*Kind, daemons []Daemon) (*Fleet, error) {
+func New(kinds []*Kind, daemons []Daemon, catalog *allocate.Catalog) (*Fleet, error) {
 	f := &Fleet{
 		kinds: kinds, byName: map[string]*Machine{}, pods: replay.NewRoster(), homes: map[placement.PodUID]*Machine{},
 		shapes: map[string]*shape{}, demand: placement.Amounts{}, peak: placement.Amounts{},
+		devices: listedDevices(kinds), catalog: catalog, books: allocate.NewBooks(),
 	}
-	devices := listedDevices(kinds)
+	f.Unmatched = f.matchSlices()
 	for i, kind := range kinds {
 		kind.index = i
 		kind.Fresh = kind.Idle.Clone()
-		kind.Placer = kind.Decider
-		if kind.isKubelet() {
-			kind.Placer = scheduled{kind.Decider, devices}
-		}
 		kind.nameNext()
+		kind.placer = f.placerOn(kind, kind.next, "/fresh")
 		for _, daemon := range daemons {
 			if daemon.Rules.Bar(kind.next) != nil {
 				continue
 			}
-			decision, err := replay.Admit(kind.Fresh, kind.Placer, daemon.Request)
+			decision, err := replay.Admit(kind.Fresh, kind.placer, daemon.Request)
 			if err != nil {
 				return nil, err
 			}
@@ -131,6 +139,7 @@ func New(kinds []*Kind, daemons []Daemon) (*Fleet, error) {
 			}
 		}
 	}
+	f.books.Load(catalog, func(node string) bool { return f.byName[node] != nil })
 	return f, nil
 }
 
@@ -141,9 +150,10 @@ func (f *Fleet) add(kind *Kind, spare bool) (*Machine, error) {
 	m := &Machine{Name: kind.next.Name, Kind: kind, State: kind.Fresh.Clone(), node: kind.next, spare: spare}
 	m.changed()
 	if spare {
-		f.machines = append(f.machines, m)
+		m.placer, f.machines = f.placerOn(kind, m.node, "/spare-"+strconv.Itoa(len(f.machines)-f.real+1)), append(f.machines, m)
 		return m, nil
 	}
+	m.placer = f.placerOn(kind, m.node, "")
 	kind.made++
 	kind.nameNext()
 	if f.byName[m.Name] != nil {
@@ -179,6 +189,8 @@ type Outcome struct {
 	Hopeless bool
 	// On is the state in which the pod was refused, unless another machine would be the remedy.
 	On *placement.State
+	// Placer is the one that has refused it there.
+	Placer placement.Placer
 }
 
 // Step applies one event, and returns an outcome for a new pod. If bound names
@@ -189,6 +201,8 @@ func (f *Fleet) Step(e replay.Event, bound string, rules *eligible.Rules) (*Outc
 	switch {
 	case e.Action == replay.Remove && present:
 		f.pods.Forget(uid)
+		e.Request.UID = uid
+		f.books.Release(&e.Request)
 		return nil, f.release(uid)
 	case e.Action == replay.Remove, present && (home != nil || e.Action == replay.Update):
 		return nil, nil
@@ -204,7 +218,7 @@ func (f *Fleet) Step(e replay.Event, bound string, rules *eligible.Rules) (*Outc
 		if outcome, err := f.offer(m, e.Request); outcome != nil || err != nil {
 			return outcome, err
 		}
-		return refusalOn(m.Kind, m.State, e.Request, "on "+m.Name+", to which it is bound")
+		return refusalOn(m.Kind, m.placer, m.State, e.Request, "on "+m.Name+", to which it is bound")
 	}
 	return f.place(e.Request, rules)
 }
@@ -216,7 +230,7 @@ func (f *Fleet) release(uid placement.PodUID) error {
 	}
 	delete(f.homes, uid)
 	f.count(&m.State.Grant(uid).Request, -1)
-	err := m.State.Apply(m.Kind.Placer.Release(m.State, uid))
+	err := m.State.Apply(m.placer.Release(m.State, uid))
 	m.changed()
 	return err
 }
@@ -253,7 +267,7 @@ func (f *Fleet) place(r placement.Request, rules *eligible.Rules) (*Outcome, err
 	if roomiest == nil {
 		return f.refuseHopeless(r, rules)
 	}
-	refused, err := refusalOn(roomiest.Kind, roomiest.State, r, "no machine has room; on "+roomiest.Name)
+	refused, err := refusalOn(roomiest.Kind, roomiest.placer, roomiest.State, r, "no machine has room; on "+roomiest.Name)
 	if err == nil && outcome != nil {
 		refused.On = nil
 	}
@@ -294,14 +308,17 @@ func (f *Fleet) grow(shape *shape, r placement.Request, rules *eligible.Rules, s
 
 // offer returns nil for a refusal, which leaves no trace: the pod is never sent there.
 func (f *Fleet) offer(m *Machine, r placement.Request) (*Outcome, error) {
-	change, err := m.Kind.Placer.Place(m.State, r)
+	change, err := m.placer.Place(m.State, r)
 	if decide.RefusalIn(err) != nil {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	if err := replay.Start(m.State, m.Kind.Placer, change); err != nil {
+	if err := replay.Start(m.State, m.placer, change); err != nil {
 		return nil, err
+	}
+	if r.Claims != nil {
+		f.books.Hold(m.placer.Site(), change.Grant)
 	}
 	m.used, f.homes[r.UID] = true, m
 	m.changed()
@@ -333,7 +350,7 @@ func (f *Fleet) refuseHopeless(r placement.Request, rules *eligible.Rules) (*Out
 	best := slices.MinFunc(kinds, func(a, b *Kind) int {
 		return cmp.Or(cmp.Compare(lacks(a), lacks(b)), cmp.Compare(b.Idle.Allocatable(placement.CPU), a.Idle.Allocatable(placement.CPU)))
 	})
-	outcome, err := refusalOn(best, best.Fresh, r, "no kind of machine takes it; on a fresh "+best.Name)
+	outcome, err := refusalOn(best, best.placer, best.Fresh, r, "no kind of machine takes it; on a fresh "+best.Name)
 	if err == nil {
 		outcome.Hopeless = true
 	}
@@ -357,24 +374,25 @@ func (f *Fleet) refuseBarred(r placement.Request, rules *eligible.Rules) *Outcom
 	return outcome
 }
 
-func refusalOn(kind *Kind, s *placement.State, r placement.Request, where string) (*Outcome, error) {
-	_, err := kind.Placer.Place(s, r)
+func refusalOn(kind *Kind, placer placement.Placer, s *placement.State, r placement.Request, where string) (*Outcome, error) {
+	_, err := placer.Place(s, r)
 	refusal := decide.RefusalIn(err)
 	if refusal == nil {
 		return nil, cmp.Or(err, fmt.Errorf("pod %q was passed over, but fits (%s)", r.String(), where))
 	}
-	return &Outcome{Decision: replay.Decision{Request: r, Refusal: refusal}, Kind: kind, Where: where, On: s}, nil
+	return &Outcome{Decision: replay.Decision{Request: r, Refusal: refusal}, Kind: kind, Where: where, On: s, Placer: placer}, nil
 }
 
 // Capacity adds up how many more copies of a pod fit on each machine that it may go to. What runs
 // out is taken from the machine that takes the most.
 func (f *Fleet) Capacity(r placement.Request, rules *eligible.Rules) (*explain.Capacity, error) {
 	total, most := &explain.Capacity{Pod: r.String(), RunsOut: []placement.Resource{}}, -1
+	books := f.books.Clone()
 	for _, m := range f.Machines() {
 		if rules.Bar(m.node) != nil {
 			continue
 		}
-		capacity, err := explain.CapacityFor(m.State, m.Kind.Placer, r)
+		capacity, err := explain.CapacityFor(m.State, m.placer.Counting(books), r)
 		if err != nil {
 			return nil, err
 		}

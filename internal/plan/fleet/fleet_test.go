@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/internal/plan/eligible"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/testutil/scenario"
@@ -52,11 +53,11 @@ func TestShortcutsNeverPassOverAMachineThatAdmits(t *testing.T) {
 		for _, kind := range kinds {
 			kind.Decider = kind.Decider.WithDevicesBy([]decide.Chooser{decide.ByBerth, decide.ByKubelet}[seed/30])
 		}
-		f := must(New(kinds, daemons))
+		f := must(New(kinds, daemons, allocate.NewCatalog()))
 		for _, event := range history(world) {
 			want := ""
 			for _, m := range f.Machines() {
-				if _, err := m.Kind.Placer.Place(m.State, event.Request); err == nil && want == "" {
+				if _, err := m.placer.Place(m.State, event.Request); err == nil && want == "" {
 					want = m.Name
 				}
 			}
@@ -72,7 +73,7 @@ func TestNeededMachinesAreJustEnough(t *testing.T) {
 		world := scenario.New(t, seed)
 		events := history(world)
 		run := func(count int) (size Size, homeless int) {
-			f := must(New([]*Kind{kindOf(world, "m", count)}, daemons))
+			f := must(New([]*Kind{kindOf(world, "m", count)}, daemons, allocate.NewCatalog()))
 			for _, event := range events {
 				if outcome := must(f.Step(event, "", &eligible.Rules{})); outcome != nil && outcome.Refusal != nil && !outcome.Hopeless {
 					homeless++
@@ -94,7 +95,7 @@ func TestNeededMachinesAreJustEnough(t *testing.T) {
 
 func TestFleetHasALimit(t *testing.T) {
 	world := scenario.New(t, 0)
-	_, err := New([]*Kind{kindOf(world, "a", MaxMachines), kindOf(world, "b", 1)}, nil)
+	_, err := New([]*Kind{kindOf(world, "a", MaxMachines), kindOf(world, "b", 1)}, nil, allocate.NewCatalog())
 	if want := fmt.Sprintf("the fleet comes to more than the limit of %d machines", MaxMachines); err == nil || err.Error() != want {
 		t.Errorf("got %v", err)
 	}

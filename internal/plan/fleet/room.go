@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+	"strconv"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
@@ -29,6 +31,10 @@ func (f *Fleet) shapeOf(r *placement.Request) (*shape, error) {
 	key, err := json.Marshal(&nameless)
 	if err != nil {
 		return nil, err
+	}
+	// What one machine does with a claim can change another's answer.
+	if r.Claims != nil {
+		key = strconv.AppendInt(key, int64(f.books.Epoch), 10)
 	}
 	s := f.shapes[string(key)]
 	if s == nil {
@@ -63,14 +69,14 @@ func (f *Fleet) needs(s *shape, kind *Kind) *needs {
 
 func newNeeds(request *placement.Request, kind *Kind) *needs {
 	r, s := *request, kind.Fresh
-	change, err := kind.Placer.Place(s, r)
+	change, err := kind.placer.Place(s, r)
 	n := &needs{fitsFresh: err == nil}
 	for _, resource := range s.Resources() {
 		n.totals = append(n.totals, r.Effective(resource))
 	}
 	for _, resource := range r.AppendResources(nil) {
 		// The kubelet ignores a request for a device that it does not know.
-		n.impossible = n.impossible || s.Fit(&r, resource) != nil && (!kind.isKubelet() || !resource.IsDevice())
+		n.impossible = n.impossible || s.Fit(&r, resource) != nil && (!kind.isKubelet() || !resource.IsDevice()) && !allocate.Provides(&r, resource)
 	}
 	if err != nil {
 		return n
@@ -107,6 +113,10 @@ func keepsWidth(r *placement.Request, kind *Kind) bool {
 	topologyPolicy := policy.Topology
 	if !kind.isKubelet() {
 		topologyPolicy = cmp.Or(r.Intent.Topology, topologyPolicy)
+	}
+	if r.Claims != nil && topologyPolicy == placement.TopologyRestricted {
+		// Claimed devices add to the width, and the grant does not show their nodes.
+		return false
 	}
 	if kind.Decider.FollowsKubelet() && !policy.Topology.Strict() {
 		// The kubelet reads no annotation, and the devices that it spreads widen what restricted allows.

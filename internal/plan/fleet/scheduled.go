@@ -3,6 +3,7 @@ package fleet
 import (
 	"fmt"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/placement"
 )
 
@@ -25,6 +26,11 @@ func (p scheduled) Place(s *placement.State, r placement.Request) (placement.Cha
 		}
 	}
 	return p.Placer.Place(s, r)
+}
+
+// PlaceClaimed is Place, as the kubelet pays no heed to claims.
+func (p scheduled) PlaceClaimed(s *placement.State, r placement.Request, _ decide.Claimed) (placement.Change, error) {
+	return p.Place(s, r)
 }
 
 func listedDevices(kinds []*Kind) map[placement.Resource]bool {

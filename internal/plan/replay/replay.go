@@ -117,6 +117,14 @@ func (r *Replay) Step(e Event) (*Decision, error) {
 	return &decision, err
 }
 
+// Known returns a request with the UID under which its pod has arrived, if it has.
+func (r *Replay) Known(request placement.Request) *placement.Request {
+	if uid, present := r.pods.Find(&request); present {
+		request.UID = uid
+	}
+	return &request
+}
+
 func (r *Replay) warnOfRepeat(action Action, request *placement.Request) {
 	switch g := r.state.Grant(request.UID); {
 	case g == nil:

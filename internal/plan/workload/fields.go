@@ -27,7 +27,7 @@ func shapeOf(fleet bool) document.Shape {
 	container := shape{"name": nil, "restartPolicy": nil, "resources": nil}
 	spec := shape{
 		"nodeName": nil, "initContainers": container, "containers": container, "overhead": nil, "resources": nil,
-		"resourceClaims": {}, document.AllBut: {},
+		"resourceClaims": nil, "nodeSelector": nil, document.AllBut: {},
 	}
 	// A kind may have its templates in any field that a pod does not have.
 	for field := range specFields.valid {
@@ -46,6 +46,7 @@ func shapeOf(fleet bool) document.Shape {
 		"status": {
 			"phase": nil, "reason": nil, "conditions": {"type": nil, "status": nil}, "state": {"phase": nil}, "jobDeploymentStatus": nil,
 			"initContainerStatuses": status, "containerStatuses": status,
+			"resourceClaimStatuses": nil, "extendedResourceClaimStatus": nil, "allocation": nil, "reservedFor": nil,
 		},
 	}
 	top := maps.Clone(object)

@@ -91,6 +91,8 @@ func (r *reader) readObject(o object) error {
 		return r.readPod(o)
 	case findKind(o) != nil:
 		return r.readController(o, findKind(o))
+	case r.forCatalog(o):
+		return r.readForCatalog(o)
 	case isTrainingRuntime(o.groupKind):
 		meta := o.Get("metadata")
 		r.runtimes[runtimeKey(o.kind, r.namespace(meta.Get("namespace").Hint()), meta.Get("name").Hint())] = o.Get("spec")
@@ -147,6 +149,8 @@ func (r *reader) readPod(o object) error {
 	phase := corev1.PodPhase(o.Get("status", "phase").Hint())
 	if r.AsNew {
 		pod.UID, phase = "", ""
+	} else if err := decodeMadeClaims(o.Get("status"), &pod.Status); err != nil {
+		return err
 	}
 	pod.Status.Phase = phase
 	if r.Statuses {
@@ -226,6 +230,9 @@ func (r *reader) arrival(o object, v *document.Value, pod *corev1.Pod, set ...co
 		} else {
 			pod.Spec.Containers = append(pod.Spec.Containers, c)
 		}
+	}
+	if err := decodeClaims(cmp.Or(v.Get("spec"), o.Value), &pod.Spec); err != nil {
+		return nil, err
 	}
 	if r.Fleet {
 		if err := decodeScheduling(v.Get("spec"), &pod.Spec); err != nil && r.Unmarked {

@@ -43,10 +43,8 @@ func decodeMetadata(v *document.Value, meta *metav1.ObjectMeta) error {
 }
 
 func decodeSpec(v *document.Value, spec *corev1.PodSpec) error {
-	claims, err := v.Get("resourceClaims").Elements()
-	spec.ResourceClaims = make([]corev1.PodResourceClaim, len(claims))
-	if err = cmp.Or(
-		specFields.check(v), err,
+	if err := cmp.Or(
+		specFields.check(v),
 		decodeName(v.Get("nodeName"), &spec.NodeName),
 		decodeContainers(v.Get("initContainers"), &spec.InitContainers),
 		decodeContainers(v.Get("containers"), &spec.Containers),
@@ -90,6 +88,7 @@ func decodeResources(v *document.Value, resources *corev1.ResourceRequirements) 
 		v.Only("limits", "requests", "claims"),
 		decodeResourceList(v.Get("limits"), &resources.Limits),
 		decodeResourceList(v.Get("requests"), &resources.Requests),
+		document.DecodeStrict(v.Get("claims"), &resources.Claims),
 	)
 }
 

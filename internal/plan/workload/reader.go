@@ -14,8 +14,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/text/document"
+	"github.com/berth/berth/placement"
 )
 
 // Event is one pod's arrival, change or departure.
@@ -53,6 +55,10 @@ type Options struct {
 	Retry bool
 	// Statuses keeps the container IDs in each pod's status.
 	Statuses bool
+	// Catalog, if set, takes the objects of dynamic resource allocation, and each request has its pod's claims.
+	Catalog *allocate.Catalog
+	// Listed, which may be nil, says which extended resources are sure not to come from claims.
+	Listed func(placement.Resource) bool
 	// NotPlanned, if set, is filled in at the end.
 	NotPlanned *NotPlanned
 	// Warn hears of single objects, and Summary, at the end, of all that was left out.
@@ -83,9 +89,11 @@ type reader struct {
 // Read calls visit for each event, and stops at the first error.
 func Read(options Options, visit func(*Event) error) error {
 	r := &reader{
-		Options: options, visit: visit, tally: newTally(), scale: map[controllerKey][]string{}, lineage: lineage{},
+		Options: options, tally: newTally(), scale: map[controllerKey][]string{}, lineage: lineage{},
 		runtimes: map[controllerKey]*document.Value{}, isUnplanned: map[controllerKey]bool{}, retried: map[retryKey]bool{},
 	}
+	var flush func() error
+	r.visit, flush = r.holdingBack(visit)
 	r.shape = shapeOf(options.Fleet)
 	if first := slices.Index(r.Paths, "-"); first >= 0 && slices.Contains(r.Paths[first+1:], "-") {
 		return errors.New("standard input can be read only once")
@@ -96,6 +104,9 @@ func Read(options Options, visit func(*Event) error) error {
 		}
 	}
 	if err := r.retry(); err != nil {
+		return err
+	}
+	if err := flush(); err != nil {
 		return err
 	}
 	if err := r.reportUnplanned(); err != nil {

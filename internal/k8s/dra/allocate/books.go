@@ -41,6 +41,9 @@ func (e *entry) beyond(machine string) bool {
 	return slices.ContainsFunc(e.users, func(u user) bool { return u.uid == "" || u.machine != machine })
 }
 
+// AllocatedKey is the annotation of a claim that berth-scheduler has allocated. It has the UID of the pod for which it did.
+const AllocatedKey = "scheduler.berth/allocated-for"
+
 // TiedTo returns the one Kubernetes node on which an allocation can be used, or "".
 func TiedTo(a *resourceapi.AllocationResult) string {
 	if a.NodeSelector == nil || len(a.NodeSelector.NodeSelectorTerms) != 1 {
@@ -54,20 +57,23 @@ func TiedTo(a *resourceapi.AllocationResult) string {
 	return ""
 }
 
-// Books returns the allocations that the catalog's claims have. With keep, only those count that are tied to no other Kubernetes nodes.
-func (c *Catalog) Books(keep func(node string) bool) *Books {
-	b := &Books{entries: map[Key]*entry{}, byPool: map[pool]index[string, Key]{}, byUser: index[user, Key]{}}
+// NewBooks returns empty ones.
+func NewBooks() *Books {
+	return &Books{entries: map[Key]*entry{}, byPool: map[pool]index[string, Key]{}, byUser: index[user, Key]{}}
+}
+
+// Load takes up the allocations of a catalog's claims. Of those tied to a Kubernetes node, keep picks some, or if nil all.
+func (b *Books) Load(c *Catalog, keep func(node string) bool) {
 	for name, claim := range c.claims {
 		if a := claim.Status.Allocation; a != nil && (keep == nil || TiedTo(a) == "" || keep(TiedTo(a))) {
 			b.Set(name, a, claim.Status.ReservedFor...)
 		}
 	}
-	return b
 }
 
 // Clone returns books that change independently of b.
 func (b *Books) Clone() *Books {
-	clone := NewCatalog().Books(nil)
+	clone := NewBooks()
 	for key, e := range b.entries {
 		clone.replace(key, e)
 	}
@@ -131,10 +137,10 @@ func userNamed(r *placement.Request) user {
 	return user{name: types.NamespacedName{Namespace: r.Namespace, Name: r.Name}}
 }
 
-// Hold takes up that a machine's state has a grant.
-func (b *Books) Hold(machine string, g *placement.Grant) {
-	held := user{machine: machine, uid: g.Request.UID}
+// Hold takes up that the state of a site's machine has a grant.
+func (b *Books) Hold(s *Site, g *placement.Grant) {
 	for _, a := range allocationsOf(g) {
+		held := user{machine: s.node.Name, uid: g.Request.UID}
 		next := &entry{a.AllocationResult, []user{held}, a.private}
 		if e := b.entries[a.Key]; e != nil {
 			next.users = append(next.users, without(e.users, held, userNamed(&g.Request), user{})...)

@@ -7,6 +7,7 @@
 package allocate
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -125,6 +126,23 @@ func (c *Catalog) named(names map[string]bool) (found []*resourceapi.ResourceSli
 	}
 	return found
 }
+
+// Overlay takes up the objects of manifests, as applying them would. A claim that exists cannot be changed.
+func (c *Catalog) Overlay(manifests *Catalog) {
+	maps.Copy(c.classes, manifests.classes)
+	maps.Copy(c.rules, manifests.rules)
+	maps.Copy(c.templates, manifests.templates)
+	for name, claim := range manifests.claims {
+		c.claims[name] = cmp.Or(c.claims[name], &resourceapi.ResourceClaim{Spec: claim.Spec})
+	}
+	for name, slice := range manifests.slices {
+		c.SetSlice(name, slice)
+	}
+	clear(c.sites)
+}
+
+// HasSlices reports whether any driver offers anything.
+func (c *Catalog) HasSlices() bool { return len(c.slices) > 0 }
 
 // NodeNames returns, sorted, the Kubernetes nodes that have devices of their own.
 func (c *Catalog) NodeNames() []string {

@@ -19,12 +19,15 @@ type claims struct {
 	pod placement.PodUID
 	// bound is set for a pod that a cluster has given its machine.
 	bound bool
-	list  []claim
+	// bare is set if the catalog had no slice or no class.
+	bare bool
+	list []claim
 	// extended has the resources that a class may provide.
 	extended []extended
 	shape    []byte
-	// allocations is set in a grant.
+	// These are set in a grant.
 	allocations []Allocation
+	claimed     decide.Claimed
 }
 
 type claim struct {
@@ -100,7 +103,7 @@ func (c *Catalog) attach(list []dra.Claim, attached *claims, r *placement.Reques
 		Extended []extended
 		Bound    bool
 	}{shapes, attached.extended, attached.bound})
-	attached.pod, r.Claims = r.UID, attached
+	attached.pod, attached.bare, r.Claims = r.UID, len(c.slices) == 0 || len(c.classes) == 0, attached
 }
 
 func claimsOf(r *placement.Request) *claims {
@@ -115,9 +118,23 @@ func (c *claims) keyOf(one *claim, r *placement.Request) Key {
 	return Key{NamespacedName: types.NamespacedName{Namespace: r.Namespace, Name: one.Name}}
 }
 
+// LacksObjects reports whether the catalog had no slice or class, or lacked a claim of a request.
+func LacksObjects(r *placement.Request) bool {
+	c := claimsOf(r)
+	return c != nil && (c.bare || slices.ContainsFunc(c.list, func(one claim) bool { return one.spec == nil }))
+}
+
 func allocationsOf(g *placement.Grant) []Allocation {
 	if c := claimsOf(&g.Request); c != nil {
 		return c.allocations
+	}
+	return nil
+}
+
+// Claimed returns where the claimed devices of a grant lie.
+func Claimed(g *placement.Grant) decide.Claimed {
+	if c := claimsOf(&g.Request); c != nil {
+		return c.claimed
 	}
 	return nil
 }
@@ -133,6 +150,9 @@ func Shown(g *placement.Grant) *placement.Grant {
 		for _, result := range a.Devices.Results {
 			ref := dra.RefOf(&result)
 			for _, user := range a.claim.Users(result.Request) {
+				if g.Index(user) < 0 {
+					continue
+				}
 				c := &shown.Containers[g.Index(user)]
 				if c.Devices = decide.CloneDevices(c.Devices); c.Devices == nil {
 					c.Devices = decide.Devices{}

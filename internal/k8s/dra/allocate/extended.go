@@ -58,6 +58,12 @@ func (c *Catalog) classFor(resource string) string {
 	return best.Name
 }
 
+// Provides reports whether a class would provide a resource of a request.
+func Provides(r *placement.Request, resource placement.Resource) bool {
+	c := claimsOf(r)
+	return c != nil && slices.ContainsFunc(c.extended, func(e extended) bool { return e.Resource == resource })
+}
+
 // extendedClaim returns the claim that Kubernetes would make. An init container uses the devices
 // of the containers after it, and gets more only as far as those are too few.
 func extendedClaim(wanted []extended, r *placement.Request) claim {

@@ -25,6 +25,11 @@ type Placer struct {
 	FirstFit bool
 }
 
+// For returns the placer of a plan. Where a kubelet has a say in devices, berth has none in claims either.
+func For(d *decide.Decider, follower Follower, books *Books, site func() *Site) Placer {
+	return Placer{follower, site, books, d.Placement() != decide.Joint || d.FollowsKubelet()}
+}
+
 // Place implements placement.Placer. The grant keeps the allocations.
 func (p Placer) Place(s *placement.State, r placement.Request) (placement.Change, error) {
 	if r.Claims == nil || s.Grant(r.UID) != nil {
@@ -46,37 +51,77 @@ func (p Placer) Place(s *placement.State, r placement.Request) (placement.Change
 	if err != nil {
 		return change, err
 	}
-	g := choice.Record(change.Grant)
-	for i, c := range g.Request.Containers {
-		own, claimed := decide.Nodes(s, &g.Containers[i]), choice.Claimed[c.Name]
-		if c.Role != placement.Init && !own.IsZero() && !claimed.IsZero() && site.joint.Width(s, own.Union(claimed)) == site.joint.Width(s, own)+site.joint.Width(s, claimed) {
-			g.Notes = append(g.Notes, fmt.Sprintf("container %s lies on %s, and its claimed devices on %s", c.Name, phrase.Nodes(own), phrase.Nodes(claimed)))
-		}
-	}
-	change.Grant = g
+	change.Grant = choice.record(change.Grant)
+	change.Grant.Notes = append(change.Grant.Notes, site.Away(s, change.Grant, choice.Claimed)...)
 	return change, nil
 }
 
-// Record returns a copy of a grant that keeps the choice.
-func (c *Choice) Record(g *placement.Grant) *placement.Grant {
+// Away words each container of a grant that lies beside none of its claimed devices.
+func (s *Site) Away(state *placement.State, g *placement.Grant, claimed decide.Claimed) (notes []string) {
+	for i, c := range g.Request.Containers {
+		own, theirs := decide.Nodes(state, &g.Containers[i]), claimed[c.Name]
+		if c.Role == placement.Init || own.IsZero() || theirs.IsZero() {
+			continue
+		}
+		if s.joint.Width(state, own.Union(theirs)) == s.joint.Width(state, own)+s.joint.Width(state, theirs) {
+			notes = append(notes, fmt.Sprintf("container %s lies on %s, and its claimed devices on %s", c.Name, phrase.Nodes(own), phrase.Nodes(theirs)))
+		}
+	}
+	return notes
+}
+
+// Adopt returns a grant that is known from elsewhere, with the claims of its pod's request.
+func (p Placer) Adopt(s *placement.State, g *placement.Grant, r placement.Request) (*placement.Grant, *placement.Refusal) {
+	nodes := decide.Claimed{}
+	for i, c := range g.Request.Containers {
+		nodes[c.Name] = decide.Nodes(s, &g.Containers[i])
+	}
+	choice, refusal := p.Site().Near(s, r, p.Books, nodes)
+	if refusal != nil {
+		return g, refusal
+	}
+	return choice.record(g), nil
+}
+
+// Counting returns a placer for copies of a pod on one machine after another. It holds each grant in books.
+func (p Placer) Counting(books *Books) placement.Placer {
+	p.Books = books
+	return counting{p}
+}
+
+type counting struct{ Placer }
+
+func (c counting) Place(s *placement.State, r placement.Request) (placement.Change, error) {
+	if r.Claims == nil {
+		return c.Placer.Place(s, r)
+	}
+	// Each machine's copies are numbered alike.
+	site := c.Site()
+	r.UID += placement.PodUID("/" + site.node.Name)
+	change, err := c.Placer.Place(s, r)
+	if err == nil {
+		c.Books.Hold(site, change.Grant)
+	}
+	return change, err
+}
+
+// record returns a copy of a grant that keeps the choice.
+func (c *Choice) record(g *placement.Grant) *placement.Grant {
 	next, kept := *g, *claimsOf(&c.request)
-	kept.allocations = c.Allocations
+	kept.allocations, kept.claimed = c.Allocations, c.Claimed
 	next.Request.Claims, next.Unproven, next.Notes = &kept, g.Unproven || c.Unproven, slices.Concat(g.Notes, c.Notes)
 	return &next
 }
 
 // Drawn returns a state for a picture, which lists the site's devices. One that pods share goes to the first.
-func (s *Site) Drawn(state *placement.State) (*placement.State, error) {
+func (s *Site) Drawn(state *placement.State) *placement.State {
 	listed := slices.DeleteFunc(s.Devices(), func(d placement.Device) bool {
 		_, twice := state.Device(d.Resource, d.ID)
 		return twice
 	})
-	drawn, err := state.With(state.Machine(), *state.Policy(), append(state.AllDevices(), listed...))
-	if err != nil {
-		return nil, err
-	}
+	drawn, _ := state.With(state.Machine(), *state.Policy(), append(state.AllDevices(), listed...)) // Each has a name, and a node of the machine.
 	for _, g := range state.Grants() {
 		_ = drawn.Apply(placement.Change{Pod: g.Request.UID, Grant: Shown(g)}) // It then stays as it is.
 	}
-	return drawn, nil
+	return drawn
 }

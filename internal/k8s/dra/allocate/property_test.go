@@ -357,7 +357,7 @@ func TestAllocationsAreKubernetesOwnAndTheNarrowest(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			w := newWorld(seed)
 			site := w.catalog.Site(w.node, w.state.Machine())
-			placer := Placer{Follower: decide.New(decide.Joint, decide.Limits{}), Site: func() *Site { return site }, Books: w.catalog.Books(nil)}
+			placer := Placer{Follower: decide.New(decide.Joint, decide.Limits{}), Site: func() *Site { return site }, Books: NewBooks()}
 			for i := range 8 {
 				if grants := w.state.Grants(); len(grants) > 0 && w.IntN(3) == 0 {
 					gone := grants[w.IntN(len(grants))].Request.UID

@@ -44,7 +44,10 @@ type search struct {
 const anywhere = -1
 
 // search tries the options in Kubernetes' order, so an earlier one wins even if it is wider.
-func (j *job) search([]resourceapi.AllocationResult) (_ []resourceapi.AllocationResult, refusal *placement.Refusal) {
+func (j *job) search(first []resourceapi.AllocationResult) (_ []resourceapi.AllocationResult, refusal *placement.Refusal) {
+	if first != nil && !slices.ContainsFunc(slices.Concat(j.options...), func(s slot) bool { return len(s.users) > 0 }) {
+		return first, nil
+	}
 	r := decide.CloneRequest(j.request)
 	followed, used := make([][]int, len(r.Containers)), j.used()
 	for i, c := range r.Containers {

@@ -61,6 +61,11 @@ func (c *Catalog) Site(node *corev1.Node, m *topology.Machine) *Site {
 	return s
 }
 
+// Node returns a Kubernetes node of which only the name is known.
+func Node(name string) *corev1.Node {
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}}}
+}
+
 // SiteLike returns the view from a Kubernetes node that has copies of another one's own devices.
 func (c *Catalog) SiteLike(other string, node *corev1.Node, m *topology.Machine) *Site {
 	s := &Site{node: node, machine: m, classes: c.classes, joint: joint.NewDiscreet(), positions: map[dra.Ref]int{}, local: map[pool]bool{}}
