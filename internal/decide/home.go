@@ -57,11 +57,14 @@ func (o *Order) Starts(policy *placement.Policy) Rehoming {
 	if o.Starting == "" || slices.ContainsFunc(o.Running, func(name string) bool { return name != o.Starting }) || !WantsHome(policy, &o.Request) {
 		return Rehoming{}
 	}
-	var claimed idset.Set
-	for _, nodes := range o.Claimed {
-		claimed = claimed.Union(nodes)
+	return Rehoming{Starting: map[placement.PodUID]idset.Set{o.Request.UID: o.Claimed.nodes()}}
+}
+
+func (c Claimed) nodes() (all idset.Set) {
+	for _, nodes := range c {
+		all = all.Union(nodes)
 	}
-	return Rehoming{Starting: map[placement.PodUID]idset.Set{o.Request.UID: claimed}}
+	return all
 }
 
 // Rehome returns the homes that are to be different once some changes are applied, those of
@@ -95,8 +98,8 @@ func (d *Decider) Rehome(s *placement.State, terms Rehoming, changes ...placemen
 type Housing struct {
 	placement.Placer
 	Decider *Decider
-	// Claimed, if set, returns the nodes of the devices that a new pod has claimed.
-	Claimed func(placement.PodUID) idset.Set
+	// Claimed, if set, returns where the claimed devices of a new grant lie.
+	Claimed func(*placement.Grant) Claimed
 }
 
 // Place implements placement.Placer.
@@ -107,7 +110,7 @@ func (h Housing) Place(s *placement.State, r placement.Request) (placement.Chang
 	}
 	terms := Starts(s, change)
 	if len(terms.Starting) > 0 && h.Claimed != nil {
-		terms.Starting[r.UID] = h.Claimed(r.UID)
+		terms.Starting[r.UID] = h.Claimed(change.Grant).nodes()
 	}
 	change.Homes, err = h.Decider.Rehome(s, terms, change)
 	return change, err

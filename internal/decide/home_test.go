@@ -207,7 +207,7 @@ func TestNewHomeAvoidsMemoryInUse(t *testing.T) {
 
 func TestHomeLiesBesideAClaim(t *testing.T) {
 	w := newTown(t, "")
-	w.placer.Claimed = func(placement.PodUID) idset.Set { return idset.Of(0) }
+	w.placer.Claimed = func(*placement.Grant) decide.Claimed { return decide.Claimed{"app": idset.Of(0)} }
 	w.admit(burstable("web", 500, 256, 512))
 	w.want("web", "0-3/0")
 	w.admit(pinnedOn(0, "db", 3000, 64))

@@ -58,3 +58,21 @@ func TestJobAtHome(t *testing.T) {
 	wantCPUs(t, "the job", web.pid, node0)
 	web.end(t)
 }
+
+func TestJobAtHomeWithoutACgroup(t *testing.T) {
+	skipShort(t)
+	if !lab.Guest.Isolated.IsZero() {
+		t.Skip("node 1 has too few ordinary CPUs")
+	}
+	b := newUsersBooks(t)
+	web := b.start("--cpus 500m --memory 128Mi --pinning none --home "+nearNode1, "-memory", "32")
+	wantCPUs(t, "the job", web.pid, node1)
+	if pages, _ := lab.Pages(t, web.pid); pages[1] < 32<<8 {
+		t.Errorf("its pages are %v", pages)
+	}
+	db := b.start("--cpus 4 " + nearNode1)
+	wantCPUs(t, "the job", web.pid, node0)
+	db.end(t)
+	awaitCPUs(t, web.pid, node1.Equal)
+	web.end(t)
+}
