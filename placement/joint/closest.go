@@ -71,7 +71,7 @@ func (s *closest) extend(from int, sofar cost) {
 	size, dims := len(c.found), len(c.need)
 	slots := size - len(c.chosen)
 	laterPairs := int64((slots - 1) * (size + len(c.chosen)) / 2)
-	for i := from; i+slots <= len(c.open) && s.steps.spend(dims+len(c.chosen)+2); i++ {
+	for i := s.firstThatMayDo(from, slots); i+slots <= len(c.open) && s.steps.spend(dims+len(c.chosen)+2); i++ {
 		cell := c.open[i]
 		if !s.mayComplete(cell, slots-1, s.most[(i+1)*dims:]) {
 			continue
@@ -91,6 +91,18 @@ func (s *closest) extend(from int, sofar cost) {
 		}
 		c.unchoose()
 	}
+}
+
+// firstThatMayDo passes over the open cells that cannot be the last of a set, more quickly than mayComplete.
+func (s *closest) firstThatMayDo(from, slots int) int {
+	c, start := s.cover, from
+	for dim := 0; dim < len(c.need) && slots == 1; dim++ {
+		for from < len(c.open) && c.have[c.open[from]*len(c.need)+dim] < c.need[dim] {
+			from++
+		}
+	}
+	s.steps.spend(from - start)
+	return from
 }
 
 func (s *closest) mayComplete(cell, others int, most []int64) bool {

@@ -54,7 +54,9 @@ func (p *problem) scatter(q *query, cells []int) int64 {
 	if need == 0 || len(cells) > scatterUpTo {
 		return last
 	}
-	var free, weights, quota [scatterUpTo]int64
+	var buffers [4][scatterUpTo]int64
+	n := len(cells)
+	free, weights, quota, shares := buffers[0][:n], buffers[1][:n], buffers[2][:n], buffers[3][:n]
 	for i, c := range cells {
 		free[i] = q.stock[cpuDim][c]
 		weights[i] = int64(oneIf(slices.Contains(q.item.anchors, c)))
@@ -64,17 +66,21 @@ func (p *problem) scatter(q *query, cells []int) int64 {
 		if count == 0 || p.supplies[dim].kind != deviceSupply {
 			continue
 		}
-		var shares [scatterUpTo]int64
 		for i, c := range cells {
 			quota[i] = q.stock[dim][c]
 		}
-		divideIntoFewest(divideInProportion(count, shares[:], quota[:], weights[:], 1), shares[:], quota[:])
+		clear(shares)
+		if i := slices.Index(weights, sum(weights)); i >= 0 && weights[i] > 0 && quota[i] >= count {
+			shares[i] = count
+		} else {
+			divideIntoFewest(divideInProportion(count, shares, quota, weights, 1), shares, quota)
+		}
 		for i, share := range shares {
 			weights[i] += share
 		}
 	}
-	if sum(weights[:]) == 0 {
-		spill := cellsToHold(free[:len(cells)], need) - 1
+	if sum(weights) == 0 {
+		spill := cellsToHold(free, need) - 1
 		if spill == 0 || !p.policy.CPUOptions.DistributeAcrossNUMA {
 			return 2*spill + last
 		}
@@ -83,8 +89,9 @@ func (p *problem) scatter(q *query, cells []int) int64 {
 		}
 	}
 	var misplaced int64
-	for i, total := 0, sum(weights[:]); i < len(cells); i++ {
-		misplaced += max(need*weights[i]/total-free[i], 0)
+	total := sum(weights)
+	for i, weight := range weights {
+		misplaced += max(need*weight/total-free[i], 0)
 	}
 	return 2*misplaced + last
 }
