@@ -91,7 +91,7 @@ func (r run) print(w io.Writer) (worse error) {
 			continue
 		}
 		var row, scheduledRow outcome
-		for _, s.nodes = range []int{2, 4} {
+		for _, s.nodes = range s.mix.nodes {
 			o, scheduled, err := r.simulate(s)
 			if err != nil {
 				return fmt.Errorf("%s: %w", s, err)

@@ -18,19 +18,24 @@ const (
 // has 32 CPUs on 16 cores in two L3 caches, and 128 GiB.
 type mix struct {
 	name string
-	// gpus, nics and hugeGi are by node.
+	// nodes has an entry for each cluster, and says how many its machines have.
+	nodes []int
+	// gpus, nics and hugeGi are by node. With oddNodes, only every other node has the devices.
 	gpus, nics, hugeGi int
+	oddNodes           bool
 	// main returns the requests of a pod's main container. One that is wide needs two nodes.
 	main func(d dice, wide bool) placement.Amounts
-	// These are the chances, in percent, of the other containers.
-	init, sidecar, second int
+	// These are the chances, in percent, of a wide pod and of the other containers.
+	wide, init, sidecar, second int
 }
 
 var mixes = []mix{
-	{name: "database", main: database, init: 30, sidecar: 40, second: 10},
-	{name: "telco", nics: 4, hugeGi: 32, main: telco, init: 20, sidecar: 20, second: 30},
-	{name: "SR-IOV", nics: 8, hugeGi: 32, main: sriov, init: 20, sidecar: 20},
-	{name: "training", gpus: 4, nics: 2, main: training, init: 40, sidecar: 15},
+	{name: "database", nodes: []int{2, 4}, wide: 4, main: database, init: 30, sidecar: 40, second: 10},
+	{name: "telco", nodes: []int{2, 4}, wide: 4, nics: 4, hugeGi: 32, main: telco, init: 20, sidecar: 20, second: 30},
+	{name: "SR-IOV", nodes: []int{2, 4}, wide: 4, nics: 8, hugeGi: 32, main: sriov, init: 20, sidecar: 20},
+	{name: "training", nodes: []int{2, 4}, wide: 4, gpus: 4, nics: 2, main: training, init: 40, sidecar: 15},
+	{name: "NPS4, 4 GPUs", nodes: []int{8}, wide: 50, gpus: 1, nics: 1, oddNodes: true, main: ranks(1), init: 40, sidecar: 15},
+	{name: "NPS4, 8 GPUs", nodes: []int{8}, wide: 50, gpus: 2, nics: 2, oddNodes: true, main: ranks(2), init: 40, sidecar: 15},
 }
 
 type dice struct{ *rand.Rand }
@@ -85,6 +90,21 @@ func training(d dice, wide bool) placement.Amounts {
 	return requests
 }
 
+// ranks is for a host with its GPUs on every other node, as a DGX A100 has them. A wide
+// pod asks for one node's GPUs, and for most of their share of the host.
+func ranks(gpusOfNode int64) func(dice, bool) placement.Amounts {
+	return func(d dice, wide bool) placement.Amounts {
+		requests, gpus := compute(d.oneOf(40, 48, 56), d.oneOf(96, 160, 224)), gpusOfNode
+		if !wide {
+			requests, gpus = compute(d.oneOf(4, 8, 12, 16), d.oneOf(16, 32, 64)), d.oneOf(0, 1, 1)
+		}
+		if gpus > 0 {
+			requests[gpu], requests[nic] = gpus, gpus
+		}
+		return requests
+	}
+}
+
 // pod returns a Guaranteed pod. Unless mayBeWide, it fits on any one idle node.
 func (m *mix) pod(d dice, number int, mayBeWide bool) placement.Request {
 	name := fmt.Sprint("p", number)
@@ -96,7 +116,7 @@ func (m *mix) pod(d dice, number int, mayBeWide bool) placement.Request {
 	}
 	add(m.init, "setup", placement.Init, compute(d.oneOf(1, 2), 1))
 	add(m.sidecar, "sidecar", placement.Sidecar, compute(1, 1))
-	add(100, "main", placement.App, m.main(d, d.chance(4) && mayBeWide))
+	add(100, "main", placement.App, m.main(d, d.chance(m.wide) && mayBeWide))
 	add(m.second, "second", placement.App, compute(d.oneOf(2, 4), d.oneOf(2, 8)))
 	return r
 }

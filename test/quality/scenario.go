@@ -53,7 +53,9 @@ func (s scenario) emptyState() (*placement.State, error) {
 	for resource, count := range map[placement.Resource]int{gpu: s.mix.gpus, nic: s.mix.nics} {
 		for i := range count * s.nodes {
 			id := placement.DeviceID(fmt.Sprintf("%02d", i))
-			devices = append(devices, placement.Device{Resource: resource, ID: id, Nodes: idset.Of(i / count)})
+			if node := i / count; !s.mix.oddNodes || node%2 == 1 {
+				devices = append(devices, placement.Device{Resource: resource, ID: id, Nodes: idset.Of(node)})
+			}
 		}
 	}
 	policy := placement.DefaultPolicy()
