@@ -70,7 +70,7 @@ func (r *run) jsonComparison() report {
 
 func (r *run) textComparison() report {
 	out, kubelet := r.Console.out, r.sessions[0]
-	table := render.NewPairTable(out, kubelet.state.Machine())
+	table := render.NewPairTable(out, kubelet.state.Machine(), render.TerminalOf(r.Console.stdout))
 	add := func(pod *plannedPod) error { return table.Add(&pod.Pod, pod.joint, pod.comparisonLines()...) }
 	return report{add, func() error {
 		err := table.Flush()

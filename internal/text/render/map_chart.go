@@ -20,7 +20,11 @@ type chart struct {
 	headline string
 	sockets  []*chartSocket
 	// strays are the devices that are on no node.
-	strays []chartDevices
+	strays chartPlace
+	// totals has a bar for each kind of memory that is not all pinned.
+	totals []chartBar
+	// empty is the nodes that have nothing to show, and are in no socket.
+	empty idset.Set
 	*chartKey
 }
 
@@ -33,11 +37,11 @@ type chartSocket struct {
 type chartNode struct {
 	title string
 	// note counts the free CPUs, or names the memory of a node that has none.
-	note    string
-	cpus    idset.Set
-	blocks  []chartBlock
-	bars    []chartBar
-	devices []chartDevices
+	note   string
+	cpus   idset.Set
+	blocks []chartBlock
+	bars   []chartBar
+	chartPlace
 }
 
 // chartBlock is the cores of a node that share a socket, an L3 cache and a kind.
@@ -46,32 +50,29 @@ type chartBlock struct {
 	cores []idset.Set
 }
 
-// chartBar is one kind of memory on one node. Its total is 0 when unknown.
-type chartBar struct {
-	title, note string
-	total       int64
-	parts       []chartPart
-}
-
-type chartPart struct {
-	mark  chartMark
-	bytes int64
-}
-
-func newChart(s *placement.State, withPCI bool) *chart {
+func newChart(s *placement.State) *chart {
 	m := s.Machine()
 	c := &chart{state: s, machine: m, headline: machineHeadline(m), chartKey: newChartKey(s)}
 	nodes := make([]*chartNode, len(m.Nodes))
-	socketOf := indexByCPU(m, m.Sockets)
-	byTitle := map[string]*chartSocket{}
 	for i := range m.Nodes {
 		nodes[i] = c.newNode(&m.Nodes[i])
-		title := socketTitle(socketOf, m.Nodes[i].CPUs)
+	}
+	socketOf := indexByCPU(m, m.Sockets)
+	c.addBlocks(nodes, socketOf)
+	c.addBars(nodes)
+	c.addDevices(nodes)
+	byTitle := map[string]*chartSocket{}
+	for i, node := range nodes {
+		if node.cpus.IsZero() && !m.Nodes[i].HasMemory() && len(node.bars) == 0 && node.isEmpty() {
+			c.empty = c.empty.Union(idset.Of(m.Nodes[i].ID))
+			continue
+		}
+		title := socketTitle(socketOf, node.cpus)
 		if byTitle[title] == nil {
 			byTitle[title] = &chartSocket{title: title}
 			c.sockets = append(c.sockets, byTitle[title])
 		}
-		byTitle[title].nodes = append(byTitle[title].nodes, nodes[i])
+		byTitle[title].nodes = append(byTitle[title].nodes, node)
 	}
 	firstSocket := func(s *chartSocket) int {
 		if cpus := s.nodes[0].cpus; !cpus.IsZero() {
@@ -80,14 +81,10 @@ func newChart(s *placement.State, withPCI bool) *chart {
 		return len(m.Sockets)
 	}
 	slices.SortStableFunc(c.sockets, func(a, b *chartSocket) int { return cmp.Compare(firstSocket(a), firstSocket(b)) })
-	c.addBlocks(nodes, socketOf)
-	c.addBars(nodes)
-	c.addDevices(nodes)
-	if withPCI {
-		c.addPCI(nodes)
-	}
 	return c
 }
+
+func (c *chart) emptyNote() string { return "No CPUs, memory or devices: " + phrase.Nodes(c.empty) }
 
 func (c *chart) newNode(node *topology.Node) *chartNode {
 	n := &chartNode{title: fmt.Sprintf("node %d", node.ID), cpus: node.CPUs}
@@ -170,49 +167,6 @@ func coreKindName(index, kinds int) string {
 		return "efficient"
 	}
 	return "middle"
-}
-
-func (c *chart) addBars(nodes []*chartNode) {
-	type place struct {
-		resource placement.Resource
-		node     int
-	}
-	parts := map[place][]chartPart{}
-	for _, holder := range c.holders {
-		for _, block := range holder.grant.AppendMemory(nil) {
-			at := place{block.Resource, block.Node}
-			parts[at] = append(parts[at], chartPart{holder.mark, block.Bytes})
-		}
-	}
-	for _, resource := range c.state.Resources() {
-		allocatable, used := c.state.MemoryByNode(resource)
-		for i, total := range allocatable {
-			bar := chartBar{title: string(resource), total: total, parts: parts[place{resource, c.machine.Nodes[i].ID}]}
-			switch {
-			case total == 0 && used[i] == 0:
-				continue
-			case total > placement.UnknownBytes/2:
-				if bar.total, bar.note = 0, "size unknown"; used[i] > 0 {
-					bar.note = resource.Format(used[i]) + " held, size unknown"
-				}
-			default:
-				bar.note = resource.Format(max(total-used[i]-c.state.InUse(resource, i), 0)) + " of " + resource.Format(total) + " free"
-			}
-			nodes[i].bars = append(nodes[i].bars, bar)
-		}
-	}
-}
-
-// ends returns where each part ends on a bar of this length. Parts that hold
-// more than there is are cut off.
-func (b *chartBar) ends(length float64) []float64 {
-	ends := make([]float64, len(b.parts))
-	var bytes float64
-	for i, part := range b.parts {
-		bytes += float64(part.bytes)
-		ends[i] = min(bytes/float64(b.total), 1) * length
-	}
-	return ends
 }
 
 func machineHeadline(m *topology.Machine) string {

@@ -1,20 +1,37 @@
 package render
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/text/printable"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
 
-// maxNamedDevices is how many devices of a kind a node shows by name. Network
-// cards can have hundreds of virtual functions.
-const maxNamedDevices = 12
+// maxNamedDevices is how many devices a row shows by name. Network cards can have
+// hundreds of virtual functions.
+const maxNamedDevices = 24
 
-// chartDevices is the devices of one kind on one node.
+// chartPlace is the devices on one node, or on none.
+type chartPlace struct {
+	switches []chartSwitch
+	// devices has those that share no switch.
+	devices []chartDevices
+}
+
+func (p *chartPlace) isEmpty() bool { return len(p.switches)+len(p.devices) == 0 }
+
+// chartSwitch is the topmost PCIe switch above some devices, as berth/pcie understands one.
+type chartSwitch struct {
+	title   string
+	devices []chartDevices
+}
+
+// chartDevices is a row of devices of one kind.
 type chartDevices struct {
 	title   string
 	devices []chartDevice
@@ -30,52 +47,95 @@ type chartDevice struct {
 
 func (d *chartDevices) named() bool { return len(d.devices) <= maxNamedDevices }
 
-// deviceRow finds or adds a row on a node, which is -1 for none.
-func (c *chart) deviceRow(nodes []*chartNode, node int, title string) *chartDevices {
-	rows := &c.strays
-	if i, ok := c.machine.NodeIndex(node); ok {
-		rows = &nodes[i].devices
-	} else if len(nodes) == 1 {
-		rows = &nodes[0].devices
+// spot is where a device is shown. Its switch may be empty, and its node -1.
+type spot struct {
+	node       int
+	pcieSwitch topology.PCIAddress
+}
+
+type spottedDevice struct {
+	chartDevice
+	spot
+	row string
+	// port is the bridge that all functions of its card share.
+	port topology.PCIAddress
+}
+
+func (c *chart) spotted(device chartDevice, row string, node int, function *topology.PCIDevice) spottedDevice {
+	d := spottedDevice{chartDevice: device, spot: spot{node: node}, row: printable.Line(row)}
+	if len(c.machine.Nodes) == 1 {
+		d.node = c.machine.Nodes[0].ID
 	}
-	at := slices.IndexFunc(*rows, func(row chartDevices) bool { return row.title == title })
-	if at < 0 {
-		at, *rows = len(*rows), append(*rows, chartDevices{title: title})
+	if function != nil && len(function.Bridges) > 1 {
+		d.pcieSwitch, d.port = function.Bridges[1], function.Bridges[len(function.Bridges)-1]
 	}
-	return &(*rows)[at]
+	return d
+}
+
+// listDevices returns those that can be granted, and then the other PCI devices that workloads want to be near.
+func (c *chart) listDevices() (all []spottedDevice) {
+	listed := map[topology.PCIAddress]bool{}
+	for _, resource := range c.state.Resources() {
+		byID := func(a, b placement.Stock) int { return compareNames(a.ID, b.ID) }
+		for _, stock := range slices.SortedFunc(slices.Values(c.state.Devices(resource)), byID) {
+			all = append(all, c.spotted(c.stockDevice(stock), string(resource), stock.Nodes.Min(), devices.FindPCI(c.machine, stock.PCI)))
+			listed[stock.PCI] = true
+		}
+	}
+	for _, kind := range []devices.Kind{devices.GPU, devices.Accelerator, devices.Network, devices.Storage} {
+		for i := range c.machine.PCI {
+			if function := &c.machine.PCI[i]; devices.KindOf(function) == kind && !listed[function.Address] {
+				name := append(pciNames(*function), shortAddress(function.Address))[0]
+				all = append(all, c.spotted(chartDevice{name: printable.Line(name)}, string(kind), *cmp.Or(function.Node, new(-1)), function))
+			}
+		}
+	}
+	return all
+}
+
+func shortAddress(address topology.PCIAddress) string {
+	return strings.TrimPrefix(string(address), "0000:")
 }
 
 func (c *chart) addDevices(nodes []*chartNode) {
-	for _, resource := range c.state.Resources() {
-		for _, stock := range c.state.Devices(resource) {
-			row := c.deviceRow(nodes, stock.Nodes.Min(), printable.Line(string(resource)))
-			row.devices = append(row.devices, c.stockDevice(stock))
+	// A switch with one card under it tells nothing.
+	all, lastPort, shared := c.listDevices(), map[spot]topology.PCIAddress{}, map[spot]bool{}
+	for _, d := range all {
+		shared[d.spot] = shared[d.spot] || cmp.Or(lastPort[d.spot], d.port) != d.port
+		lastPort[d.spot] = d.port
+	}
+	for i, d := range all {
+		if !shared[d.spot] {
+			all[i].pcieSwitch = ""
 		}
+	}
+	slices.SortStableFunc(all, func(a, b spottedDevice) int { return cmp.Compare(a.pcieSwitch, b.pcieSwitch) })
+	for _, d := range all {
+		place := &c.strays
+		if i, ok := c.machine.NodeIndex(d.node); ok {
+			place = &nodes[i].chartPlace
+		}
+		rows := &place.devices
+		if title := "switch " + shortAddress(d.pcieSwitch); d.pcieSwitch != "" {
+			if last := len(place.switches) - 1; last < 0 || place.switches[last].title != title {
+				place.switches = append(place.switches, chartSwitch{title: title})
+			}
+			rows = &place.switches[len(place.switches)-1].devices
+		}
+		if len(*rows) == 0 || (*rows)[len(*rows)-1].title != d.row {
+			*rows = append(*rows, chartDevices{title: d.row})
+		}
+		(*rows)[len(*rows)-1].add(d.chartDevice)
 	}
 }
 
-// addPCI shows the PCI devices that are not among those that can be granted.
-func (c *chart) addPCI(nodes []*chartNode) {
-	listed := map[topology.PCIAddress]bool{}
-	for _, device := range c.state.AllDevices() {
-		listed[device.PCI] = true
+func (d *chartDevices) add(device chartDevice) {
+	if device.mark != (chartMark{}) || len(d.devices) < maxNamedDevices {
+		d.devices = append(d.devices, device)
+		return
 	}
-	for _, device := range c.machine.PCI {
-		kind, node := pciKind(device), -1
-		if kind == "" || listed[device.Address] {
-			continue
-		}
-		if device.Node != nil {
-			node = *device.Node
-		}
-		if row := c.deviceRow(nodes, node, kind); len(row.devices) < maxNamedDevices {
-			name := append(pciNames(device), string(device.Address))[0]
-			row.devices = append(row.devices, chartDevice{name: printable.Line(name)})
-		} else {
-			row.omitted++
-			row.devices[maxNamedDevices-1].name = fmt.Sprintf("+%d more", row.omitted+1)
-		}
-	}
+	d.omitted++
+	d.devices[maxNamedDevices-1].name = fmt.Sprintf("+%d more", d.omitted+1)
 }
 
 func (c *chart) stockDevice(stock placement.Stock) chartDevice {
@@ -94,23 +154,6 @@ func (c *chart) stockDevice(stock placement.Stock) chartDevice {
 	}
 	c.explain(device.mark)
 	return device
-}
-
-// pciKind names the classes of device that workloads want to be near, and is
-// empty for the rest.
-func pciKind(device topology.PCIDevice) string {
-	switch class := device.Class; {
-	case strings.HasPrefix(class, "02"), class == "0c06", len(device.Net)+len(device.RDMA) > 0:
-		return "network"
-	// The display controllers of Matrox and ASPEED only serve a server's console.
-	case strings.HasPrefix(class, "03") && device.Vendor != "102b" && device.Vendor != "1a03":
-		return "GPU"
-	case strings.HasPrefix(class, "12"), class == "0b40":
-		return "accelerator"
-	case slices.Contains([]string{"0104", "0107", "0108", "0c04"}, class), len(device.Block) > 0:
-		return "storage"
-	}
-	return ""
 }
 
 func pciNames(device topology.PCIDevice) []string {

@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -37,6 +38,7 @@ var (
 	reservedMark  = chartMark{"#", "reserved", chartColour{"#64748b", "#fff", 241}}
 	offlineMark   = chartMark{"_", "offline", chartColour{"#cbd5e1", "#475569", 0}}
 	unhealthyMark = chartMark{"!", "unhealthy", chartColour{"#fecaca", "#991b1b", 0}}
+	unpinnedMark  = chartMark{"~", "memory that is not pinned", chartColour{"#a8b3c4", "#0f172a", 0}}
 	idleMark      = chartMark{"-", "kept idle by its core's holder", freeMark.colour}
 )
 
@@ -65,6 +67,10 @@ func newChartKey(s *placement.State) *chartKey {
 			k.holders = append(k.holders, chartEntry{grant: grant, facts: facts})
 		}
 	}
+	slices.SortStableFunc(k.holders, func(a, b chartEntry) int {
+		first, second := &a.grant.Request, &b.grant.Request
+		return cmp.Or(compareNames(first.Namespace, second.Namespace), compareNames(first.Name, second.Name))
+	})
 	for room := len(holderLetters); room < len(k.holders); room *= 26 {
 		k.symbolWidth++
 	}
@@ -79,6 +85,24 @@ func newChartKey(s *placement.State) *chartKey {
 		k.markHolder(holder)
 	}
 	return k
+}
+
+// compareNames puts svc-2 before svc-10.
+func compareNames[T ~string](first, second T) int {
+	const digits = "0123456789"
+	a, b := string(first), string(second)
+	for a != "" && b != "" {
+		// Each step compares two numbers, of which the longer is the greater, or else two bytes.
+		inA, inB := len(a)-len(strings.TrimLeft(a, digits)), len(b)-len(strings.TrimLeft(b, digits))
+		if inA == 0 || inB == 0 {
+			inA, inB = 1, 1
+		}
+		if order := cmp.Or(inA-inB, cmp.Compare(a[:inA], b[:inB])); order != 0 {
+			return order
+		}
+		a, b = a[inA:], b[inB:]
+	}
+	return len(a) - len(b)
 }
 
 const holderLetters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"

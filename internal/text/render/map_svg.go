@@ -30,6 +30,7 @@ const (
 	faintLine  = "#cbd5e1"
 	socketFill = "#e8edf4"
 	blockFill  = "#f1f5f9"
+	switchFill = "#f8fafc"
 )
 
 var (
@@ -43,14 +44,23 @@ var (
 
 // MapSVG draws what Map does as a picture, which refers to nothing outside itself.
 func MapSVG(w io.Writer, s *placement.State) error {
-	c := newChart(s, true)
+	c := newChart(s)
 	const width = pictureWidth - 2*pictureMargin
 	headline := figure{width: width, height: 16}
 	headline.write(0, 13, titlePen, c.headline)
 	parts := []figure{headline}
-	parts = append(parts, newSVGMap(c).drawSockets(width)...)
-	if len(c.strays) > 0 {
-		parts = append(parts, panel(width, 0, "#fff", "on no node", "", stacked(blockPadding, drawDevices(c.strays, width-2*panelPadding)...)))
+	m := newSVGMap(c)
+	parts = append(parts, m.drawSockets(width)...)
+	if !c.strays.isEmpty() {
+		parts = append(parts, m.drawNode(&chartNode{title: "on no node", chartPlace: c.strays}, width, 0))
+	}
+	if len(c.totals) > 0 {
+		parts = append(parts, m.drawNode(&chartNode{title: totalsTitle, bars: c.totals}, width, 0))
+	}
+	if !c.empty.IsZero() {
+		note := figure{width: width, height: 12}
+		note.write(0, 10, notePen, notePen.fit(c.emptyNote(), width))
+		parts = append(parts, note)
 	}
 	content := stacked(panelGap+4, append(parts, drawLegend(slices.Concat(c.holders, c.others), width))...)
 	var picture figure
@@ -86,6 +96,9 @@ type svgMap struct {
 func newSVGMap(c *chart) *svgMap {
 	const row = (pictureWidth-2*pictureMargin-panelGap)/2 - 4*panelPadding
 	m := &svgMap{chart: c, cellWidth: maxCellWidth}
+	for _, bar := range c.totals {
+		m.barNoteWidth = max(m.barNoteWidth, notePen.measure(" "+bar.note))
+	}
 	for _, socket := range c.sockets {
 		for _, node := range socket.nodes {
 			cores := 0
@@ -167,5 +180,8 @@ func (m *svgMap) drawNode(node *chartNode, width, height float64) figure {
 	for _, bar := range node.bars {
 		rows = append(rows, m.drawBar(bar, inner))
 	}
-	return panel(width, height, "#fff", node.title, node.note, stacked(blockPadding, append(rows, drawDevices(node.devices, inner)...)...))
+	if len(node.switches) > 0 {
+		rows = append(rows, drawSwitches(node.switches, inner))
+	}
+	return panel(width, height, "#fff", node.title, node.note, stacked(blockPadding, append(rows, drawDevices(node.devices, usualTitleColumns, inner)...)...))
 }

@@ -99,8 +99,27 @@ func (m *svgMap) drawBar(bar chartBar, width float64) figure {
 	return f
 }
 
-func drawDevices(rows []chartDevices, width float64) []figure {
-	columns := usualTitleColumns
+// drawSwitches sets them in lines of equal length, as few as leave every row of devices whole.
+func drawSwitches(switches []chartSwitch, width float64) figure {
+	const heading = 20
+	needed := 0.0
+	for _, pcie := range switches {
+		needed = max(needed, notePen.measure(pcie.title), stacked(0, drawDevices(pcie.devices, 0, width)...).width)
+	}
+	most := max(int((width+panelGap)/(needed+2*blockPadding+panelGap)), 1)
+	lines := (len(switches) + most - 1) / most
+	return sideBySide(width, len(switches), (len(switches)+lines-1)/lines, func(i int, width, height float64) figure {
+		rows := stacked(3, drawDevices(switches[i].devices, 0, width-2*blockPadding)...)
+		f := figure{width: width, height: max(height, heading+rows.height+blockPadding)}
+		f.box(0, width, f.height, 5, switchFill, faintLine)
+		f.write(blockPadding, 14, notePen, switches[i].title)
+		f.put(blockPadding, heading, rows)
+		return f
+	})
+}
+
+// drawDevices leaves at least some columns for the rows' titles.
+func drawDevices(rows []chartDevices, columns int, width float64) []figure {
 	for _, row := range rows {
 		columns = min(max(columns, columnsOf(row.title)), 28)
 	}

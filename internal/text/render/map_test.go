@@ -7,10 +7,12 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
 )
@@ -137,17 +139,17 @@ func TestCrowdedMapFitsAndTellsHoldersApart(t *testing.T) {
 func TestMapAbridgesManyDevices(t *testing.T) {
 	var devices []placement.Device
 	var pci []topology.PCIDevice
-	for i := range 40 {
+	for i := range 60 {
 		pci = append(pci, topology.PCIDevice{
 			Address: topology.PCIAddress(fmt.Sprintf("0000:%02x:00.0", i)), Class: "0200", Net: []string{fmt.Sprint("eth", i)}})
-		if i < 15 {
+		if i < 25 {
 			devices = append(devices, placement.Device{Resource: "example.com/vf", ID: placement.DeviceID(pci[i].Address), PCI: pci[i].Address})
 		}
 	}
 	s := mapState(t, "cores=2", devices...)
 	s.Machine().PCI = pci
 	text := mapText(t, s, Terminal{})
-	for _, want := range []string{"example.com/vf " + strings.Repeat(" .", 15) + "\n", "network         eth15 ", "eth25  +14 more\n", "size unknown"} {
+	for _, want := range []string{"example.com/vf " + strings.Repeat(" .", 25) + "\n", "network         eth25 ", "eth47  +12 more\n", "size unknown"} {
 		if !strings.Contains(text, want) {
 			t.Errorf("want %q in:\n%s", want, text)
 		}
@@ -190,4 +192,87 @@ func TestFilesGetNoColour(t *testing.T) {
 	if got := TerminalOf(file); got != (Terminal{}) {
 		t.Errorf("got %+v", got)
 	}
+}
+
+func wantLines(t *testing.T, text string, wants ...string) {
+	t.Helper()
+	for _, want := range wants {
+		if !strings.Contains(text, want) {
+			t.Errorf("want %q in:\n%s", want, text)
+		}
+	}
+}
+
+func svgText(t *testing.T, s *placement.State) string {
+	t.Helper()
+	var picture strings.Builder
+	if err := MapSVG(&picture, s); err != nil {
+		t.Fatal(err)
+	}
+	return picture.String()
+}
+
+func TestDevicesStandUnderTheirSwitches(t *testing.T) {
+	const host = "sockets=2,cores=8,memory=8Gi,gpus=8,nics=16,switches=4:0"
+	s := mapState(t, host, devices.Found(mapState(t, host).Machine())...)
+	holdOnMap(t, s, "train", placement.ContainerGrant{Devices: map[placement.Resource][]placement.DeviceID{"nvidia.com/gpu": {"1"}, "rdma/hca": {"mlx5_3"}}})
+	wantLines(t, mapText(t, s, Terminal{}),
+		"    switch 0a:00.0  nvidia.com/gpu [A] 1   rdma/hca [.] mlx5_2  [A] mlx5_3\n",
+		"    nvidia.com/gpu  [.] 4  [.] 5  [.] 6  [.] 7\n    rdma/hca        [.] mlx5_8  [.] mlx5_9  [.] mlx5_10 ")
+	for line := range strings.Lines(mapText(t, s, Terminal{Columns: 40})) {
+		if columnsOf(line) > 41 {
+			t.Errorf("wider than 40 columns: %s", line)
+		}
+	}
+	picture := svgText(t, mapState(t, strings.TrimSuffix(host, ":0")))
+	if strings.Count(picture, ">switch ") != 4 || strings.Count(picture, ">mlx5_") != 2*16 {
+		t.Errorf("want 4 switches, and 16 NICs with their tips:\n%s", picture)
+	}
+}
+
+func TestEmptyNodesAreFolded(t *testing.T) {
+	s := mapState(t, "sockets=2,cores=4,memory=8Gi")
+	m := *s.Machine()
+	for id := 2; id < 34; id++ {
+		m.Nodes = append(m.Nodes, topology.Node{ID: id, MemoryBytes: new(int64(0))})
+	}
+	for i := range m.Nodes {
+		m.Nodes[i].Distances = slices.Repeat([]int{80}, len(m.Nodes))
+		m.Nodes[i].Distances[i] = 10
+	}
+	*m.Nodes[10].MemoryBytes = 1 << 30
+	s, err := s.With(&m, *s.Policy(), []placement.Device{{Resource: "example.com/gpu", ID: "a", Nodes: idset.Of(18)}})
+	var text strings.Builder
+	if err != nil || Machine(&text, s, Terminal{}) != nil {
+		t.Fatal(err)
+	}
+	const folded = "No CPUs, memory or devices: nodes 2-9,11-17,19-33"
+	wantLines(t, text.String(), folded, "  node 10\n", "  node 18  no memory\n", "distances     0   1  10  18\n")
+	wantLines(t, svgText(t, s), folded)
+	if strings.Contains(text.String()+svgText(t, s), "node 33") {
+		t.Errorf("an empty node is shown:\n%s", &text)
+	}
+}
+
+func TestUnpinnedMemoryIsNotShownAsFree(t *testing.T) {
+	for description, wants := range map[string][]string{
+		"nodes=2,cores=4,memory=64Gi": {"] up to 16Gi of 32Gi free\n", "whole machine\n    memory  [" + strings.Repeat("~", 24) + "........] 16Gi of 64Gi free\n"},
+		"nodes=1,cores=4,memory=64Gi": {"[" + strings.Repeat("~", 24) + "........] 16Gi of 64Gi free\n\n."},
+	} {
+		s := mapState(t, description)
+		request := placement.Request{UID: "web", QoS: placement.Burstable, Containers: []placement.Container{{Name: "app", Requests: placement.Amounts{placement.Memory: 48 << 30}}}}
+		if err := s.Apply(placement.Change{Pod: "web", Grant: &placement.Grant{Request: request, Containers: make([]placement.ContainerGrant, 1)}}); err != nil {
+			t.Fatal(err)
+		}
+		wantLines(t, mapText(t, s, Terminal{}), append(wants, "~ memory that is not pinned\n")...)
+		wantLines(t, svgText(t, s), ">16Gi of 64Gi free<", "memory that is not pinned: 48Gi")
+	}
+}
+
+func TestLegendCountsUp(t *testing.T) {
+	s := mapState(t, "cores=8")
+	for i, name := range []string{"svc-10", "svc-2", "svc-1-10", "svc-1", "svc-1-9", "svc"} {
+		holdOnMap(t, s, name, placement.ContainerGrant{CPUs: idset.Of(i + 1)})
+	}
+	wantLines(t, mapText(t, s, Terminal{}), "A svc ", "B svc-1 ", "C svc-1-9 ", "D svc-1-10 ", "E svc-2 ", "F svc-10 ")
 }

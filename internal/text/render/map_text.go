@@ -21,7 +21,7 @@ const (
 // of a core side by side, bars for memory, the devices, and a legend.
 func Map(w io.Writer, s *placement.State, t Terminal) error {
 	p := newPage(t)
-	newTextMap(p, newChart(s, true)).write()
+	newTextMap(p, newChart(s)).write()
 	_, err := io.WriteString(w, p.text.String())
 	return err
 }
@@ -31,24 +31,28 @@ type textMap struct {
 	*chart
 	// Titles are padded to these, so that what follows them lines up.
 	blockTitle, rowTitle int
+	barNote              int
 }
 
 func newTextMap(p *page, c *chart) *textMap {
-	t := &textMap{page: p, chart: c}
-	rows := slices.Clone(c.strays)
+	t := &textMap{page: p, chart: c, barNote: len("1023.99Gi of 1023.99Gi free")}
+	nodes := []*chartNode{{bars: c.totals, chartPlace: c.strays}}
 	for _, socket := range c.sockets {
-		for _, node := range socket.nodes {
-			for _, block := range node.blocks {
-				t.blockTitle = max(t.blockTitle, columnsOf(block.title))
-			}
-			for _, bar := range node.bars {
-				t.rowTitle = max(t.rowTitle, columnsOf(bar.title))
-			}
-			rows = append(rows, node.devices...)
-		}
+		nodes = append(nodes, socket.nodes...)
 	}
-	for _, row := range rows {
-		t.rowTitle = max(t.rowTitle, columnsOf(row.title))
+	for _, node := range nodes {
+		for _, block := range node.blocks {
+			t.blockTitle = max(t.blockTitle, columnsOf(block.title))
+		}
+		for _, bar := range node.bars {
+			t.rowTitle, t.barNote = max(t.rowTitle, columnsOf(bar.title)), max(t.barNote, len(bar.note))
+		}
+		for _, row := range node.devices {
+			t.rowTitle = max(t.rowTitle, columnsOf(row.title))
+		}
+		for _, pcie := range node.switches {
+			t.rowTitle = max(t.rowTitle, columnsOf(pcie.title))
+		}
 	}
 	t.rowTitle = min(max(t.rowTitle, t.blockTitle), p.Columns*3/10)
 	return t
@@ -63,34 +67,31 @@ func (t *textMap) write() {
 			t.writeNode(node)
 		}
 	}
-	if len(t.strays) > 0 {
+	if !t.strays.isEmpty() {
 		t.line(span{})
 		t.line(t.bold("on no node"))
-		t.writeDevices(t.strays)
+		t.writeDevices(&t.strays)
+	}
+	if len(t.totals) > 0 {
+		t.line(span{})
+		t.line(t.bold(totalsTitle))
+		for _, bar := range t.totals {
+			t.writeBar(bar)
+		}
+	}
+	if !t.empty.IsZero() {
+		t.line(span{})
+		t.wrap(span{}, t.emptyNote())
 	}
 	t.line(span{})
 	t.writeHolders()
 	for _, entry := range t.others {
 		t.wrap(t.symbol(entry.mark).then(plainSpan(" ")), strings.TrimSuffix(entry.mark.name+": "+entry.detail(), ": "))
 	}
-	if bytes := t.unpinnedMemory(); bytes > 0 {
-		t.wrap(span{}, "The bars leave out "+placement.Memory.Phrase(bytes)+" that is requested and not pinned.")
-	}
 	t.writeHomes()
 	if first := t.machine.Cores[0]; first.Len() > 1 {
 		t.wrap(span{}, "The threads of a core stand together; the first core has "+phrase.CPUs(first)+".")
 	}
-}
-
-func (t *textMap) unpinnedMemory() (bytes int64) {
-	for _, g := range t.state.Grants() {
-		for i, c := range g.Request.Containers {
-			if c.Role != placement.Init && g.Containers[i].MemoryNodes.IsZero() {
-				bytes += c.Requests[placement.Memory]
-			}
-		}
-	}
-	return bytes
 }
 
 func (t *textMap) writeNode(node *chartNode) {
@@ -103,7 +104,7 @@ func (t *textMap) writeNode(node *chartNode) {
 	for _, bar := range node.bars {
 		t.writeBar(bar)
 	}
-	t.writeDevices(node.devices)
+	t.writeDevices(&node.chartPlace)
 }
 
 func (t *textMap) rowHead(title string) span {
@@ -147,8 +148,7 @@ func (t *textMap) writeBlocks(blocks []chartBlock) {
 
 func (t *textMap) writeBar(bar chartBar) {
 	head := t.rowHead(bar.title)
-	const longestNote = len("[] 1023.99Gi of 1023.99Gi free")
-	length := min(t.Columns-head.columns-longestNote, maxBarColumns) / t.symbolWidth
+	length := min(t.Columns-head.columns-len("[] ")-t.barNote, maxBarColumns) / t.symbolWidth
 	if bar.total == 0 || length < 4 {
 		t.wrap(head, bar.note)
 		return
@@ -163,23 +163,56 @@ func (t *textMap) writeBar(bar chartBar) {
 	t.line(head.then(cells).then(plainSpan(strings.Repeat(freeMark.symbol, (length-drawn)*t.symbolWidth) + "] " + bar.note)))
 }
 
-func (t *textMap) writeDevices(rows []chartDevices) {
-	for _, row := range rows {
-		head, gap := t.rowHead(row.title), " "
-		items := make([]span, len(row.devices))
-		for i, device := range row.devices {
-			if device.mark.symbol != "" {
-				items[i] = t.symbol(device.mark)
-			}
-			if row.named() {
-				if gap = "  "; device.mark.symbol != "" {
-					items[i] = plainSpan("[").then(items[i]).then(plainSpan("] "))
+// writeDevices puts as many of a switch's rows on a line as fit whole.
+func (t *textMap) writeDevices(place *chartPlace) {
+	for _, pcie := range place.switches {
+		head := t.rowHead(pcie.title)
+		var wholes []span
+		for _, row := range pcie.devices {
+			whole := plainSpan(row.title + " ")
+			items, gap := t.deviceItems(row, t.Columns)
+			for i := 0; i < len(items) && whole.columns <= t.Columns; i++ {
+				if i > 0 {
+					whole = whole.then(plainSpan(gap))
 				}
-				items[i] = items[i].then(plainSpan(shortened(device.name, t.Columns-head.columns-items[i].columns)))
+				whole = whole.then(items[i])
 			}
+			wholes = append(wholes, whole)
 		}
-		t.flow(head, gap, items...)
+		if !slices.ContainsFunc(wholes, func(whole span) bool { return head.columns+whole.columns > t.Columns }) {
+			t.flow(head, "   ", wholes...)
+			continue
+		}
+		for _, row := range pcie.devices {
+			t.writeRow(head.then(plainSpan(shortened(row.title, (t.Columns-head.columns)/2)+" ")), row)
+			head = t.rowHead("")
+		}
 	}
+	for _, row := range place.devices {
+		t.writeRow(t.rowHead(row.title), row)
+	}
+}
+
+func (t *textMap) writeRow(head span, row chartDevices) {
+	items, gap := t.deviceItems(row, t.Columns-head.columns)
+	t.flow(head, gap, items...)
+}
+
+// deviceItems returns a row's devices, each within some columns, and what goes between them.
+func (t *textMap) deviceItems(row chartDevices, columns int) (items []span, gap string) {
+	items, gap = make([]span, len(row.devices)), " "
+	for i, device := range row.devices {
+		if device.mark.symbol != "" {
+			items[i] = t.symbol(device.mark)
+		}
+		if row.named() {
+			if gap = "  "; device.mark.symbol != "" {
+				items[i] = plainSpan("[").then(items[i]).then(plainSpan("] "))
+			}
+			items[i] = items[i].then(plainSpan(shortened(device.name, columns-items[i].columns)))
+		}
+	}
+	return items, gap
 }
 
 func (t *textMap) writeHolders() {

@@ -65,16 +65,6 @@ func (t *PodTable) Add(pod *Pod, below ...string) error {
 	if pod.Proven != nil {
 		t.rows = append(t.rows, podRow{rest: "  not proven: the search gave up, and a narrower grant may exist"})
 	}
-	return t.endPod(below)
-}
-
-func (t *table) start(heading podRow) {
-	if !t.started {
-		t.started, t.rows = true, append(t.rows, heading)
-	}
-}
-
-func (t *table) endPod(below []string) error {
 	for _, line := range below {
 		t.rows = append(t.rows, podRow{rest: "  " + line})
 	}
@@ -84,8 +74,14 @@ func (t *table) endPod(below []string) error {
 	return t.Flush()
 }
 
+func (t *table) start(heading podRow) {
+	if !t.started {
+		t.started, t.rows = true, append(t.rows, heading)
+	}
+}
+
 // Flush writes the rows that are waiting.
-func (t *table) Flush() error {
+func (t *PodTable) Flush() error {
 	for _, row := range t.rows {
 		for i := range row.cells {
 			row.cells[i] = printable.Line(row.cells[i])
@@ -152,7 +148,7 @@ func memoryCell(c *Container) string {
 func devicesCell(c *Container) string {
 	var ids []placement.DeviceID
 	for _, resource := range slices.Sorted(maps.Keys(c.Devices)) {
-		ids = append(ids, c.Devices[resource]...)
+		ids = append(ids, slices.SortedFunc(slices.Values(c.Devices[resource]), compareNames)...)
 	}
 	return cmp.Or(phrase.Join(ids, ","), "-")
 }
