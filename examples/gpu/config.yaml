@@ -1,0 +1,4 @@
+apiVersion: berth/v1
+kind: Config
+topologyManagerPolicy: restricted
+reservedSystemCPUs: 0,24
