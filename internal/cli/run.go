@@ -87,7 +87,7 @@ func (f *runFlags) run(cmd *cobra.Command, command []string) (status int, err er
 	if err != nil {
 		return 0, err
 	}
-	f.state.withPCI = len(f.intent.near)+len(f.devices.requests) > 0 || f.state.policy.devices != ""
+	f.state.withPCI = len(f.intent.near)+len(f.devices.requests) > 0
 	runner, err := f.state.open(cmd, f.dryRun)
 	if err != nil {
 		return 0, err

@@ -20,7 +20,7 @@ import (
 type stateFlags struct {
 	dir    string
 	policy *policyFlags
-	// withPCI also reads the machine's PCI devices, which takes longer.
+	// withPCI also reads the machine's PCI devices, which takes longer. --devices always does.
 	withPCI bool
 }
 
@@ -75,7 +75,7 @@ func (f *stateFlags) open(cmd *cobra.Command, readOnly bool) (*job.Runner, error
 
 // load reads this machine and its config into a state that holds nothing.
 func (f *stateFlags) load(cmd *cobra.Command) (*placement.State, error) {
-	machine, warnings, err := topology.Options{SkipPCI: !f.withPCI}.Load("")
+	machine, warnings, err := topology.Options{SkipPCI: !f.withPCI && f.policy.devices == ""}.Load("")
 	if err != nil {
 		return nil, err
 	}

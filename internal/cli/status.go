@@ -37,7 +37,7 @@ jobs that have ended. It moves nothing that runs.`,
 		if err != nil {
 			return err
 		}
-		state.withPCI = *output != plan.JSON || state.policy.devices != ""
+		state.withPCI = *output != plan.JSON
 		runner, err := state.open(cmd, !job.OwnsLedger(dir))
 		if err != nil {
 			return err
