@@ -1,6 +1,7 @@
 package daemon_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -12,9 +13,11 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/k8s/machinestate"
 	"github.com/berth/berth/internal/plan"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/testutil/runtimetest"
+	"github.com/berth/berth/internal/text/render"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 )
@@ -22,19 +25,20 @@ import (
 // TestPlanLibraryAndDaemonAgree sends the same pods through all three. They must make
 // the same grants, and refuse the same pods for the same reasons. The daemon alone
 // cannot refuse under a loose policy, and must then give the reason as a shortfall.
+// They must have the same homes, and the scheduler, which is told of none, the same answers.
 func TestPlanLibraryAndDaemonAgree(t *testing.T) {
 	t.Parallel()
 	for seed := range 2 * *histories {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			r, random := newRig(t).withAPI(), rand.New(rand.NewPCG(uint64(seed), 12))
-			r.configure(fmt.Sprintf("topologyManagerPolicy: %s\ntopologyManagerScope: %s\n",
-				placement.TopologyPolicies()[seed%4], []string{"container", "pod"}[seed/4%2]))
+			r.configure(fmt.Sprintf("topologyManagerPolicy: %s\ntopologyManagerScope: %s\nhomes: %t\n",
+				placement.TopologyPolicies()[seed%4], []string{"container", "pod"}[seed/4%2], seed%3 != 2))
 			r.start()
 			empty := r.empty()
 			a := &agreement{rig: r, session: plan.NewSession(empty.Clone(), decide.New(decide.Joint, nil)), served: r.manager()}
 			a.library = must(berth.Start(berth.Options{Machine: empty.Machine(), Policy: *empty.Policy()}, berth.Inventory{}))
 			t.Cleanup(a.library.Stop)
-			for step := range 40 {
+			for step := range 60 {
 				if len(a.running) > 0 && random.IntN(3) == 0 {
 					a.leave(random.IntN(len(a.running)))
 				} else {
@@ -42,8 +46,8 @@ func TestPlanLibraryAndDaemonAgree(t *testing.T) {
 				}
 				a.compare()
 			}
-			if a.admitted < 5 || a.refused == 0 {
-				t.Errorf("only %d pods were admitted and %d refused", a.admitted, a.refused)
+			if a.admitted < 5 || a.refused == 0 || a.homed == 0 && empty.Policy().Homes {
+				t.Errorf("only %d pods were admitted, %d refused and %d given a home", a.admitted, a.refused, a.homed)
 			}
 		})
 	}
@@ -60,9 +64,12 @@ func randomPod(random *rand.Rand, name string) *corev1.Pod {
 			words = append(words, other+amounts())
 		}
 	}
-	annotations := []string{"berth/cores=whole", "berth/cores=idle-siblings", "berth/pinning=none", "berth/topology-policy=single-numa-node"}
+	annotations := []string{"berth/cores=whole", "berth/cores=idle-siblings", "berth/pinning=none", "berth/topology-policy=single-numa-node", "berth/home=node"}
 	if i := random.IntN(4 * len(annotations)); i < len(annotations) {
 		words = append(words, annotations[i])
+	}
+	if random.IntN(3) == 0 {
+		return burstable(name, words...)
 	}
 	return pod(name, words...)
 }
@@ -71,14 +78,15 @@ type agreement struct {
 	*rig
 	session *plan.Session
 	// served reads the daemon's ledger.
-	library, served   *berth.Manager
-	running           []*runtimetest.Sandbox
-	admitted, refused int
+	library, served          *berth.Manager
+	running                  []*runtimetest.Sandbox
+	admitted, refused, homed int
 }
 
 func (a *agreement) arrive(manifest *corev1.Pod) {
 	request := must(kube.Request(manifest))
 	planned := must(a.session.Step(replay.Event{Action: replay.Add, Request: request}))
+	a.predict(request, planned)
 	granted, err := a.library.Admit(a.t.Context(), request)
 	if !decide.Same(planned.Grant, granted) || !decide.Same(planned.Refusal, decide.RefusalIn(err)) {
 		a.t.Fatalf("%s: plan has %+v, and the library %+v and %v", manifest.Name, planned, granted, err)
@@ -88,14 +96,42 @@ func (a *agreement) arrive(manifest *corev1.Pod) {
 		return
 	}
 	a.admitted++
+	if planned.Home != nil {
+		a.homed++
+	}
 	for _, c := range request.Containers {
 		a.check(a.library.Finish(request.UID, c.Name))
 	}
 	s := a.Run(manifest)
 	a.running = append(a.running, s)
 	for _, c := range s.Containers() {
-		if c.Running() {
-			a.want(c, "cpus="+must(a.library.Assignment(request.UID, c.Name)).CPUs.String())
+		// The pool grows in the daemon's own time, when an init container has ended.
+		if cpus := must(a.library.Assignment(request.UID, c.Name)).Exclusive; c.Running() && !cpus.IsZero() {
+			a.want(c, "cpus="+cpus.String())
+		}
+	}
+}
+
+// predict asks what the scheduler would, of the object that the daemon's books make.
+func (a *agreement) predict(request placement.Request, planned *replay.Decision) {
+	books := must(a.served.Snapshot())
+	rules := decide.Rules{Placement: decide.Joint}
+	// kube-scheduler checks the totals itself.
+	if !rules.Holds(books, &request) || books.Fit(&request, request.AppendResources(nil)...) != nil {
+		return
+	}
+	var pods []*corev1.Pod
+	for _, s := range a.running {
+		pods = append(pods, s.Pod)
+	}
+	object := must(machinestate.New("machine", machinestate.SpecOf(books, rules), machinestate.StatusOf(books, pods, nil)))
+	rules, idle, err := object.ReadSpec()
+	a.check(err)
+	_, held, err := object.ReadStatus(idle)
+	a.check(err)
+	for change, err := range rules.Predictor().Outcomes(held, decide.Order{Request: request}) {
+		if decide.Reason(decide.RefusalIn(err)) != decide.Reason(planned.Refusal) || err == nil && !decide.Same(&change.Grant.Containers, &planned.Grant.Containers) {
+			a.t.Fatalf("%s: plan has %+v, and the scheduler %+v and %v", request.Name, planned, change.Grant, err)
 		}
 	}
 }
@@ -106,6 +142,10 @@ func (a *agreement) refuse(manifest *corev1.Pod, request *placement.Request, ref
 	// A kubelet turns away a pod that exceeds the totals, and the daemon never sees it.
 	state := must(a.library.Snapshot())
 	if state.Fit(request, request.AppendResources(nil)...) != nil {
+		return
+	}
+	// Under a loose policy it would hold CPUs for a moment, and the homes that it moved would stay moved.
+	if state.HasHomes() && !decide.Strict(state.Policy(), request) {
 		return
 	}
 	s := a.Sandbox(manifest)
@@ -139,6 +179,19 @@ func (a *agreement) compare() {
 	library, served := must(a.library.Snapshot()).Grants(), must(a.served.Snapshot()).Grants()
 	if !slices.EqualFunc(library, served, func(g, h *placement.Grant) bool { return decide.Same(&g.Containers, &h.Containers) }) {
 		a.t.Fatalf("the library has\n%s\nand the daemon\n%s", must(json.Marshal(library)), must(json.Marshal(served)))
+	}
+	homes := string(must(json.Marshal(a.session.Homes())))
+	for who, m := range map[string]*berth.Manager{"the library": a.library, "the daemon": a.served} {
+		if got := string(must(json.Marshal(render.Homes(must(m.Snapshot()))))); got != homes {
+			a.t.Fatalf("plan has the homes\n%s\nand %s\n%s", homes, who, got)
+		}
+	}
+	for _, s := range a.running {
+		for _, c := range s.Containers() {
+			if want := must(a.library.Assignment(placement.PodUID(s.Pod.UID), c.Name)); c.Running() {
+				a.await(c, fmt.Sprintf("cpus=%s mems=%s", want.CPUs, cmp.Or(want.MemoryNodes.String(), c.Has().MemoryNodes)))
+			}
+		}
 	}
 	if planned, pool := a.session.SharedPool(), must(a.served.SharedCPUs()); !planned.Equal(pool) {
 		a.t.Fatalf("plan's pool is %s, and the daemon's %s", planned, pool)

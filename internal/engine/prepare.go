@@ -241,7 +241,7 @@ func (e *Engine) undoGrant(tx *ledger.Tx, before, after *Record) error {
 		// The IDs of containers that the change had dropped come back with them.
 		dropped := slices.DeleteFunc(slices.Clone(before.Runs), func(run ledger.Run) bool { return after.Grant.Index(run.Container) >= 0 })
 		restored.Runs = append(dropped, restored.Runs...)
-		return tx.Commit(ledger.Entry{UID: uid, Pod: restored})
+		return e.commitHoused(tx, decide.Rehoming{}, ledger.Entry{UID: uid, Pod: restored})
 	case len(now.Runs) > 0 || len(now.Allocations) > 0 || now.Job != nil:
 		// Something may be running on it.
 		return nil

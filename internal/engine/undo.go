@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/engine/ledger"
 	"github.com/berth/berth/placement"
 )
@@ -44,6 +45,6 @@ func (e *Engine) Forget(ctx context.Context, pod placement.PodUID) error {
 		if tx.Undo(PodOwner(pod)) != nil {
 			entry.Undo = &Undo{Owner: PodOwner(pod)}
 		}
-		return tx.Commit(entry)
+		return e.commitHoused(tx, decide.Rehoming{}, entry)
 	})
 }

@@ -29,7 +29,9 @@ type plannedPod struct {
 // machine has none of, and the unhealthy devices among what is short.
 func describe(s *placement.State, d *replay.Decision) render.Pod {
 	if d.Refusal == nil {
-		return render.Admitted(allocate.Shown(d.Grant))
+		pod := render.Admitted(allocate.Shown(d.Grant))
+		pod.Home = d.Home
+		return pod
 	}
 	var hints []string
 	for _, resource := range d.Request.AppendResources(nil) {
@@ -90,6 +92,7 @@ func (r *run) jsonReport(s *Session) report {
 		return j.end([]jsonKey{
 			devicesByKey(s.decider),
 			{"sharedCPUs", s.SharedPool(), true},
+			{"homes", s.Homes(), s.state.HasHomes()},
 			{"kubeletState", r.kubelet, r.kubelet != nil},
 			{"live", r.live, r.live != nil},
 			{"capacity", s.capacity, s.capacity != nil},

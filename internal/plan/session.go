@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/internal/plan/explain"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/plan/workload"
+	"github.com/berth/berth/internal/text/render"
 	"github.com/berth/berth/placement"
 )
 
@@ -38,7 +39,7 @@ func newSession(state *placement.State, decider *decide.Decider, effort Effort, 
 	s.placer = allocate.For(decider, decider, allocate.NewBooks(), func() *allocate.Site { return s.site })
 	s.adviser.Placer, s.adviser.planner.Placer = s.placer, s.placer
 	s.adviser.planner.History = &explain.History{Start: state.Clone()}
-	s.replay = replay.New(state, s.adviser, console.Warn)
+	s.replay = replay.New(state, decide.Housing{Placer: s.adviser, Decider: decider, Claimed: allocate.Claimed}, console.Warn)
 	return s
 }
 
@@ -63,6 +64,9 @@ func (s *Session) step(event *workload.Event) (*replay.Decision, error) {
 	}
 	return decision, err
 }
+
+// Homes returns where the pods are at home now.
+func (s *Session) Homes() []render.Home { return render.Homes(s.state) }
 
 // SharedPool returns the CPUs on which a container without its own would run now.
 func (s *Session) SharedPool() idset.Set { return replay.SharedPool(s.state, s.decider.Placement()) }

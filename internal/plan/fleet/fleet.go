@@ -127,7 +127,7 @@ func New(kinds []*Kind, daemons []Daemon, catalog *allocate.Catalog) (*Fleet, er
 			if daemon.Rules.Bar(kind.next) != nil {
 				continue
 			}
-			decision, err := replay.Admit(kind.Fresh, kind.placer, daemon.Request)
+			decision, err := replay.Admit(kind.Fresh, kind.housing(kind.placer), daemon.Request)
 			if err != nil {
 				return nil, err
 			}
@@ -230,7 +230,7 @@ func (f *Fleet) release(uid placement.PodUID) error {
 	}
 	delete(f.homes, uid)
 	f.count(&m.State.Grant(uid).Request, -1)
-	err := m.State.Apply(m.placer.Release(m.State, uid))
+	err := m.State.Apply(m.Kind.housing(m.placer).Release(m.State, uid))
 	m.changed()
 	return err
 }
@@ -306,15 +306,21 @@ func (f *Fleet) grow(shape *shape, r placement.Request, rules *eligible.Rules, s
 	return nil, nil
 }
 
+// housing is for the pods that really go to a machine. No trial needs homes.
+func (k *Kind) housing(placer placement.Placer) decide.Housing {
+	return decide.Housing{Placer: placer, Decider: k.Decider, Claimed: allocate.Claimed}
+}
+
 // offer returns nil for a refusal, which leaves no trace: the pod is never sent there.
 func (f *Fleet) offer(m *Machine, r placement.Request) (*Outcome, error) {
-	change, err := m.placer.Place(m.State, r)
+	placer := m.Kind.housing(m.placer)
+	change, err := placer.Place(m.State, r)
 	if decide.RefusalIn(err) != nil {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	if err := replay.Start(m.State, m.placer, change); err != nil {
+	if err := replay.Start(m.State, placer, change); err != nil {
 		return nil, err
 	}
 	if r.Claims != nil {
@@ -323,7 +329,7 @@ func (f *Fleet) offer(m *Machine, r placement.Request) (*Outcome, error) {
 	m.used, f.homes[r.UID] = true, m
 	m.changed()
 	f.count(&r, 1)
-	return &Outcome{Decision: replay.Decision{Request: r, Grant: change.Grant}, Machine: m.Name, Kind: m.Kind}, nil
+	return &Outcome{Decision: replay.Decision{Request: r, Grant: change.Grant, Home: m.State.Home(r.UID)}, Machine: m.Name, Kind: m.Kind}, nil
 }
 
 // refuseHopeless gives the refusal of the kind that lacks the fewest resources

@@ -38,6 +38,8 @@ type Decision struct {
 	// Grant is as it was at admission, before the init containers ended.
 	Grant   *placement.Grant
 	Refusal *placement.Refusal
+	// Home is the pod's once it has started. Later pods may move it.
+	Home *placement.Home
 }
 
 // Admit decides on a pod and applies the outcome to the state. An admitted pod
@@ -51,7 +53,8 @@ func Admit(s *placement.State, placer placement.Placer, r placement.Request) (De
 	if err != nil {
 		return Decision{}, err
 	}
-	return Decision{Request: r, Grant: change.Grant}, Start(s, placer, change)
+	err = Start(s, placer, change)
+	return Decision{Request: r, Grant: change.Grant, Home: s.Home(r.UID)}, err
 }
 
 // Start applies a change that admits a pod, and runs its init containers to their end.

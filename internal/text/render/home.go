@@ -70,4 +70,13 @@ func (t *textMap) writeHomes() {
 			t.wrap(span{}, fmt.Sprintf("At home on node %d, with requests of %s: %s", node.ID, placement.CPU.Phrase(milliCPU), strings.Join(names, ", ")))
 		}
 	}
+	var widened []string
+	for _, home := range Homes(t.state) {
+		if home.Widened {
+			widened = append(widened, printable.Line((&Pod{Namespace: home.Namespace, Name: home.Name}).String()))
+		}
+	}
+	if len(widened) > 0 {
+		t.wrap(span{}, "In the whole pool while their homes are full: "+strings.Join(widened, ", "))
+	}
 }
