@@ -18,6 +18,7 @@ import (
 const (
 	Fragmented  explain.Cause = "fragmented"
 	Full        explain.Cause = "full"
+	InUse       explain.Cause = "memory-in-use"
 	TooLarge    explain.Cause = "too-large"
 	WholeCores  explain.Cause = "whole-cores"
 	Annotation  explain.Cause = "annotation"
@@ -39,6 +40,7 @@ const (
 var causes = map[explain.Cause]string{
 	Fragmented:  "the machine has enough free in all, but not close enough together",
 	Full:        "other pods hold or request too much of the machine",
+	InUse:       "pods that are not pinned, or the system, use the memory or hugepages that it needs",
 	TooLarge:    "the machine would not take the pod even with nothing else on it",
 	WholeCores:  "only whole cores are granted, and those that are free do not make up its CPUs",
 	Annotation:  "one of its berth/ annotations is wrong, or not allowed in its namespace",
@@ -125,6 +127,8 @@ func (t trial) diagnose(refusal *placement.Refusal) *explain.Diagnosis {
 		return because(ClaimChoice)
 	case t.Source == snapshot.Unknown && !isOutOf(refusal):
 		return because(Unknown)
+	case len(t.state.Use()) > 0 && t.admits(t.terse, t.state.WithUse(nil)):
+		return because(InUse)
 	case !isKubelet && t.admits(t.best, t.state):
 		return because(Devices)
 	case isKubelet:

@@ -179,7 +179,7 @@ func (m *model) settings(maxPods int64) []Setting {
 		option("full-pcpus-only", o.FullPCPUsOnly), option("prefer-align-cpus-by-uncorecache", o.AlignByUncoreCache),
 		option("distribute-cpus-across-numa", o.DistributeAcrossNUMA), option("align-by-socket", o.AlignBySocket),
 		option("distribute-cpus-across-cores", o.DistributeAcrossCores), option("prefer-closest-numa-nodes", p.PreferClosestNodes),
-		option("separateWideMemory", p.SeparateWideMemory), option("homes", p.Homes),
+		option("separateWideMemory", p.SeparateWideMemory), option("ignoreMemoryInUse", p.IgnoreMemoryInUse), option("homes", p.Homes),
 		{Name: "maxPods", To: strconv.FormatInt(cmp.Or(int64(p.MaxPods), maxPods), 10)},
 		{Name: "allowedAnnotations", To: string(limits)},
 		{Name: "devices that the kubelet chooses", To: cmp.Or(phrase.Join(m.Rules.KubeletDevices.Resources, ", "), "none")},
