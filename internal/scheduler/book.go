@@ -12,6 +12,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/k8s/dra/allocate"
 )
 
 const (
@@ -33,12 +34,12 @@ func (v *view) bookLocked(p *pod, name string, now time.Time, hold bool) (decide
 		return nil, nil
 	}
 	m := v.currentLocked(v.machineLocked(name), now)
-	r := &resident{pod: p, ask: p.ask, since: now, expires: now.Add(bindTime), held: hold}
+	r := &resident{pod: p, ask: v.aimLocked(m, p, p.ask), since: now, expires: now.Add(bindTime), held: hold}
 	if hold {
 		r.expires = now.Add(holdTime)
 	}
 	if m.outlook != nil {
-		verdict, grant := m.outlook.Judge(p.ask)
+		verdict, grant := m.outlook.Judge(r.ask)
 		if verdict.Reason == "" && m.crowdsNominees(p) {
 			verdict.Reason = promised
 		}
@@ -70,12 +71,12 @@ func (v *view) unbookLocked(uid types.UID) {
 // bindsLateLocked reports whether volumes or devices are tied to a pod's machine before its
 // bind. A refusal then would strand it.
 func (v *view) bindsLateLocked(p *pod) bool {
-	return p.deviceClaims || slices.ContainsFunc(p.volumes, func(claim string) bool {
+	return len(p.claims) > 0 || slices.ContainsFunc(p.volumes, func(claim string) bool {
 		return !v.volumes[types.NamespacedName{Namespace: p.namespace, Name: claim}].bound
 	})
 }
 
-// recallHoldsLocked holds room again for the pods whose volumes another extender's choice has tied to a machine.
+// recallHoldsLocked holds room again for the pods whose volumes or claims another extender's choice has tied to a machine.
 func (v *view) recallHoldsLocked(now time.Time) {
 	for uid, p := range v.pods {
 		if p.node != "" || p.terminating || !v.bindsLateLocked(p) {
@@ -86,13 +87,24 @@ func (v *view) recallHoldsLocked(now time.Time) {
 				_, _ = v.bookLocked(p, node, now, true) // If it does not fit, it waits as any other.
 			}
 		}
+		for _, own := range v.ownLocked(p) {
+			if node := allocate.TiedTo(own.claim.Status.Allocation); node != "" && allocatedFor(own.claim) == uid && v.booked[uid] == nil {
+				_, _ = v.bookLocked(p, node, now, true) // If it does not fit, its next filter withdraws the allocation.
+			}
+		}
 	}
 }
 
-// holdLocked books one of the machines that have passed, and returns it. kube-scheduler's
-// scores come too late for that, so it follows the chief ones: the pod's preferred node
-// affinity, spreading a controller's pods, and the most free CPU.
+// holdLocked books one of the machines that have passed, and returns it.
 func (v *view) holdLocked(whole *corev1.Pod, p *pod, names []string, now time.Time) string {
+	best := v.rankLocked(whole, p, names)[0]
+	_, _ = v.bookLocked(p, best, now, true) // It has just passed, and its bind checks again.
+	return best
+}
+
+// rankLocked puts the best machine first. kube-scheduler's scores come too late for a hold, so it follows
+// the chief ones: the pod's preferred node affinity, spreading a controller's pods, and the most free CPU.
+func (v *view) rankLocked(whole *corev1.Pod, p *pod, names []string) []string {
 	preferred := &nodeaffinity.PreferredSchedulingTerms{}
 	if affinity := whole.Spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {
 		if terms, err := nodeaffinity.NewPreferredSchedulingTerms(affinity.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution); err == nil {
@@ -121,11 +133,14 @@ func (v *view) holdLocked(whole *corev1.Pod, p *pod, names []string, now time.Ti
 		}
 		s.free = 1 - float64(requested)/float64(max(amountOf(m.node.allocatable, corev1.ResourceCPU), 1))
 	}
-	best := slices.MinFunc(scores, func(a, b score) int {
+	slices.SortFunc(scores, func(a, b score) int {
 		return cmp.Or(cmp.Compare(b.affinity, a.affinity), cmp.Compare(a.siblings, b.siblings), cmp.Compare(b.free, a.free), cmp.Compare(a.name, b.name))
 	})
-	_, _ = v.bookLocked(p, best.name, now, true) // It has just passed, and its bind checks again.
-	return best.name
+	ranked := make([]string, len(scores))
+	for i := range scores {
+		ranked[i] = scores[i].name
+	}
+	return ranked
 }
 
 // occupants yields the pods that are bound to the machine, or booked there.

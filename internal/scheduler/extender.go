@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
@@ -27,8 +28,10 @@ const (
 // extender answers kube-scheduler's calls.
 type extender struct {
 	*view
-	api     cluster
-	metrics *metrics
+	api cluster
+	// claimAPI is needed only if berth allocates claims.
+	claimAPI claimWriter
+	metrics  *metrics
 	// ready says why the view cannot be relied on, if so.
 	ready func() error
 	// evictions, if not nil, takes those that berth is to make itself.
@@ -73,27 +76,42 @@ func (e *extender) filter(ctx context.Context, watch *stopwatch, args *extenderv
 		watch.leaveOut(func() {
 			if err = e.catchUp(ctx, p); err == nil {
 				e.awaitLatest(p)
+				err = e.prepareClaims(ctx, p)
 			}
 		})
 		if err != nil {
 			return &extenderv1.ExtenderFilterResult{Error: "berth: " + err.Error()}, nil
 		}
 	}
+	s := e.sift(args.Pod, p, names)
+	var err error
+	watch.leaveOut(func() { err = e.writeClaims(ctx, p.uid, s.writes) })
+	switch {
+	case err != nil:
+		return &extenderv1.ExtenderFilterResult{Error: "berth: " + err.Error()}, nil
+	// A refusal would make kube-scheduler free the claims again. After an error it only comes back.
+	case len(s.writes) > 0 && len(s.passed) > 0:
+		return &extenderv1.ExtenderFilterResult{Error: "berth: its claims are now allocated on " + s.passed[0] + ", and it goes there at the next try"}, nil
+	}
+	return &extenderv1.ExtenderFilterResult{NodeNames: &s.passed, FailedNodes: s.refused}, nil
+}
+
+func (e *extender) sift(whole *corev1.Pod, p *pod, names []string) selection {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	now := time.Now()
 	delete(e.deferred, p.uid)
 	delete(e.retries, p.uid)
-	s := e.filterLocked(args.Pod, p, names, now)
+	s := e.filterLocked(whole, p, names, now)
 	e.metrics.verdicts.Add(float64(s.asked))
 	if s.contested {
 		e.latest = &unbooked{p.uid, now, make(chan struct{})}
 	}
 	if len(s.refused) > 0 {
 		e.metrics.refusals.Inc()
-		e.deferOwnPreemptionLocked(args.Pod, p, names, now)
+		e.deferOwnPreemptionLocked(whole, p, names, now)
 	}
-	return &extenderv1.ExtenderFilterResult{NodeNames: &s.passed, FailedNodes: s.refused}, nil
+	return s
 }
 
 // catchUp makes sure that the view has what another extender has bound, after a restart or a
@@ -165,15 +183,20 @@ func (e *extender) bind(ctx context.Context, watch *stopwatch, args *extenderv1.
 func (e *extender) tryBind(ctx context.Context, watch *stopwatch, args *extenderv1.ExtenderBindingArgs) (_ bindResult, err error) {
 	e.mu.Lock()
 	passage := e.passed[args.PodUID]
+	// Another process has answered its filter, or the pod has had a claim made since.
+	stale := passage == nil || e.mayGetClaimLocked(passage.pod)
 	e.mu.Unlock()
-	if passage == nil {
-		// Another process has answered its filter.
+	if stale {
 		watch.leaveOut(func() { passage, err = e.fetch(ctx, args) })
 		if err != nil {
 			return bindFailed, err
 		}
 	}
-	p, now := passage.pod, time.Now()
+	p := passage.pod
+	if watch.leaveOut(func() { err = e.confirmClaims(ctx, p, args.Node) }); err != nil {
+		return bindRefused, err
+	}
+	now := time.Now()
 	e.mu.Lock()
 	if e.latest != nil && e.latest.uid == p.uid {
 		close(e.latest.booked)

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -32,6 +33,8 @@ type selection struct {
 	contested bool
 	// asked counts the verdicts that were not known.
 	asked int
+	// writes are the allocations to make or withdraw.
+	writes []write
 }
 
 // filterLocked passes those of some machines that will admit a pod.
@@ -57,10 +60,21 @@ func (v *view) filterLocked(whole *corev1.Pod, p *pod, names []string, now time.
 		s.passed = append(s.passed, names[i])
 		s.contested = s.contested || verdicts[i].Topology != ""
 	}
+	// Where a pod would hold nothing, and berth has no devices to choose, kube-scheduler's scores decide.
+	if v.hasClaimsLocked(p) && (s.contested || len(s.passed) == 0 || v.claims.allocates && (!v.isAllocatedLocked(p) || len(v.ownLocked(p)) > 0)) {
+		asked := s.asked
+		s = v.filterClaimsLocked(whole, p, names, verdicts, now)
+		s.asked = asked
+		for i, name := range names {
+			machines[i] = v.machines[name]
+		}
+	}
 	if len(s.passed) == 0 {
 		delete(v.passed, p.uid)
 		v.waiting.add(p, machines, now)
-		s.refused = explain(p, machines, verdicts)
+		refused := explain(p, machines, verdicts)
+		maps.Copy(refused, s.refused)
+		s.passed, s.refused, s.writes = []string{}, refused, v.ownLocked(p)
 	} else if s.contested && v.bindsLateLocked(p) {
 		s.passed, s.contested = []string{v.holdLocked(whole, p, s.passed, now)}, false
 	}
@@ -108,7 +122,7 @@ func explain(p *pod, machines []*machine, verdicts []forecast.Verdict) map[strin
 				texts[reason] += ": " + meanings[reason]
 			}
 		}
-		if refused[m.name] = texts[reason]; meanings[reason] == "" {
+		if refused[m.name] = texts[reason]; meanings[reason] == "" && m.outlook != nil {
 			s := m.outlook.Expected()
 			numbered = append(numbered, roomy{m, s.GrantableCPUs().Len() - s.HeldCPUs().Len()})
 		}

@@ -19,7 +19,7 @@ const (
 type metrics struct {
 	registry                    *prometheus.Registry
 	calls                       *prometheus.HistogramVec
-	bindings, evictions         *prometheus.CounterVec
+	bindings, evictions, claims *prometheus.CounterVec
 	verdicts, refusals, wakeups prometheus.Counter
 }
 
@@ -56,6 +56,7 @@ func newMetrics(v *view) *metrics {
 		}, []string{"verb"}),
 		bindings:  factory.NewCounterVec(prometheus.CounterOpts{Name: "bindings_total", Help: "Binds, by how they went."}, []string{"result"}),
 		evictions: factory.NewCounterVec(prometheus.CounterOpts{Name: "evictions_total", Help: "Pods that berth has evicted itself."}, []string{"cause"}),
+		claims:    factory.NewCounterVec(prometheus.CounterOpts{Name: "claim_writes_total", Help: "Writes of claims' allocations, by how they went."}, []string{"result"}),
 		verdicts:  factory.NewCounter(prometheus.CounterOpts{Name: "verdicts_total", Help: "Verdicts that a filter worked out, as none was remembered."}),
 		refusals:  factory.NewCounter(prometheus.CounterOpts{Name: "refusals_total", Help: "Filters that passed no machine."}),
 		wakeups:   factory.NewCounter(prometheus.CounterOpts{Name: "wakeups_total", Help: "Waiting pods that were woken."}),

@@ -16,6 +16,7 @@ import (
 
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/decide/forecast"
+	"github.com/berth/berth/internal/k8s/dra"
 	"github.com/berth/berth/internal/k8s/machinestate"
 )
 
@@ -29,11 +30,12 @@ type pod struct {
 	created, bound  time.Time
 	labels          labelList
 	totals          []total
-	// ask is nil unless some machine could give the pod anything of its own.
+	// ask is nil unless some machine could give the pod anything of its own, or it has claims.
 	ask *forecast.Pod
 	// controller is empty for a pod that nothing would start again elsewhere.
 	controller types.UID
 	volumes    []string
+	claims     []dra.Claim
 	hostPorts  []int32
 	// repels is its required anti-affinity.
 	repels []relation
@@ -42,7 +44,6 @@ type pod struct {
 	mirror, terminating, unschedulable bool
 	// acknowledged is set once a kubelet has admitted it, and finite if it may end by itself.
 	acknowledged, running, finite bool
-	deviceClaims                  bool
 }
 
 func (p *pod) String() string { return p.namespace + "/" + p.name }
@@ -63,8 +64,8 @@ func trimPod(whole *corev1.Pod) *pod {
 		ask:    askOf(whole), volumes: volumesOf(whole), woken: whole.Annotations[wokenKey],
 		mirror: mirror, terminating: whole.DeletionTimestamp != nil,
 		acknowledged: status.StartTime != nil, running: status.Phase == corev1.PodRunning,
-		finite:       spec.RestartPolicy == corev1.RestartPolicyNever || spec.RestartPolicy == corev1.RestartPolicyOnFailure,
-		deviceClaims: len(spec.ResourceClaims) > 0,
+		finite: spec.RestartPolicy == corev1.RestartPolicyNever || spec.RestartPolicy == corev1.RestartPolicyOnFailure,
+		claims: dra.Claims(whole),
 	}
 	p.totals = append(p.totals, total{corev1.ResourcePods, 1})
 	// A DaemonSet's pod, or a static one, would come back to the same machine.
@@ -95,7 +96,7 @@ func intern(text string) string { return unique.Make(text).Value() }
 // askOf returns nil too for a pod that berth cannot read: its machine decides alone.
 func askOf(whole *corev1.Pod) *forecast.Pod {
 	r, fault, err := machinestate.RequestOf(whole)
-	if err != nil || fault == nil && !decide.MayHold(&r) {
+	if err != nil || fault == nil && !decide.MayHold(&r) && len(whole.Spec.ResourceClaims) == 0 {
 		return nil
 	}
 	ask := forecast.NewPod(r, fault)

@@ -37,6 +37,8 @@ type Options struct {
 	Verbs, Monitor *monitor.Server
 	// Preempt lets berth evict where kube-scheduler would not preempt at all.
 	Preempt bool
+	// AllocateClaims has berth allocate resource claims, in kube-scheduler's place.
+	AllocateClaims bool
 	// EvictStuck, unless 0, is how long a pod may be stuck, and the least time between two such evictions.
 	EvictStuck time.Duration
 	Log        *slog.Logger
@@ -54,11 +56,18 @@ func Run(parent context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
+	claims, err := claimsGroup(config)
+	if err != nil {
+		return err
+	}
 	v := newView(options.Name, options.Log)
+	v.claims.allocates = options.AllocateClaims
 	w := &watches{view: v, faults: map[string]error{}}
 	e := newExtender(v, apiCluster{api}, w.ready)
+	e.claimAPI = apiClaims{claims}
 	group, ctx := errgroup.WithContext(parent)
 	w.start(ctx, api, policy)
+	w.startClaims(ctx, claims)
 	defer w.group.Wait()
 	e.start(ctx, group, &options)
 	e.route(options.Verbs.Mux)
@@ -105,6 +114,7 @@ func (e *extender) round(ctx context.Context) {
 		return
 	}
 	e.mu.Lock()
+	orphans := e.sweepClaimsLocked(time.Now())
 	e.sweepLocked(time.Now())
 	if len(e.waiting.byPod) == 0 {
 		clear(e.opened)
@@ -121,6 +131,9 @@ func (e *extender) round(ctx context.Context) {
 	var wakeups sync.WaitGroup
 	for _, p := range pods {
 		wakeups.Go(func() { e.wake(ctx, p) })
+	}
+	for _, claim := range orphans {
+		wakeups.Go(func() { _ = e.writeClaims(ctx, "", []write{{claim: claim}}) }) // It is logged, and tried again.
 	}
 	wakeups.Wait()
 	for began, more := time.Now(), true; more && time.Since(began) < roundTime/4; {

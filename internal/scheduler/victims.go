@@ -131,7 +131,8 @@ func (s *preemption) on(m *machine, suggested []types.UID, toBeat *eviction) *ev
 			return false
 		}
 		s.steps += forecastSteps
-		return m.outlook.FitsWithout(s.pod.ask, grantUIDs(slices.Concat(gone, forced, set)), ahead)
+		leavers := grantUIDs(slices.Concat(gone, forced, set))
+		return m.outlook.FitsWithout(s.pod.ask, leavers, ahead) && s.claimsFitWithoutLocked(m, s.pod, leavers)
 	}
 	covering := map[*pod][]*disruption.Budget{}
 	for _, p := range slices.Concat(forced, others) {

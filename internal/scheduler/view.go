@@ -28,6 +28,7 @@ type view struct {
 	pods        map[types.UID]*pod
 	volumes     map[types.NamespacedName]volume
 	budgets     map[string][]*disruption.Budget
+	claims      claims
 	// events counts arrivals and departures.
 	events uint64
 
@@ -82,7 +83,7 @@ func newView(scheduler string, log *slog.Logger) *view {
 		volumes: map[types.NamespacedName]volume{}, budgets: map[string][]*disruption.Budget{},
 		passed: map[types.UID]*passage{}, booked: map[types.UID]*machine{}, nominated: map[types.UID]*machine{},
 		waiting: newWaitingRoom(), opened: map[*machine]bool{}, evicted: map[types.UID]time.Time{}, spared: map[types.UID]time.Time{},
-		rehearsal: rehearsal{moved: make(chan struct{}, 1)}, unsure: true, news: make(chan struct{}),
+		rehearsal: rehearsal{moved: make(chan struct{}, 1)}, claims: newClaims(), unsure: true, news: make(chan struct{}),
 	}
 }
 
@@ -107,6 +108,7 @@ func (v *view) currentLocked(m *machine, now time.Time) *machine {
 		return m
 	}
 	was := m.standing
+	v.aimResidentsLocked(m)
 	m.refresh(now)
 	v.opened[m] = true
 	switch m.standing {

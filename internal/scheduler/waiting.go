@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"encoding/json"
 	"math/big"
 	"slices"
 	"time"
@@ -58,8 +59,8 @@ func (w *waitingRoom) remove(uid types.UID) {
 	}
 }
 
-// first returns the waiting pod of highest rank that a machine would now take, or nil.
-func (w *waitingRoom) first(m *machine) (first *pod) {
+// first returns the waiting pod of highest rank that a machine would now take, or nil. takes is asked about those with claims.
+func (w *waitingRoom) first(m *machine, takes func(*pod) bool) (first *pod) {
 	for _, queue := range w.byShape {
 		onlyNominees := false
 		for _, next := range queue {
@@ -70,6 +71,14 @@ func (w *waitingRoom) first(m *machine) (first *pod) {
 				break
 			}
 			reason := m.verdict(next.pod).Reason
+			// Pods of one shape differ in their claims.
+			if len(next.pod.claims) > 0 {
+				if takes(next.pod) {
+					first = next.pod
+					break
+				}
+				continue
+			}
 			if reason == "" {
 				first = next.pod
 			}
@@ -87,7 +96,18 @@ func (w *waitingRoom) first(m *machine) (first *pod) {
 func (v *view) wakeLocked(m *machine, now time.Time) *pod {
 	var p *pod
 	if m.node != nil {
-		p = v.waiting.first(v.currentLocked(m, now))
+		answers := map[string]bool{}
+		p = v.waiting.first(v.currentLocked(m, now), func(p *pod) bool {
+			if !m.mayOffer(p, m.verdict(p)) {
+				return false
+			}
+			claims, _ := json.Marshal(v.claimingLocked(p).Claims) // They have been read from JSON.
+			key := p.ask.Shape.Value() + string(claims)
+			if _, known := answers[key]; !known {
+				answers[key] = v.takesLocked(m, p)
+			}
+			return answers[key]
+		})
 	}
 	if p == nil {
 		delete(v.opened, m)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/internal/k8s/disruption"
+	"github.com/berth/berth/internal/k8s/dra"
 	"github.com/berth/berth/internal/k8s/machinestate"
 )
 
@@ -48,16 +49,26 @@ func follow[Whole runtime.Object, T any](ctx context.Context, w *watches, m apis
 	m.Listed = locked(w, func(all []T) {
 		listed(all)
 		delete(w.faults, m.Resource)
+		delete(w.claims.unserved, m.Resource)
 	})
 	m.Changed, m.Deleted = locked(w, m.Changed), locked(w, m.Deleted)
 	var last string
 	m.Failed = locked(w, func(err error) {
+		ofClaims := m.Group.APIVersion().Group == dra.Group
 		switch {
+		// They are in this version of the API from Kubernetes 1.37 on.
+		case apierrors.IsNotFound(err) && m.Resource == rulesResource:
+			err = nil
+			delete(w.faults, m.Resource)
+		case ofClaims && !w.claims.allocates && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err)):
+			err = fmt.Errorf("pods are judged without their claims: %w", err)
+			w.claims.unserved[m.Resource] = true
+			delete(w.faults, m.Resource)
 		case apierrors.IsNotFound(err) && m.Resource == machinestate.Resource:
 			err = errors.New("the cluster has no such resource, so every pod may go anywhere; apply the chart's crds")
 			listed(nil)
 			delete(w.faults, m.Resource)
-		case w.faults[m.Resource] != nil || m.Resource == "pods" || m.Resource == machinestate.Resource:
+		case w.faults[m.Resource] != nil || m.Resource == "pods" || m.Resource == machinestate.Resource || ofClaims && w.claims.allocates:
 			w.faults[m.Resource] = cmp.Or(err, errNotListed)
 		}
 		if err != nil && err.Error() != last {

@@ -74,6 +74,8 @@ scheduler:
   #        - {name: NodeResourcesFit, args: {scoringStrategy: {type: MostAllocated}}}
   # Evict pods of lower priority also where only their place on a machine is in the way.
   preempt: false
+  # Allocate resource claims, so that their devices are chosen with the CPUs. Needs Kubernetes 1.34.
+  allocateClaims: false
   # Evict a pod that its machine refuses and that has a controller, at most once in this time, such as 30s.
   evictStuck: ""
   # More flags of berth-scheduler, and of kube-scheduler.

@@ -91,6 +91,7 @@ func addServing(root *cobra.Command, shared *sharedFlags) {
 	var level slog.Level
 	flags := root.Flags()
 	flags.BoolVar(&options.Preempt, "preempt", false, "evict pods of lower priority where the totals suffice, and so kube-scheduler would not")
+	flags.BoolVar(&options.AllocateClaims, "allocate-claims", false, "allocate resource claims, so that their devices are chosen with the CPUs; no other scheduler should")
 	flags.DurationVar(&options.EvictStuck, "evict-stuck", 0, "evict a pod with a controller that its machine has refused for this `time`, at most one in that time (default: never)")
 	flags.StringVar(&endpoint.Address, "monitor-listen", "", "another `address`, for /metrics, /healthz and /readyz alone")
 	endpoint.AddFlags(flags)

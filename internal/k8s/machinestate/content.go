@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
@@ -44,15 +45,18 @@ type Status struct {
 }
 
 // SpecOf describes a machine that decides by some rules. Of its PCI devices, only those
-// that can be granted bear on that.
+// that can be granted, or that a resource claim may name by address, bear on that.
 func SpecOf(s *placement.State, rules decide.Rules) Spec {
-	machine, devices := *s.Machine(), s.AllDevices()
+	machine, listed := *s.Machine(), s.AllDevices()
 	granted := map[topology.PCIAddress]bool{}
-	for _, d := range devices {
+	for _, d := range listed {
 		granted[d.PCI] = true
 	}
-	machine.PCI = slices.DeleteFunc(slices.Clone(machine.PCI), func(d topology.PCIDevice) bool { return !granted[d.Address] })
-	return Spec{Format, rules, &machine, *s.Policy(), devices}
+	machine.PCI = slices.DeleteFunc(slices.Clone(machine.PCI), func(d topology.PCIDevice) bool {
+		kind := devices.KindOf(&d)
+		return !granted[d.Address] && (kind == "" || kind == devices.Storage)
+	})
+	return Spec{Format, rules, &machine, *s.Policy(), listed}
 }
 
 // New returns the object of a Kubernetes node.

@@ -32,7 +32,7 @@ func (c *Catalog) extendedIn(pod *corev1.Pod) (found []extended) {
 		maps.Copy(amounts, container.Resources.Limits)
 		maps.Copy(amounts, container.Resources.Requests)
 		for _, name := range slices.Sorted(maps.Keys(amounts)) {
-			if class, amount := c.classFor(string(name)), amounts[name]; class != "" && amount.Sign() > 0 {
+			if class, amount := c.ClassFor(string(name)), amounts[name]; class != "" && amount.Sign() > 0 {
 				found = append(found, extended{container.Name, placement.Resource(name), class, amount.Value()})
 			}
 		}
@@ -40,8 +40,8 @@ func (c *Catalog) extendedIn(pod *corev1.Pod) (found []extended) {
 	return found
 }
 
-// classFor returns "" for a resource that no class provides. Of several, Kubernetes takes the newest, and then the first by name.
-func (c *Catalog) classFor(resource string) string {
+// ClassFor returns "" for a resource that no class provides. Of several, Kubernetes takes the newest, and then the first by name.
+func (c *Catalog) ClassFor(resource string) string {
 	if class, implicit := strings.CutPrefix(resource, resourceapi.ResourceDeviceClassPrefix); implicit {
 		return class
 	}

@@ -78,6 +78,9 @@ spec:
             {{- if $scheduler.preempt }}
             - --preempt
             {{- end }}
+            {{- if $scheduler.allocateClaims }}
+            - --allocate-claims
+            {{- end }}
             {{- with $scheduler.evictStuck }}
             - --evict-stuck={{ . }}
             {{- end }}

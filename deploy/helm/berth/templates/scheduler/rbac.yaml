@@ -19,6 +19,10 @@ rules:
   {{- if or $scheduler.preempt $scheduler.evictStuck }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}
+  {{- if $scheduler.allocateClaims }}
+  # kube-scheduler's own role writes claims, and reads these only if its Kubernetes has them.
+  - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list, watch]}
+  {{- end }}
 {{- range $suffix, $role := dict "" $name ".pods" "system:kube-scheduler" ".volumes" "system:volume-scheduler" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
