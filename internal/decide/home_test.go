@@ -205,6 +205,19 @@ func TestNewHomeAvoidsMemoryInUse(t *testing.T) {
 	w.want("web", "0-3/0")
 }
 
+func TestNoMemoryIsBoundUnwatched(t *testing.T) {
+	idle := newTown(t, "")
+	policy := *idle.Policy()
+	policy.IgnoreMemoryInUse = true
+	s, err := idle.With(idle.Machine(), policy, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	w := townOf(t, s, true)
+	w.admit(burstable("web", 500, 256, 512))
+	w.want("web", "4-7/0-1")
+}
+
 func TestHomeLiesBesideAClaim(t *testing.T) {
 	w := newTown(t, "")
 	w.placer.Claimed = func(*placement.Grant) decide.Claimed { return decide.Claimed{"app": idset.Of(0)} }
@@ -297,20 +310,7 @@ func (w *town) check(before *placement.State, seen map[string]int) {
 	var migrated int64
 	for _, g := range w.Grants() {
 		r, home := &g.Request, w.Home(g.Request.UID)
-		for i := range g.Containers {
-			has := decide.Joint.Desired(w.State, g, i)
-			if has.CPUs.IsZero() || has.CPUs.Minus(has.Exclusive).Overlaps(w.HeldCPUs()) {
-				w.t.Errorf("%s has CPUs %q, and %s are held", r, has.CPUs, w.HeldCPUs())
-			}
-			if home != nil && !home.Widened && has.Exclusive.IsZero() && !has.CPUs.SubsetOf(machine.Nodes[home.Node].CPUs) {
-				w.t.Errorf("%s has CPUs %s away from its home %+v", r, has.CPUs, home)
-			}
-			for _, id := range g.Containers[i].Devices[scenario.GPU] {
-				if stock, _ := w.Device(scenario.GPU, id); home != nil && r.Containers[i].Role != placement.Init && !stock.Nodes.Has(home.Node) {
-					w.t.Errorf("%s has %s away from its home %+v", r, id, home)
-				}
-			}
-		}
+		w.checkContainers(g)
 		if home == nil {
 			continue
 		}
@@ -326,19 +326,9 @@ func (w *town) check(before *placement.State, seen map[string]int) {
 				w.t.Errorf("%s is bound with a limit of %d and the home %+v", r, r.MemoryLimit, home)
 			}
 		}
-		switch was := before.Home(r.UID); {
-		case was == nil || *was == *home:
-		case was.Node != home.Node:
-			seen["moved"]++
+		what := w.transition(before.Home(r.UID), home)
+		if seen[what]++; what == "moved" {
 			migrated += r.MemoryLimit
-		case home.Widened:
-			seen["widened"]++
-		case was.Widened:
-			seen["returned"]++
-		case was.MemoryBound:
-			seen["unbound"]++
-		default:
-			w.t.Errorf("%s went from %+v to %+v", r, was, home)
 		}
 	}
 	allocatable, booked := w.MemoryByNode(placement.Memory)
@@ -354,4 +344,42 @@ func (w *town) check(before *placement.State, seen map[string]int) {
 	if again := w.rehome(decide.Rehoming{}); len(again) > 0 {
 		w.t.Errorf("asking again changes %d homes", len(again))
 	}
+}
+
+func (w *town) checkContainers(g *placement.Grant) {
+	w.t.Helper()
+	machine, r, home := w.Machine(), &g.Request, w.Home(g.Request.UID)
+	for i := range g.Containers {
+		has := decide.Joint.Desired(w.State, g, i)
+		if has.CPUs.IsZero() || has.CPUs.Minus(has.Exclusive).Overlaps(w.HeldCPUs()) {
+			w.t.Errorf("%s has CPUs %q, and %s are held", r, has.CPUs, w.HeldCPUs())
+		}
+		if home != nil && !home.Widened && has.Exclusive.IsZero() && !has.CPUs.SubsetOf(machine.Nodes[home.Node].CPUs) {
+			w.t.Errorf("%s has CPUs %s away from its home %+v", r, has.CPUs, home)
+		}
+		for _, id := range g.Containers[i].Devices[scenario.GPU] {
+			if stock, _ := w.Device(scenario.GPU, id); home != nil && r.Containers[i].Role != placement.Init && !stock.Nodes.Has(home.Node) {
+				w.t.Errorf("%s has %s away from its home %+v", r, id, home)
+			}
+		}
+	}
+}
+
+// transition names a change of a home.
+func (w *town) transition(was, home *placement.Home) string {
+	w.t.Helper()
+	switch {
+	case was == nil || *was == *home:
+	case was.Node != home.Node:
+		return "moved"
+	case home.Widened:
+		return "widened"
+	case was.Widened:
+		return "returned"
+	case was.MemoryBound:
+		return "unbound"
+	default:
+		w.t.Errorf("a home went from %+v to %+v", was, home)
+	}
+	return ""
 }

@@ -128,8 +128,8 @@ func newTenant(s *placement.State, g *placement.Grant, terms Rehoming) *tenant {
 			t.memory, t.limit = 0, 0
 		}
 	}
-	// Nothing books a shared pod's hugepages, and a bound one would die for lack of one.
-	if s.Policy().Memory != placement.MemoryStatic || t.limit > 0 && len(hugePagesOf(r)) > 0 {
+	// A bound pod could die unless its node's use is watched, or for lack of a hugepage, which nothing books for it.
+	if policy := s.Policy(); policy.Memory != placement.MemoryStatic || policy.IgnoreMemoryInUse || t.limit > 0 && len(hugePagesOf(r)) > 0 {
 		t.limit = 0
 	}
 	if !t.frozen {
