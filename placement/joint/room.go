@@ -17,6 +17,9 @@ func (p *problem) roomLost(q *query, cell int) int64 {
 // hugepages, so each is worth only as much as the scarcest thing that goes with
 // it. Squaring makes one large remainder worth more than two small ones. Each
 // resource also counts a little on its own, which settles ties by best fit.
+//
+// Where only some cells have a device, their CPUs and memory are worth more, by as much
+// as any fit could gain. That holds while the device is taken too, as it will come back.
 func (p *problem) worth(st stock, cell int, taken []int64) int64 {
 	share := func(dim int) int64 {
 		count := st[dim][cell]
@@ -28,10 +31,15 @@ func (p *problem) worth(st stock, cell int, taken []int64) int64 {
 	cpus, memory := share(cpuDim), share(memoryDim)
 	base := min(cpus, memory)
 	worth := togetherWeight*base*base + cpus*cpus + memory*memory
+	equipped := false
 	for dim := memoryDim + 1; dim < p.singleDim(); dim++ {
 		extra := share(dim)
 		usable := min(extra, base)
 		worth += togetherWeight*usable*usable + extra*extra
+		equipped = equipped || p.supplies[dim].uneven && p.idle[dim][cell] > 0
+	}
+	if equipped {
+		worth += 2 * togetherWeight * full * (cpus + memory)
 	}
 	return worth
 }

@@ -69,3 +69,11 @@ func TestWidePodWithoutDevicesLeavesThemCPUs(t *testing.T) {
 	b.want("CPUs", b.admit(b.pod(app(11, nil))).CPUs(), "1-11")
 	b.want("the GPU's CPUs", b.admit(b.pod(app(4, amounts{gpu: 1}))).CPUs(), "12-15")
 }
+
+func TestPodWithoutDevicesLeavesRoomBesideThoseThatAreTaken(t *testing.T) {
+	b := newBench(t, machineOf(t, twoNodes), policyOf(placement.TopologySingleNode), devicesOn(gpu, 0, 1)...)
+	first := b.admit(b.pod(app(2, amounts{gpu: 1})))
+	b.want("CPUs", b.admit(b.pod(app(6, nil))).CPUs(), "2-7")
+	b.commit(b.placer.Release(b.state, first.Request.UID), nil)
+	b.want("the next GPU pod's CPUs", b.admit(b.pod(app(8, amounts{gpu: 1}))).CPUs(), "8-15")
+}

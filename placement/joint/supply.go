@@ -20,6 +20,8 @@ type supply struct {
 	pools [][]int
 	// largest is the most that one cell of the idle machine has.
 	largest int64
+	// uneven is set for devices of which some cell with CPUs has none, even when idle.
+	uneven bool
 }
 
 type supplyKind int
@@ -159,6 +161,9 @@ func (p *problem) countDevices(resource placement.Resource) {
 		}
 		free[bin] += int64(oneIf(stocks[i].Free()))
 		idle[bin] += int64(oneIf(!stocks[i].Unhealthy))
+	}
+	for c := range p.cells {
+		s.uneven = s.uneven || idle[c] == 0 && p.cells[c].socket >= 0
 	}
 	p.addSupply(s, free, idle)
 }
