@@ -61,6 +61,7 @@ func (r *run) jsonComparison() report {
 	return report{add, func() error {
 		return j.end([]jsonKey{
 			devicesByKey(r.Rival),
+			notPlannedKey(&r.Input),
 			{"kubelet", r.sessions[0].side(), true},
 			{"joint", r.sessions[1].side(), true},
 			{"kubeletState", r.kubelet, r.kubelet != nil},
@@ -85,6 +86,7 @@ func (r *run) textComparison() report {
 				s.decider.Placement()+":", s.admitted, s.refused, s.poolText())
 			writeCapacity(out, "  capacity", s.capacity)
 		}
+		fmt.Fprint(out, r.Input.NotPlanned.Line())
 		return err
 	}}
 }

@@ -78,6 +78,7 @@ func RunFleet(kinds []*fleet.Kind, options Options) (refused int, err error) {
 func (p *fleetPlan) read() (events []*workload.Event, daemons []fleet.Daemon, err error) {
 	seen := map[string]bool{}
 	p.Input.Fleet, p.Input.Catalog = true, allocate.NewCatalog()
+	p.Input.NotPlanned = &workload.NotPlanned{}
 	p.Input.Unmarked = !p.labelled && !slices.ContainsFunc(p.kinds, func(kind *fleet.Kind) bool { return len(kind.Taints) > 0 })
 	err = workload.Read(p.Input, func(event *workload.Event) error {
 		if event.Action != replay.Remove {
@@ -199,6 +200,7 @@ func (p *fleetPlan) writeJSON(size fleet.Size) error {
 	}
 	return j.end([]jsonKey{
 		devicesByKey(p.kinds[0].Decider),
+		notPlannedKey(&p.Input),
 		{"machines", machines, true},
 		{"machinesUsed", size.Used, true},
 		{"machinesNeeded", size.Needed, true},
@@ -229,6 +231,7 @@ func (p *fleetPlan) writeText(machines []*fleet.Machine, size fleet.Size) {
 	fmt.Fprintf(out, "%d admitted, %d refused (%s)\n", len(p.pods)-p.refused, p.refused, describeDecider(p.kinds[0].Decider))
 	writeSize(out, len(machines), size)
 	writeCapacity(out, "Capacity", p.capacity)
+	fmt.Fprint(out, p.Input.NotPlanned.Line())
 	if len(p.unweighed) > 0 {
 		fmt.Fprintln(out, "Not weighed:", phrase.Join(p.unweighed, ", "))
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/plan/workload"
 	"github.com/berth/berth/internal/text/printable"
 )
 
@@ -54,6 +55,10 @@ type jsonKey struct {
 
 func devicesByKey(d *decide.Decider) jsonKey {
 	return jsonKey{"devicesBy", decide.ByKubelet, d.FollowsKubelet()}
+}
+
+func notPlannedKey(input *workload.Options) jsonKey {
+	return jsonKey{"notPlanned", input.NotPlanned, len(*input.NotPlanned) > 0}
 }
 
 func (j *jsonWriter) end(keys []jsonKey) error {

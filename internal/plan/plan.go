@@ -65,7 +65,7 @@ type run struct {
 // Run prints the plan for one machine, and returns the number of refusals.
 func Run(source Source, decider *decide.Decider, options Options) (refused int, err error) {
 	r := &run{Options: options, subject: capacitySubject{name: options.Capacity}}
-	r.Input.Catalog = allocate.NewCatalog()
+	r.Input.Catalog, r.Input.NotPlanned = allocate.NewCatalog(), &workload.NotPlanned{}
 	state, err := source.load(r, decider.Placement())
 	if err != nil {
 		return 0, err

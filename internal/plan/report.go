@@ -91,6 +91,7 @@ func (r *run) jsonReport(s *Session) report {
 	return report{add, func() error {
 		return j.end([]jsonKey{
 			devicesByKey(s.decider),
+			notPlannedKey(&r.Input),
 			{"sharedCPUs", s.SharedPool(), true},
 			{"homes", s.Homes(), s.state.HasHomes()},
 			{"kubeletState", r.kubelet, r.kubelet != nil},
@@ -127,6 +128,7 @@ func (r *run) textReport(s *Session) report {
 			s.admitted, s.refused, describeDecider(s.decider), policy.Topology, policy.Scope)
 		fmt.Fprintf(out, "Shared pool: %s\n", s.poolText())
 		writeCapacity(out, "Capacity", s.capacity)
+		fmt.Fprint(out, r.Input.NotPlanned.Line())
 		return err
 	}}
 }
