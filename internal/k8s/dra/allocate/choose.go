@@ -51,6 +51,7 @@ type job struct {
 	taken   structured.AllocatedState
 	// holders has the devices that a claim has for itself.
 	holders map[int]holding
+	traits  map[trait]string
 }
 
 // Choose allocates the claims in a request so that the pod meets the policy, on as few nodes as can be.

@@ -29,11 +29,11 @@ type budget struct {
 }
 
 const (
-	searchSteps = 200_000
+	searchSteps = 50_000
 	// callSteps keeps one hard question to the allocator from using them all.
-	callSteps = searchSteps / 8
+	callSteps = searchSteps / 10
 	// placeSteps is what a trial placement costs.
-	placeSteps = 50
+	placeSteps = 20
 )
 
 var errSpent = errors.New("out of steps")
@@ -59,7 +59,7 @@ func (m *metered) Err() error {
 
 // take counts the devices of allocations as taken.
 func (j *job) take(holdings map[Key]holding) {
-	j.holders = map[int]holding{}
+	j.holders, j.traits = map[int]holding{}, map[trait]string{}
 	j.taken = structured.AllocatedState{
 		AllocatedDevices: sets.New[structured.DeviceID](), AllocatedSharedDeviceIDs: sets.New[structured.SharedDeviceID](),
 		AggregatedCapacity: structured.NewConsumedCapacityCollection(),
@@ -125,6 +125,7 @@ func (j *job) judge(slots []slot, m mask) ([]resourceapi.AllocationResult, error
 		specs[i] = *j.pending[i].spec
 		specs[i].Devices.Requests = nil
 	}
+	m = j.thin(slots, m)
 	for i := range slots {
 		o := slots[i].option
 		if o.Tolerations = nil; !o.all() {
@@ -136,7 +137,7 @@ func (j *job) judge(slots []slot, m mask) ([]resourceapi.AllocationResult, error
 		requests := &specs[slots[i].claim].Devices.Requests
 		*requests = append(*requests, o.request())
 	}
-	allocations, err := j.ask(specs, classLister{j.classes, true}, j.marked)
+	allocations, err := j.ask(specs, classLister{j.classes, true}, j.marked(slots, m))
 	for claim := range allocations {
 		for i := range allocations[claim].Devices.Results {
 			result := &allocations[claim].Devices.Results[i]
@@ -144,6 +145,37 @@ func (j *job) judge(slots []slot, m mask) ([]resourceapi.AllocationResult, error
 		}
 	}
 	return allocations, err
+}
+
+const markKey = "berth"
+
+// marked returns the slices with only the devices that bear on a mask, each with its own taint.
+func (j *job) marked(slots []slot, m mask) (all []*resourceapi.ResourceSlice) {
+	wanted := make([]bool, len(j.devices))
+	for i := range slots {
+		devices := m[i]
+		if slots[i].all() {
+			devices = slots[i].devices
+		}
+		for _, d := range devices {
+			wanted[d] = true
+		}
+	}
+	for _, slice := range j.slices {
+		marked := *slice
+		marked.Spec.Devices = nil
+		for i := range slice.Spec.Devices {
+			d := &slice.Spec.Devices[i]
+			position, here := j.positions[dra.Entry{Slice: slice, Device: d}.Ref()]
+			if here && wanted[position] || len(d.ConsumesCounters) > 0 {
+				kept := *d
+				kept.Taints = []resourceapi.DeviceTaint{{Key: markKey, Value: strconv.Itoa(position), Effect: resourceapi.DeviceTaintEffectNoSchedule}}
+				marked.Spec.Devices = append(marked.Spec.Devices, kept)
+			}
+		}
+		all = append(all, &marked)
+	}
+	return all
 }
 
 // maskOf returns the mask that has just the devices of some allocations.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -28,10 +27,10 @@ type Site struct {
 	machine *topology.Machine
 	classes map[string]*resourceapi.DeviceClass
 	joint   *joint.Placer
-	// slices has all of each pool that it reaches. In marked, each device has one taint, its own; see judge.
-	slices, marked []*resourceapi.ResourceSlice
-	devices        []device
-	positions      map[dra.Ref]int
+	// slices has all of each pool that it reaches.
+	slices    []*resourceapi.ResourceSlice
+	devices   []device
+	positions map[dra.Ref]int
 	// local says, for each pool, whether no other Kubernetes node reaches it.
 	local map[pool]bool
 	// gaps says why devices may be missing.
@@ -43,7 +42,7 @@ type Site struct {
 type device struct {
 	dra.Entry
 	place placement.Device
-	// usable is false in a pool that lacks a slice.
+	// usable is false in a pool that Kubernetes does not use.
 	usable bool
 }
 
@@ -80,6 +79,9 @@ func (c *Catalog) SiteLike(other string, node *corev1.Node, m *topology.Machine)
 		if complete[p] = expected == 0 || expected == len(members); !complete[p] {
 			s.gaps = append(s.gaps, fmt.Sprintf("pool %s has %d of its %d slices, so Kubernetes uses none", p, len(members), expected))
 		}
+		if twice := listedTwice(members); twice != "" {
+			complete[p], s.gaps = false, append(s.gaps, fmt.Sprintf("pool %s lists %s twice, so Kubernetes uses none", p, twice))
+		}
 		members = apartFromCounters(members)
 		for _, member := range members {
 			if complete[p] {
@@ -106,7 +108,6 @@ func (c *Catalog) SiteLike(other string, node *corev1.Node, m *topology.Machine)
 	case len(s.devices) == 0:
 		s.gaps = append(s.gaps, "the ResourceSlices are for other Kubernetes nodes")
 	}
-	s.mark()
 	return s
 }
 
@@ -134,6 +135,20 @@ func (c *Catalog) current(p pool) (members []*resourceapi.ResourceSlice, expecte
 	return members, int(newest.ResourceSliceCount)
 }
 
+func listedTwice(members []*resourceapi.ResourceSlice) string {
+	seen := map[string]bool{}
+	for _, member := range members {
+		for i := range member.Spec.Devices {
+			name := member.Spec.Devices[i].Name
+			if seen[name] {
+				return name
+			}
+			seen[name] = true
+		}
+	}
+	return ""
+}
+
 // apartFromCounters splits a slice that has both counters and devices, as they did up to
 // Kubernetes 1.34. Today's allocator would pass over its devices.
 func apartFromCounters(members []*resourceapi.ResourceSlice) []*resourceapi.ResourceSlice {
@@ -146,21 +161,6 @@ func apartFromCounters(members []*resourceapi.ResourceSlice) []*resourceapi.Reso
 		}
 	}
 	return members
-}
-
-const markKey = "berth"
-
-func (s *Site) mark() {
-	for _, slice := range s.slices {
-		marked := *slice
-		marked.Spec.Devices = slices.Clone(slice.Spec.Devices)
-		for i := range marked.Spec.Devices {
-			d := &marked.Spec.Devices[i]
-			position := s.positions[dra.Entry{Slice: slice, Device: d}.Ref()]
-			d.Taints = []resourceapi.DeviceTaint{{Key: markKey, Value: strconv.Itoa(position), Effect: resourceapi.DeviceTaintEffectNoSchedule}}
-		}
-		s.marked = append(s.marked, &marked)
-	}
 }
 
 // matching is the positions of the devices that some selectors pick. One on which a selector fails is not among them.
