@@ -189,7 +189,7 @@ func (p *problem) slack(dim, phase int, from []int) int64 {
 		}
 	}
 	add(from)
-	for next := 0; next < len(queue); next++ {
+	for next := 0; next < len(queue); next++ { //nolint:intrange // The queue grows.
 		for i := range p.items {
 			if other := &p.items[i]; !shifted[i] && other.drawn[dim][queue[next]] > 0 && other.firstPhase <= phase && phase <= other.lastPhase {
 				shifted[i] = true

@@ -32,7 +32,7 @@ func (k controllerKey) daemonSet() string {
 
 func (k controllerKey) identify(r *placement.Request, pod string) {
 	r.Namespace, r.Name = k.namespace, pod
-	r.UID = placement.PodUID(k.groupKind.String() + "/" + k.namespace + "/" + k.name + "/" + pod)
+	r.UID = placement.PodUID(k.String() + "/" + k.namespace + "/" + k.name + "/" + pod)
 }
 
 // controller is an object of a kind in the table, as it is being read.

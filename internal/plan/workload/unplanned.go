@@ -43,7 +43,7 @@ func (n NotPlanned) Line() string {
 func (r *reader) readUnknown(o object) {
 	switch {
 	case !slices.ContainsFunc([]*document.Value{o.Get("spec"), o.Get("template"), o.Get("objects")}, holdsContainers):
-		r.tally.skip(o.groupKind.String())
+		r.tally.skip(o.String())
 	case r.leavesToItsPods(o):
 		r.tally.unbound++
 	default:
