@@ -8,8 +8,8 @@ import (
 	"github.com/berth/berth/placement"
 )
 
-// MostCopies is where counting stops.
-const MostCopies = 10_000
+// MostCopies is where counting stops. It does so sooner for a pod with claims, as each copy takes a look at all before it.
+const MostCopies, mostClaimingCopies = 10_000, 500
 
 // Capacity is how many more copies of a pod fit.
 type Capacity struct {
@@ -18,7 +18,7 @@ type Capacity struct {
 	Copies int    `json:"copies"`
 	// RunsOut names the resources that the next copy lacks.
 	RunsOut []placement.Resource `json:"runsOut"`
-	// Next is that copy's refusal, and nil if counting stopped at MostCopies.
+	// Next is that copy's refusal, and nil if counting stopped before one.
 	Next *placement.Refusal `json:"next,omitempty"`
 }
 
@@ -26,7 +26,11 @@ type Capacity struct {
 func CapacityFor(s *placement.State, placer placement.Placer, r placement.Request) (*Capacity, error) {
 	s = s.Clone()
 	capacity := &Capacity{Pod: r.String(), RunsOut: []placement.Resource{}}
-	for ; capacity.Copies < MostCopies; capacity.Copies++ {
+	most := MostCopies
+	if r.Claims != nil {
+		most = mostClaimingCopies
+	}
+	for ; capacity.Copies < most; capacity.Copies++ {
 		next, suffix := r, "+"+strconv.Itoa(capacity.Copies+1)
 		next.UID, next.Name = r.UID+placement.PodUID("\x00"+suffix), r.Name+suffix
 		decision, err := replay.Admit(s, placer, next)
