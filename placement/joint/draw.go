@@ -44,14 +44,13 @@ func (p *problem) leftFor(it *item, hopeful bool) stock {
 			st[dim][bin] = p.left(it, dim, bin)
 		}
 	}
-	if hopeful {
-		p.addMovable(st, it)
+	if hopeful && p.addMovable(st, it) {
 		p.capBySlack(st, it)
 	}
 	return st
 }
 
-func (p *problem) addMovable(st stock, it *item) {
+func (p *problem) addMovable(st stock, it *item) (added bool) {
 	pooled := slices.ContainsFunc(p.supplies, func(s supply) bool { return len(s.pools) > 0 })
 	p.budget.spend(len(p.items))
 	for i := range p.items {
@@ -62,6 +61,7 @@ func (p *problem) addMovable(st stock, it *item) {
 		p.budget.spend(len(st))
 		for dim := range st {
 			if p.movable(other, dim) {
+				added = true
 				p.budget.spend(len(p.cells))
 				for bin, count := range other.drawn[dim] {
 					st[dim][bin] += count
@@ -69,6 +69,7 @@ func (p *problem) addMovable(st stock, it *item) {
 			}
 		}
 	}
+	return added
 }
 
 // capBySlack takes back the hope of what other items have no room for elsewhere.
