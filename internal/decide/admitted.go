@@ -2,8 +2,8 @@ package decide
 
 import "github.com/berth/berth/placement"
 
-// admittedPlacer places a pod that a kubelet admits. Whether requests fit what is allocatable is then
-// the kubelet's business, which does not count the jobs that a state does.
+// admittedPlacer never refuses a pod for the machine's totals. Those are Kubernetes' to check, which
+// counts pods that a state lacks, and not the jobs that it has. So callers of a Predictor check them.
 type admittedPlacer struct{ claimPlacer }
 
 func (p admittedPlacer) Place(s *placement.State, r placement.Request) (placement.Change, error) {

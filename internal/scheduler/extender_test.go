@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/decide/forecast"
 	"github.com/berth/berth/internal/k8s/machinestate"
 	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
@@ -229,13 +230,23 @@ func TestEqualPodsAndUnchangedMachinesAreNotAskedTwice(t *testing.T) {
 		r.create("queued", 5)
 		r.after(2 * roundTime)
 		whole := r.whole("queued")
-		r.inView(func(v *view) { first = v.filterLocked(whole, trimPod(whole), []string{"0", "60", "70"}, time.Now()).asked })
+		r.inView(func(v *view) {
+			first = v.filterLocked(whole, trimPod(whole), []string{"0", "60", "70"}, time.Now()).asked
+		})
 		r.run("more", 2, "70")
 		r.after(2 * lull)
 		if second = asked("s"); first+second > 0 {
 			r.Errorf("%d verdicts were left to the filter of a queued pod, and %d to that of a known one", first, second)
 		}
 	})
+}
+
+func TestAnUrgentPodLeavesTheQueueItOvertakes(t *testing.T) {
+	queue := []*pod{{uid: "gated", priority: 5}, {uid: "low"}, {uid: "urgent", priority: 5, ask: &forecast.Pod{}}, {uid: "last"}}
+	r := rehearsal{queue: slices.Clone(queue)}
+	if r.met(queue[2], time.Time{}); !slices.Equal(r.queue, []*pod{queue[1], queue[3]}) {
+		t.Errorf("the queue has %d pods, and begins with %s", len(r.queue), r.queue[0].uid)
+	}
 }
 
 func TestBestEffortGoesWhereItIsNarrowest(t *testing.T) {

@@ -38,10 +38,15 @@ func (v *view) isQueued(p *pod) bool {
 	return p != nil && p.node == "" && p.ask != nil && !p.unschedulable && p.scheduler == v.scheduler
 }
 
-// met takes up a filter. The pods before it will not come.
+// met takes up a filter. The pods before it will not come, unless it has overtaken them by its priority.
 func (r *rehearsal) met(p *pod, now time.Time) {
-	past := 1 + slices.IndexFunc(r.queue, func(queued *pod) bool { return queued.uid == p.uid })
-	r.queue, r.ahead, r.lastFilter = r.queue[past:], max(r.ahead-past, 0), now
+	r.lastFilter = now
+	if at := slices.IndexFunc(r.queue, func(queued *pod) bool { return queued.uid == p.uid }); at >= 0 {
+		kept := slices.DeleteFunc(slices.Clone(r.queue[:at]), func(earlier *pod) bool { return earlier.priority >= p.priority })
+		past := at + 1 - len(kept)
+		r.queue, r.ahead = r.queue[past:], max(r.ahead-past, 0)
+		copy(r.queue, kept)
+	}
 	others := slices.DeleteFunc(r.recent, func(ask *forecast.Pod) bool { return ask.Shape == p.ask.Shape })
 	if len(others) == len(r.recent) {
 		r.edition++
