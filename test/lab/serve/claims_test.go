@@ -20,10 +20,10 @@ func TestClaims(t *testing.T) {
 		"by-node":    `{"resource.kubernetes.io/numaNode": {"int": 1}}`,
 		"nowhere":    `{}`,
 	})
-	// The last shows where the others would have gone.
-	for i, device := range []string{"by-address", "by-node", "nowhere"} {
+	// The first shows where the others would go.
+	for i, device := range []string{"nowhere", "by-address", "by-node"} {
 		c.RunClaiming(cluster.Pod(device, cluster.Workload("app", "cpu=1,memory=64Mi", "-memory=8")), device)
-		pid, far := c.PID(device, "app"), i < 2
+		pid, far := c.PID(device, "app"), i > 0
 		cpus, nodes, has := lab.CPUs(t, pid), lab.MemoryNodes(t, pid), cluster.DevicesOf(t, pid)
 		if cpus.Len() != 1 || cpus.SubsetOf(node1) != far || nodes.Len() != 1 || nodes.Has(1) != far || !slices.Equal(has, []string{device}) {
 			t.Fatalf("the pod that claims %s has CPUs %s, memory nodes %s and devices %q", device, cpus, nodes, has)

@@ -37,8 +37,9 @@ func TestMemoryInUse(t *testing.T) {
 	if _, huge := lab.Pages(t, ready(cluster.Pod("hog", hog))); huge[0] != lab.HugePagesPerNode {
 		t.Fatalf("the hog's hugepages are %v by node, so the test shows nothing", huge)
 	}
+	// By the books alone, each would go to node 0.
 	for _, pod := range []*corev1.Pod{
-		cluster.Pod("dpdk", cluster.Workload("app", "cpu=1,memory=64Mi,hugepages-2Mi=16Mi", "-hugepages=8")),
+		cluster.Pod("dpdk", cluster.Workload("app", "cpu=500m,memory=64Mi,hugepages-2Mi=16Mi", "-hugepages=8")),
 		cluster.Pod("db", cluster.Workload("app", "cpu=1,memory=900Mi", "-memory=850")),
 	} {
 		if nodes := lab.MemoryNodes(t, ready(pod)); !nodes.Has(1) {
