@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -46,7 +47,7 @@ type claims struct {
 type finding struct {
 	of      []dra.Claim
 	claimed decide.Claimed
-	// err is set if it is worth trying again.
+	// err is set if it is worth trying again. claimed may have some of the devices all the same.
 	err   error
 	began time.Time
 }
@@ -92,8 +93,10 @@ func (c *claims) await(event context.Context, uid placement.PodUID) {
 			return
 		}
 		if ctx.Err() != nil || f.err != nil && f.began.After(began) {
-			c.log.Warn("cannot tell where a pod's claimed devices lie, so it is placed without regard to them",
-				"pod", pod.String(), "error", errors.Join(f.err, ctx.Err()))
+			if !isDenial(f.err) {
+				c.log.Warn("cannot tell where a pod's claimed devices lie, so it is placed without regard to them",
+					"pod", pod.String(), "error", errors.Join(f.err, ctx.Err()))
+			}
 			return
 		}
 		c.urgent.raise()
@@ -130,7 +133,7 @@ func (c *claims) run(ctx context.Context) error {
 
 // lookUpAll passes over lookups that have failed, unless again is set, and reports whether there are any.
 func (c *claims) lookUpAll(ctx context.Context, again bool) (failed bool) {
-	live, round := map[placement.PodUID]bool{}, lookups{claims: c}
+	live, round := map[placement.PodUID]bool{}, lookups{claims: c, began: time.Now()}
 	for _, pod := range c.manifests.All() {
 		if len(pod.Claims) == 0 || pod.Finished() || pod.IsMirror() {
 			continue
@@ -138,7 +141,7 @@ func (c *claims) lookUpAll(ctx context.Context, again bool) (failed bool) {
 		live[pod.UID()] = true
 		f, final, _ := c.look(pod)
 		if !final && (again || !reflect.DeepEqual(f.of, pod.Claims)) {
-			f = finding{of: pod.Claims, began: time.Now()}
+			f = finding{of: pod.Claims, began: round.began}
 			f.claimed, f.err = round.lookUp(ctx, pod)
 			c.record(pod.UID(), f)
 		}
@@ -162,9 +165,15 @@ func (c *claims) record(uid placement.PodUID, f finding) {
 // lookups has what the pods of one round share. Each part is read on first use.
 type lookups struct {
 	*claims
+	began   time.Time
 	offered *apiserver.Offered
 	err     error
 	machine *topology.Machine
+}
+
+// isDenial is for an error that is the same for every pod, and so is logged once.
+func isDenial(err error) bool {
+	return apierrors.IsForbidden(err) || errors.Is(err, apiserver.ErrNoClaims)
 }
 
 func (l *lookups) lookUp(ctx context.Context, pod *apiserver.Pod) (decide.Claimed, error) {
@@ -178,42 +187,51 @@ func (l *lookups) lookUp(ctx context.Context, pod *apiserver.Pod) (decide.Claime
 	if err == nil {
 		used, err = l.offered.UsedBy(ctx, pod)
 	}
-	if apierrors.IsForbidden(err) || errors.Is(err, apiserver.ErrNoClaims) {
-		if !l.refused {
-			l.log.Warn("cannot read resource claims, so pods are placed without regard to their devices; "+
-				"berth needs to get resourceclaims and list resourceslices", "error", err)
-		}
+	if isDenial(err) && !l.refused {
 		l.refused = true
-		return nil, nil
-	} else if err != nil {
+		l.log.Warn("cannot read resource claims, so pods are placed without regard to their devices; "+
+			"berth needs to get resourceclaims and list resourceslices", "error", err)
+	}
+	if err != nil {
 		return nil, err
 	}
 	l.refused = false
-	claimed := decide.Claimed{}
+	claimed, nowhere := decide.Claimed{}, map[string][]placement.DeviceID{}
 	for container, refs := range used {
 		for _, ref := range refs {
-			claimed[container] = claimed[container].Union(l.nodesOf(ref))
+			nodes, missed := l.nodesOf(ctx, ref)
+			if claimed[container], err = claimed[container].Union(nodes), cmp.Or(err, missed); nodes.IsZero() {
+				nowhere[container] = append(nowhere[container], ref.ID())
+			}
+		}
+	}
+	// A kubelet deletes its slices as it starts, and they are back only once their driver runs.
+	if err != nil {
+		l.log.Info("claimed devices are not known yet", "pod", pod.String(), "error", err)
+		return claimed, err
+	}
+	for container, refs := range used {
+		if len(nowhere[container]) > 0 && len(l.engine.Idle().Machine().Nodes) > 1 {
+			l.log.Warn("no slice gives a node for some claimed devices, so nothing is aligned with them",
+				"pod", pod.String(), "container", container, "devices", nowhere[container])
 		}
 		l.log.Info("found claimed devices", "pod", pod.String(), "container", container, "devices", len(refs), "nodes", claimed[container])
 	}
 	return claimed, nil
 }
 
-func (l *lookups) nodesOf(ref dra.Ref) idset.Set {
-	entry, listed := l.offered.Devices[ref]
-	if !listed {
-		return idset.Set{}
+func (l *lookups) nodesOf(ctx context.Context, ref dra.Ref) (idset.Set, error) {
+	entry, err := l.offered.Device(ctx, ref)
+	if err != nil {
+		return idset.Set{}, err
 	}
-	device := entry.Locate(l.engine.Idle().Machine())
-	if !device.Nodes.IsZero() || device.PCI == "" {
-		return device.Nodes
+	if nodes := entry.Locate(l.engine.Idle().Machine()).Nodes; !nodes.IsZero() {
+		return nodes, nil
 	}
 	if l.machine == nil {
-		var err error
 		if l.machine, _, err = l.readMachine(); err != nil {
-			l.warn("cannot read the machine", err)
-			return idset.Set{}
+			return idset.Set{}, err
 		}
 	}
-	return entry.Locate(l.machine).Nodes
+	return entry.Locate(l.machine).Nodes, nil
 }

@@ -14,21 +14,30 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// serveClaims has a device "far" on node 1, and "vf" at a PCI address. Each claim is allocated the
-// device that it is named after, unless gate has answered.
-func (r *rig) serveClaims(version string, gate func(http.ResponseWriter, *http.Request) (answered bool)) {
+// serveClaims has a device "far" on node 1, "vf" at a PCI address, and "racked" on node 1 in a slice of several machines.
+// Each claim is allocated the device that it is named after, unless gate has answered. No slice is listed while wiped is set.
+func (r *rig) serveClaims(version string, gate func(http.ResponseWriter, *http.Request) (answered bool)) (wiped *atomic.Bool) {
+	wiped = new(atomic.Bool)
 	layout := `{"name": %q, "attributes": {"resource.kubernetes.io/%s}}`
 	if version == "v1beta1" {
 		layout = `{"name": %q, "basic": {"attributes": {"resource.kubernetes.io/%s}}}`
 	}
+	here := fmt.Sprintf(`"nodeName": %q`, runtimetest.NodeName)
 	devices := fmt.Sprintf(layout, "far", `numaNode": {"int": 1}`) + "," + fmt.Sprintf(layout, "vf", `pciBusID": {"string": "0000:81:00.1"}`)
 	r.API.Mux.HandleFunc("GET /apis/resource.k8s.io/"+version+"/resourceslices", func(w http.ResponseWriter, request *http.Request) {
-		if request.URL.Query().Get("fieldSelector") != "spec.nodeName="+runtimetest.NodeName {
+		const slice = `{"metadata": {"name": "s", "uid": "u"}, "spec": {"driver": "example.com", %s, "pool": {"name": "p"}, "novel": 1, "devices": [%s]}}`
+		items, known := map[string]string{
+			"spec.nodeName=" + runtimetest.NodeName: fmt.Sprintf(slice, here, devices),
+			"spec.driver=example.com,spec.nodeName=": fmt.Sprintf(slice, `"perDeviceNodeSelection": true`,
+				strings.Replace(fmt.Sprintf(layout, "racked", `numaNode": {"int": 1}`), `"attributes"`, here+`, "attributes"`, 1)),
+		}[request.URL.Query().Get("fieldSelector")]
+		if !known {
 			r.t.Errorf("berth asks for %s", request.URL)
+		} else if wiped.Load() {
+			items = ""
 		}
 		w.Header().Set("Content-Type", "application/json")
-		fmt.Fprintf(w, `{"apiVersion": "resource.k8s.io/%s", "kind": "ResourceSliceList", "metadata": {}, "items": [{"metadata": {"name": "s", "uid": "u"},
-			"spec": {"driver": "example.com", "nodeName": %q, "pool": {"name": "p"}, "novel": 1, "devices": [%s]}}]}`, version, runtimetest.NodeName, devices)
+		fmt.Fprintf(w, `{"apiVersion": "resource.k8s.io/%s", "kind": "ResourceSliceList", "metadata": {}, "items": [%s]}`, version, items)
 	})
 	r.API.Mux.HandleFunc("GET /apis/resource.k8s.io/"+version+"/namespaces/default/resourceclaims/{name}", func(w http.ResponseWriter, request *http.Request) {
 		if w.Header().Set("Content-Type", "application/json"); gate == nil || !gate(w, request) {
@@ -36,6 +45,7 @@ func (r *rig) serveClaims(version string, gate func(http.ResponseWriter, *http.R
 				request.PathValue("name"))
 		}
 	})
+	return wiped
 }
 
 func claiming(p *corev1.Pod, claim string) *corev1.Pod {
@@ -61,7 +71,8 @@ func TestPodsLieBesideTheirClaims(t *testing.T) {
 			r.configure(oneNode)
 			r.start()
 			r.want(r.runClaiming("a", "cpu=2", "far", "default/a container=app"), "cpus=8-9 mems=1")
-			r.want(r.runClaiming("b", "cpu=2", "unlisted", "default/b container=app"), "cpus=2-3 mems=0")
+			r.want(r.runClaiming("b", "cpu=2", "vf", "default/b container=app"), "cpus=2-3 mems=0")
+			r.awaitLog("no slice gives a node for some claimed devices")
 
 			machine, _, _ := r.Host.Machine()
 			grown := *machine
@@ -77,6 +88,43 @@ func TestPodsLieBesideTheirClaims(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestADeviceInASliceOfSeveralMachines(t *testing.T) {
+	r := newRig(t).withAPI()
+	r.serveClaims("v1", nil)
+	r.want(r.start().runClaiming("a", "cpu=2", "racked", "found claimed devices"), "cpus=8-9 mems=1")
+}
+
+func TestADeviceThatIsNotListedIsLookedForAgain(t *testing.T) {
+	r := newRig(t).withAPI()
+	wiped := r.serveClaims("v1", nil)
+	wiped.Store(true)
+	p := claiming(wants("a", "app:cpu=2"), "far")
+	r.start().API.Put(p)
+	r.awaitLog("no ResourceSlice lists example.com p/far")
+	wiped.Store(false)
+	r.want(r.Run(p).Container("app"), "cpus=8-9 mems=1")
+
+	r.runClaiming("b", "cpu=2", "unlisted", "no ResourceSlice lists example.com p/unlisted")
+	r.awaitLog("cannot tell where a pod's claimed devices lie")
+}
+
+func TestRightsThatComeLateAreUsed(t *testing.T) {
+	r := newRig(t).withAPI()
+	var granted atomic.Bool
+	r.serveClaims("v1", func(w http.ResponseWriter, _ *http.Request) bool {
+		denied := !granted.Load()
+		if denied {
+			w.WriteHeader(http.StatusForbidden)
+		}
+		return denied
+	})
+	p := claiming(wants("a", "app:cpu=2"), "far")
+	r.start().API.Put(p)
+	r.awaitLog("cannot read resource claims")
+	granted.Store(true)
+	r.want(r.Run(p).Container("app"), "cpus=8-9 mems=1")
 }
 
 func TestClaimsGuideTheChoiceOfDevices(t *testing.T) {

@@ -7,10 +7,9 @@ import (
 	"errors"
 	"fmt"
 
-	corev1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/berth/berth/internal/k8s/dra"
 	"github.com/berth/berth/internal/text/document"
@@ -19,42 +18,64 @@ import (
 // ErrNoClaims is for an API server without dynamic resource allocation.
 var ErrNoClaims = errors.New("the API server does not serve " + dra.Group)
 
-// Offered is the devices that drivers have published for this Kubernetes node.
+// Offered is the devices that drivers have published, as far as they have been needed.
 type Offered struct {
-	Devices map[dra.Ref]dra.Entry
+	devices map[dra.Ref]dra.Entry
+	// drivers has those whose slices without a Kubernetes node have been read too.
+	drivers map[string]bool
 	client  *Client
 	// path is that of the version of the API that the server has.
 	path string
 }
 
-// Offered reads the slices that name this Kubernetes node. The devices of any other lie on none of its nodes.
+// Offered reads the slices that name this Kubernetes node.
 func (c *Client) Offered(ctx context.Context) (*Offered, error) {
 	for _, version := range []string{"v1", "v1beta2", "v1beta1"} {
-		o := &Offered{map[dra.Ref]dra.Entry{}, c, "/apis/" + dra.Group + "/" + version}
-		// The server's cache will do, as the scheduler has seen the slices before.
-		result := Do(ctx, c.Core.Get().AbsPath(o.path).Resource("resourceslices").
-			Param("fieldSelector", resourceapi.ResourceSliceSelectorNodeName+"="+c.Node).Param("resourceVersion", "0"))
-		if err := result.Error(); apierrors.IsNotFound(err) {
-			continue
-		} else if err != nil {
+		o := &Offered{map[dra.Ref]dra.Entry{}, map[string]bool{}, c, "/apis/" + dra.Group + "/" + version}
+		if err := o.read(ctx, fields.Set{resourceapi.ResourceSliceSelectorNodeName: c.Node}); err == nil {
+			return o, nil
+		} else if !apierrors.IsNotFound(err) {
 			return nil, err
 		}
-		var all []*resourceapi.ResourceSlice
-		text, _ := result.Raw() // Its error is the result's.
-		if err := document.Read(bytes.NewReader(text), "resourceslices", nil, func(v *document.Value) error {
-			// Fields that berth does not know bear on allocating, and not on where a device lies.
-			slice, err := dra.DecodeSlice(v, func(string) {})
-			all = append(all, slice)
-			return err
-		}); err != nil {
-			return nil, err
-		}
-		for _, entry := range dra.Serving(all, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: c.Node}}) {
-			o.Devices[entry.Ref()] = entry
-		}
-		return o, nil
 	}
 	return nil, ErrNoClaims
+}
+
+func (o *Offered) read(ctx context.Context, selector fields.Set) error {
+	// The server's cache will do, as a device that is missing is asked for again.
+	result := Do(ctx, o.client.Core.Get().AbsPath(o.path).Resource("resourceslices").Param("fieldSelector", selector.String()).Param("resourceVersion", "0"))
+	if err := result.Error(); err != nil {
+		return err
+	}
+	var all []*resourceapi.ResourceSlice
+	text, _ := result.Raw() // Its error is the result's.
+	if err := document.Read(bytes.NewReader(text), "resourceslices", nil, func(v *document.Value) error {
+		// Fields that berth does not know bear on allocating, and not on where a device lies.
+		slice, err := dra.DecodeSlice(v, func(string) {})
+		all = append(all, slice)
+		return err
+	}); err != nil {
+		return err
+	}
+	for _, entry := range dra.Serving(all, nil) {
+		o.devices[entry.Ref()] = entry
+	}
+	return nil
+}
+
+// Device returns one that a pod of this Kubernetes node has been allocated, and that therefore serves it.
+func (o *Offered) Device(ctx context.Context, ref dra.Ref) (dra.Entry, error) {
+	if _, listed := o.devices[ref]; !listed && !o.drivers[ref.Driver] {
+		if err := o.read(ctx, fields.Set{resourceapi.ResourceSliceSelectorNodeName: "", resourceapi.ResourceSliceSelectorDriver: ref.Driver}); err != nil {
+			return dra.Entry{}, err
+		}
+		o.drivers[ref.Driver] = true
+	}
+	entry, listed := o.devices[ref]
+	if !listed {
+		return entry, fmt.Errorf("no ResourceSlice lists %s %s", ref.Driver, ref.ID())
+	}
+	return entry, nil
 }
 
 // UsedBy returns, by container, the devices of a pod's claims. It fails while one is not allocated.

@@ -13,7 +13,7 @@ import (
 )
 
 // Serving returns the devices that a Kubernetes node can reach, each once, in the order of
-// the slices. Only the newest generation of a pool counts. Of node it reads the name and labels.
+// the slices. Only the newest generation of a pool counts. Of node it reads the name and labels, and nil reaches all.
 func Serving(all []*resourceapi.ResourceSlice, node *corev1.Node) []Entry {
 	newest := map[Ref]int64{}
 	for _, slice := range all {
@@ -43,6 +43,8 @@ func poolOf(slice *resourceapi.ResourceSlice) Ref {
 
 func reaches(node *corev1.Node, name *string, all *bool, selector *corev1.NodeSelector) bool {
 	switch {
+	case node == nil:
+		return true
 	case ptr.Deref(name, "") != "":
 		return *name == node.Name
 	case selector != nil:
