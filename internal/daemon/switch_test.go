@@ -40,7 +40,6 @@ func TestSwitchFromTheKubelet(t *testing.T) {
 	eitherWay(t, func(t *testing.T, r *rig) {
 		r.withKubelet().checking().write(r.cpuState(), staticState)
 		r.Kubelet.Offer("example.com/nic", "far-from-db", 0)
-		r.Kubelet.Offer("example.com/nic", "spare", 1)
 		db := underKubelet(r.sandbox("db", "init/a-setup:cpu=4,memory=1Gi", "app:cpu=2,memory=1Gi,example.com/nic=1"), "12-13", -1)
 		waiting := r.sandbox("waiting", "app:cpu=2,memory=1Gi")
 		underKubelet(waiting, "2-3", -1).Exit(1)

@@ -94,12 +94,13 @@ func (p *problem) cpuShares(it *item, open idset.Set, weights []int64) []int64 {
 	return p.divide(need, quota, weights, 1)
 }
 
-// sparingDevices cuts the quota of the cells that have devices left to what the other cells cannot give.
+// sparingDevices cuts the quota of the cells that have devices left to what the other cells cannot give,
+// unless that would leave the free CPUs in smaller pieces.
 func (p *problem) sparingDevices(it *item, quota []int64) []int64 {
 	plain, beside := p.amounts.clone(quota), p.amounts.take(len(quota))
 	for dim := range p.supplies {
 		for i, c := range it.cells {
-			if p.supplies[dim].kind == deviceSupply && p.left(it, dim, c) > 0 {
+			if s := &p.supplies[dim]; s.kind == deviceSupply && !s.unwanted && p.left(it, dim, c) > 0 {
 				plain[i], beside[i] = 0, quota[i]
 			}
 		}
@@ -112,7 +113,20 @@ func (p *problem) sparingDevices(it *item, quota []int64) []int64 {
 	for i := range plain {
 		plain[i] += spill[i]
 	}
+	if p.squaresLeft(it, quota, plain) < p.squaresLeft(it, quota, quota) {
+		return quota
+	}
 	return plain
+}
+
+// squaresLeft sums the squares of what remains of each quota when an item's CPUs are divided within limits.
+func (p *problem) squaresLeft(it *item, quota, limits []int64) (squares int64) {
+	shares := p.amounts.take(len(quota))
+	divideIntoFewest(it.need[cpuDim], shares, limits)
+	for i, share := range shares {
+		squares += (quota[i] - share) * (quota[i] - share)
+	}
+	return squares
 }
 
 // ifAsFew returns the tighter quota if as few cells hold the need under it.

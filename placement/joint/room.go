@@ -1,5 +1,11 @@
 package joint
 
+import (
+	"slices"
+
+	"github.com/berth/berth/placement"
+)
+
 // full is a cell's share of a supply when it has as much as any cell of the idle machine.
 const full = 1 << 10
 
@@ -18,8 +24,7 @@ func (p *problem) roomLost(q *query, cell int) int64 {
 // it. Squaring makes one large remainder worth more than two small ones. Each
 // resource also counts a little on its own, which settles ties by best fit.
 //
-// Where only some cells have a device, their CPUs and memory are worth more, by as much
-// as any fit could gain. That holds while the device is taken too, as it will come back.
+// A taken device counts for nothing: to spare its node would split others, and it comes back with its holder's CPUs.
 func (p *problem) worth(st stock, cell int, taken []int64) int64 {
 	share := func(dim int) int64 {
 		count := st[dim][cell]
@@ -31,15 +36,23 @@ func (p *problem) worth(st stock, cell int, taken []int64) int64 {
 	cpus, memory := share(cpuDim), share(memoryDim)
 	base := min(cpus, memory)
 	worth := togetherWeight*base*base + cpus*cpus + memory*memory
-	equipped := false
 	for dim := memoryDim + 1; dim < p.singleDim(); dim++ {
-		extra := share(dim)
-		usable := min(extra, base)
-		worth += togetherWeight*usable*usable + extra*extra
-		equipped = equipped || p.supplies[dim].uneven && p.idle[dim][cell] > 0
-	}
-	if equipped {
-		worth += 2 * togetherWeight * full * (cpus + memory)
+		if !p.supplies[dim].unwanted {
+			extra := share(dim)
+			usable := min(extra, base)
+			worth += togetherWeight*usable*usable + extra*extra
+		}
 	}
 	return worth
+}
+
+// everyHostHas reports whether a resource is berth's name for cards that are there whether or not any pod needs them.
+func everyHostHas(resource placement.Resource) bool {
+	return resource == "berth/nic" || resource == "berth/rdma"
+}
+
+// isUnwanted reports whether there is no sign that a later pod will ask for a resource.
+func (p *problem) isUnwanted(resource placement.Resource) bool {
+	return everyHostHas(resource) && p.request.Effective(resource) == 0 &&
+		!slices.ContainsFunc(p.state.Devices(resource), func(s placement.Stock) bool { return s.Holder != "" })
 }

@@ -2,6 +2,7 @@ package joint
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -70,10 +71,63 @@ func TestWidePodWithoutDevicesLeavesThemCPUs(t *testing.T) {
 	b.want("the GPU's CPUs", b.admit(b.pod(app(4, amounts{gpu: 1}))).CPUs(), "12-15")
 }
 
-func TestPodWithoutDevicesLeavesRoomBesideThoseThatAreTaken(t *testing.T) {
-	b := newBench(t, machineOf(t, twoNodes), policyOf(placement.TopologySingleNode), devicesOn(gpu, 0, 1)...)
-	first := b.admit(b.pod(app(2, amounts{gpu: 1})))
-	b.want("CPUs", b.admit(b.pod(app(6, nil))).CPUs(), "2-7")
-	b.commit(b.placer.Release(b.state, first.Request.UID), nil)
-	b.want("the next GPU pod's CPUs", b.admit(b.pod(app(8, amounts{gpu: 1}))).CPUs(), "8-15")
+func TestTakenDeviceSplitsNoWholeNode(t *testing.T) {
+	b := newBench(t, machineOf(t, twoNodes), policyOf(placement.TopologySingleNode), devicesOn(nic, 1, 0)...)
+	b.admit(b.pod(app(2, amounts{nic: 1})))
+	b.want("the small pod's CPUs", b.admit(b.pod(app(2, nil))).CPUs(), "4-5")
+	b.want("the large pod's CPUs", b.admit(b.pod(app(8, nil))).CPUs(), "8-15")
+}
+
+func TestFreeDeviceCostsAWidePodNoWholeNode(t *testing.T) {
+	b := newBench(t, machineOf(t, twoNodes), policyOf(placement.TopologyRestricted), devicesOn(nic, 1, 0)...)
+	b.want("the wide pod's CPUs", b.admit(b.pod(app(2, amounts{placement.Memory: 20 * gi}))).CPUs(), "2-3")
+	b.want("the large pod's CPUs", b.admit(b.pod(app(8, nil))).CPUs(), "8-15")
+}
+
+const onboard = placement.Resource("berth/nic")
+
+func TestOnboardNICsCountOnceOneIsHeld(t *testing.T) {
+	b := newBench(t, machineOf(t, twoNodes), policyOf(placement.TopologySingleNode), devicesOn(onboard, 4, 0)...)
+	b.want("CPUs before", b.admit(b.pod(app(1, nil))).CPUs(), "1")
+	b.admit(b.pod(app(1, amounts{onboard: 1})))
+	b.want("CPUs after", b.admit(b.pod(app(2, nil))).CPUs(), "8-9")
+}
+
+// Two machines differ only in devices that are all taken, or that are onboard and never asked for.
+func TestTakenAndUnwantedDevicesChangeNoGrant(t *testing.T) {
+	eachHistory(t, *histories, func(t *testing.T, d dice) {
+		without := d.gpuServer(t)
+		m, devices := without.state.Machine(), without.state.AllDevices()
+		const taken = placement.Resource("example.com/qat")
+		for _, resource := range []placement.Resource{taken, onboard, "berth/rdma"} {
+			counts := make([]int, len(m.Nodes))
+			for range 1 + d.IntN(4) {
+				counts[d.IntN(len(counts))]++
+			}
+			devices = append(devices, devicesOn(resource, counts...)...)
+		}
+		with := newBench(t, m, *without.state.Policy(), devices...)
+		holder := placement.ContainerGrant{Devices: map[placement.Resource][]placement.DeviceID{}}
+		for _, device := range with.state.Devices(taken) {
+			holder.Devices[taken] = append(holder.Devices[taken], device.ID)
+		}
+		r := placement.Request{UID: "holder", Containers: []placement.Container{{Name: "app", Requests: amounts{taken: int64(len(holder.Devices[taken]))}}}}
+		with.commit(placement.Change{Pod: r.UID, Grant: &placement.Grant{Request: r, Containers: []placement.ContainerGrant{holder}}}, nil)
+		for range 12 {
+			requests := amounts{placement.Memory: oneOf[int64](d, 1, 8, 32, 80) * gi}
+			if d.chance(25) {
+				requests[gpu] = 1
+			}
+			r := without.pod(app(oneOf[int64](d, 1, 2, 4, 8, 16, 20), requests))
+			want, wantErr := without.placer.Place(without.state, r)
+			got, err := with.placer.Place(with.state, r)
+			if (err == nil) != (wantErr == nil) || err == nil && !reflect.DeepEqual(got.Grant.Containers, want.Grant.Containers) {
+				t.Fatalf("%+v\n got %+v, %v\nwant %+v, %v", r, got.Grant, err, want.Grant, wantErr)
+			}
+			if err == nil {
+				with.commit(got, nil)
+				without.commit(want, nil)
+			}
+		}
+	})
 }

@@ -20,8 +20,8 @@ type supply struct {
 	pools [][]int
 	// largest is the most that one cell of the idle machine has.
 	largest int64
-	// uneven is set for devices of which some cell with CPUs has none, even when idle.
-	uneven bool
+	// unwanted is set for devices that no room is kept for.
+	unwanted bool
 }
 
 type supplyKind int
@@ -151,7 +151,7 @@ func (p *problem) hasMemoryKind() bool {
 }
 
 func (p *problem) countDevices(resource placement.Resource) {
-	s := supply{kind: deviceSupply, resource: resource, unit: 1}
+	s := supply{kind: deviceSupply, resource: resource, unit: 1, unwanted: p.isUnwanted(resource)}
 	free, idle := p.amounts.take(len(p.cells)), p.amounts.take(len(p.cells))
 	stocks := p.state.Devices(resource)
 	for i := range stocks {
@@ -161,9 +161,6 @@ func (p *problem) countDevices(resource placement.Resource) {
 		}
 		free[bin] += int64(oneIf(stocks[i].Free()))
 		idle[bin] += int64(oneIf(!stocks[i].Unhealthy))
-	}
-	for c := range p.cells {
-		s.uneven = s.uneven || idle[c] == 0 && p.cells[c].socket >= 0
 	}
 	p.addSupply(s, free, idle)
 }
