@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/text/document"
 	"github.com/berth/berth/placement"
@@ -55,6 +57,8 @@ type podSet struct {
 	// containers take the place of the template's of the same names, or join them.
 	containers []corev1.Container
 	names      []string
+	// after has the positions of the sets that complete before this one starts.
+	after idset.Set
 }
 
 func (s *podSet) size() int {
@@ -108,7 +112,7 @@ func (r *reader) readController(o object, rules *controllerKind) error {
 	o.groupKind = rules.groupKind
 	key := controllerKey{o.groupKind, r.namespace(meta.Namespace), meta.Name}
 	if o.action == replay.Remove {
-		return r.scaleTo(o, key, nil)
+		return r.scaleTo(o, key, nil, "")
 	}
 	if r.leavesToItsPods(o) {
 		r.tally.unbound++
@@ -134,7 +138,7 @@ func (r *reader) readController(o object, rules *controllerKind) error {
 		r.Warn(warning)
 	}
 	r.warnOfStrayIntent(o.Get("metadata", "annotations"), "put it in the pod template's metadata")
-	return r.scaleTo(o, key, sets)
+	return r.scaleTo(o, key, sets, cmp.Or(c.whyIdle, "has no replicas"))
 }
 
 func (c *controller) pods() (sets []podSet) {
@@ -146,7 +150,11 @@ func (c *controller) pods() (sets []podSet) {
 	} else {
 		sets = c.expand(c.spec)
 	}
-	if c.rules.suspend != "" && c.flag(c.spec, c.rules.suspend) || c.hasEnded() {
+	ended := c.hasEnded()
+	if ended {
+		c.whyIdle = hasEnded
+	}
+	if ended || c.rules.suspend != "" && c.suspended(c.object, c.spec, c.rules.suspend) {
 		c.unplanned = ""
 		for i := range sets {
 			sets[i].spans = []span{{}}
@@ -154,6 +162,8 @@ func (c *controller) pods() (sets []podSet) {
 	}
 	return sets
 }
+
+const hasEnded = "has ended"
 
 func (c *controller) hasEnded() bool {
 	conditions, _ := c.status.Get("conditions").Elements()
@@ -169,7 +179,7 @@ func (c *controller) expand(root *document.Value) (sets []podSet) {
 		values := []*document.Value{root}
 		if role.each != "" {
 			if values = c.entries(root, role.each); len(values) == 0 && !role.optional {
-				c.fail(c.object.Errorf("the %s has no pod template in %s", c.key.kind, role.each))
+				c.lacksTemplate(root, c.object, role.each)
 			}
 		}
 		for i, value := range values {
@@ -182,7 +192,10 @@ func (c *controller) expand(root *document.Value) (sets []podSet) {
 				set.spans = append(set.spans, count(e))
 			}
 			if set.template == nil {
-				c.fail(cmp.Or(value, c.object).Errorf("the %s has no pod template in %s", c.key.kind, cmp.Or(role.fallback, role.template)))
+				c.lacksTemplate(value, cmp.Or(value, c.object), cmp.Or(role.fallback, role.template))
+			}
+			if role.after != nil {
+				set.after = role.after(e, sets)
 			}
 			if role.name != nil {
 				set.role = role.name(e)
@@ -193,8 +206,18 @@ func (c *controller) expand(root *document.Value) (sets []podSet) {
 	return sets
 }
 
+// lacksTemplate is a fault, unless an operator's object has its pods elsewhere altogether, as other versions of its kind do.
+func (c *controller) lacksTemplate(from, at *document.Value, path string) {
+	field, _, _ := strings.Cut(path, ".")
+	if c.key.group != "" && from == c.spec && from.Get(field) == nil && standsForPods(c.spec) {
+		c.unplanned = "berth knows only the versions of the kind that have spec." + field
+		return
+	}
+	c.fail(at.Errorf("the %s has no pod template in %s", c.key.kind, path))
+}
+
 // scaleTo removes the pods that a controller had and no longer has, and adds those of sets.
-func (r *reader) scaleTo(o object, key controllerKey, sets []podSet) error {
+func (r *reader) scaleTo(o object, key controllerKey, sets []podSet, whyIdle string) error {
 	var names []string
 	has := map[string]bool{}
 	for i := range sets {
@@ -217,24 +240,15 @@ func (r *reader) scaleTo(o object, key controllerKey, sets []podSet) error {
 		return err
 	}
 	if len(names) == 0 {
-		r.tally.idle++
+		r.tally.noteIdle(fmt.Sprintf("%s %s/%s %s", key.kind, key.namespace, key.name, whyIdle))
 	}
-	running := map[string][]string{}
-	for i := range sets {
-		// A JobSet's job can wait for others to complete, and then has their room.
-		awaited, _ := sets[i].entry.Get("dependsOn").Elements()
-		for _, job := range awaited {
-			if role := job.Get("name").Hint(); job.Get("status").Hint() == "Complete" {
-				if err := r.removeReplicas(o, key, running[role]); err != nil {
-					return err
-				}
-				delete(running, role)
-			}
-		}
-		if err := r.emitReplicas(o, key, &sets[i]); err != nil {
+	for _, next := range startOrder(sets) {
+		if err := r.removeReplicas(o, key, next.leaving); err != nil {
 			return err
 		}
-		running[sets[i].role] = sets[i].names
+		if err := r.emitReplicas(o, key, next.set); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -16,7 +16,7 @@ import (
 // has been through a cluster, is only scanned.
 func shapeOf(fleet bool) document.Shape {
 	type shape = document.Shape
-	labels := shape{}
+	labels := shape{queueLabel: nil}
 	for _, k := range controllerKinds {
 		labels[k.label] = nil
 	}

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/text/document"
 )
 
@@ -49,6 +50,8 @@ type role struct {
 	template, fallback string
 	// counts are multiplied, and each gives the pods' names a number.
 	counts []count
+	// after returns the positions of the earlier sets that must complete first.
+	after func(e entry, earlier []podSet) idset.Set
 }
 
 // entry is where a role's paths start.
@@ -73,7 +76,9 @@ const (
 
 var (
 	replicated = []role{{template: "template", counts: []count{ordinals}}}
-	jobSet     = []role{{each: "replicatedJobs", name: nameIn("name", ""), template: "template.spec.template", counts: []count{replicas(1), jobIn("template")}}}
+	jobSet     = []role{
+		{each: "replicatedJobs", name: nameIn("name", ""), template: "template.spec.template", counts: []count{replicas(1), jobIn("template")}, after: dependsOn},
+	}
 	rayCluster = []role{
 		{name: func(entry) string { return "head" }, template: "headGroupSpec.template", counts: []count{one}},
 		{each: "workerGroupSpecs", optional: true, name: nameIn("groupName", "-worker"), template: "template", counts: []count{rayWorkers}},
@@ -87,7 +92,7 @@ var controllerKinds = []controllerKind{
 	{groupKind: groupKind{"", "ReplicaSet"}, roles: replicated},
 	{groupKind: groupKind{"", "ReplicationController"}, roles: replicated},
 	{groupKind: groupKind{"", "DaemonSet"}, roles: []role{{template: "template", counts: []count{one}}}},
-	{groupKind: groupKind{"", "Job"}, ended: jobEnded, roles: []role{{template: "template", counts: []count{jobWidth}}}},
+	{groupKind: groupKind{"", "Job"}, suspend: "suspend", ended: jobEnded, roles: []role{{template: "template", counts: []count{jobWidth}}}},
 	{groupKind: groupKind{"", "CronJob"}, suspend: "suspend", roles: []role{{template: "jobTemplate.spec.template", counts: []count{jobIn("jobTemplate")}}}},
 	{
 		groupKind: groupKind{"leaderworkerset.x-k8s.io", "LeaderWorkerSet"}, label: "leaderworkerset.sigs.k8s.io/name",
@@ -104,7 +109,7 @@ var controllerKinds = []controllerKind{
 	kubeflowJob("PaddleJob", "paddleReplicaSpecs", replicas(1)),
 	kubeflowJob("MXJob", "mxReplicaSpecs", replicas(1)),
 	kubeflowJob("MPIJob", "mpiReplicaSpecs", mpiReplicas),
-	{groupKind: groupKind{trainer, "TrainJob"}, roles: jobSet, suspend: "suspend", ended: jobEnded, label: jobSetLabel, operate: trainJobPods},
+	{groupKind: groupKind{trainer, trainJob}, roles: jobSet, suspend: "suspend", ended: jobEnded, label: jobSetLabel, operate: trainJobPods},
 	{groupKind: groupKind{ray, "RayCluster"}, roles: rayCluster, suspend: "suspend", operate: rayClusterPods},
 	{groupKind: groupKind{ray, "RayService"}, root: "rayClusterConfig", roles: rayCluster, suspend: "suspend", operate: rayClusterPods},
 	{groupKind: groupKind{ray, "RayJob"}, root: "rayClusterSpec", roles: rayCluster, suspend: "suspend", operate: rayJobPods},
@@ -112,6 +117,10 @@ var controllerKinds = []controllerKind{
 		groupKind: groupKind{"batch.volcano.sh", "Job"}, ended: []string{"Completed", "Failed", "Terminated", "Aborted"},
 		roles: []role{{each: "tasks", name: volcanoTask, template: "template", counts: []count{replicas(0)}}},
 	},
+	{groupKind: groupKind{"serving.kserve.io", "InferenceService"}, label: "serving.kserve.io/inferenceservice", operate: untoldPods},
+	{groupKind: groupKind{"serving.kserve.io", "LLMInferenceService"}, operate: untoldPods},
+	{groupKind: groupKind{"kubevirt.io", "VirtualMachine"}, label: "vm.kubevirt.io/name", operate: untoldPods},
+	{groupKind: groupKind{"kubevirt.io", "VirtualMachineInstance"}, operate: untoldPods},
 }
 
 func kubeflowJob(kind, specs string, replicas count) controllerKind {
@@ -172,11 +181,7 @@ func ordinals(e entry) span {
 // jobWidth is how many of a job's pods run at one time.
 func jobWidth(e entry) span {
 	parallelism := e.count(e.value, "parallelism", 1)
-	width := min(parallelism, e.count(e.value, "completions", parallelism))
-	if e.flag(e.value, "suspend") {
-		return span{}
-	}
-	return span{length: width}
+	return span{length: min(parallelism, e.count(e.value, "completions", parallelism))}
 }
 
 // jobIn is jobWidth for a job's template.
@@ -185,7 +190,10 @@ func jobIn(path string) count {
 		job := e.get(e.value, path)
 		e.value = job.Get("spec")
 		e.fail(cmp.Or(templateFields.check(job), controllerFields.check(e.value)))
-		return jobWidth(e)
+		if width := jobWidth(e); !e.suspended(job, e.value, "suspend") {
+			return width
+		}
+		return span{}
 	}
 }
 

@@ -25,6 +25,18 @@ func runtimeOf(policy, jobs string) string {
 	return objectOf("ClusterTrainingRuntime.trainer.kubeflow.org", "spec: {mlPolicy: "+policy+", template: {spec: {replicatedJobs: "+jobs+"}}}") + " --- "
 }
 
+// jobs takes each as its name, and the "job:status" that it waits for.
+func jobs(each ...string) string {
+	for i, job := range each {
+		words := strings.Fields(job)
+		for j, awaited := range words[1:] {
+			words[1+j] = "{name: " + strings.Replace(awaited, ":", ", status: ", 1) + "}"
+		}
+		each[i] = "{name: " + words[0] + ", dependsOn: [" + strings.Join(words[1:], ", ") + "], template: {spec: {$TEMPLATE}}}"
+	}
+	return "replicatedJobs: [" + strings.Join(each, ", ") + "]"
+}
+
 // operatorCases have each pod as its name and its containers' limits of CPU.
 var operatorCases = []struct{ before, kind, rest, pods, warning string }{
 	{kind: lwsKind, rest: "spec: {leaderWorkerTemplate: {workerTemplate: " + large + "}}", pods: "x-0:4"},
@@ -36,14 +48,19 @@ var operatorCases = []struct{ before, kind, rest, pods, warning string }{
 		kind: jobSetKind, rest: "spec: {replicatedJobs: [{name: a, template: {spec: {$TEMPLATE}}}, {name: b, replicas: 2, template: {spec: {parallelism: 3, completions: 2, $TEMPLATE}}}]}",
 		pods: "x-a-0-0:1 x-b-0-0:1 x-b-0-1:1 x-b-1-0:1 x-b-1-1:1",
 	},
+	{kind: jobSetKind, rest: "spec: {" + jobs("a", "b a:Complete", "c b:Ready") + "}", pods: "x-a-0-0:1 x-a-0-0: x-b-0-0:1 x-c-0-0:1"},
+	{kind: jobSetKind, rest: "spec: {" + jobs("a", "b a:Complete", "c") + "}", pods: "x-a-0-0:1 x-c-0-0:1 x-a-0-0: x-b-0-0:1"},
+	{kind: jobSetKind, rest: "spec: {" + jobs("a", "b a:Complete", "c a:Ready") + "}", pods: "x-a-0-0:1 x-c-0-0:1 x-a-0-0: x-b-0-0:1"},
+	{kind: jobSetKind, rest: "spec: {" + jobs("a", "b a:Ready", "c b:Complete") + "}", pods: "x-a-0-0:1 x-b-0-0:1 x-b-0-0: x-c-0-0:1"},
 	{
-		kind: jobSetKind, rest: `spec: {replicatedJobs: [{name: a, template: {spec: {$TEMPLATE}}}, {name: b, dependsOn: [{name: a, status: Complete}], template: {spec: {$TEMPLATE}}},
-			{name: c, dependsOn: [{name: b, status: Ready}], template: {spec: {$TEMPLATE}}}]}`,
-		pods: "x-a-0-0:1 x-a-0-0: x-b-0-0:1 x-c-0-0:1",
+		kind: jobSetKind, rest: "spec: {" + jobs("a", "b a:Complete", "c b:Complete", "d a:Complete") + "}",
+		pods: "x-a-0-0:1 x-a-0-0: x-b-0-0:1 x-d-0-0:1 x-b-0-0: x-c-0-0:1",
 	},
+	// d may run beside a, and b beside c.
+	{kind: jobSetKind, rest: "spec: {" + jobs("a", "b a:Complete", "c", "d c:Complete") + "}", pods: "x-a-0-0:1 x-c-0-0:1 x-b-0-0:1 x-c-0-0: x-d-0-0:1"},
 	{kind: jobSetKind, rest: "spec: {replicatedJobs: [{name: a, template: {spec: {$TEMPLATE}}}]}, status: {conditions: [{type: Completed, status: 'True'}]}", warning: "runs no pod"},
 	{kind: torchKind, rest: "spec: {pytorchReplicaSpecs: {Master: {$TEMPLATE}, Worker: {replicas: 2, template: " + large + "}}}", pods: "x-master-0:1 x-worker-0:4 x-worker-1:4"},
-	{kind: torchKind, rest: "spec: {runPolicy: {suspend: true}, pytorchReplicaSpecs: {Master: {$TEMPLATE}}}", warning: "runs no pod"},
+	{kind: torchKind, rest: "spec: {runPolicy: {suspend: true}, pytorchReplicaSpecs: {Master: {$TEMPLATE}}}", warning: "runs no pod (PyTorchJob default/x is suspended)"},
 	{kind: torchKind, rest: "spec: {pytorchReplicaSpecs: {Master: {$TEMPLATE}}}, status: {conditions: [{type: Succeeded, status: 'True'}]}", warning: "runs no pod"},
 	{kind: "TFJob.kubeflow.org", rest: "spec: {tfReplicaSpecs: {PS: {$TEMPLATE}}}", pods: "x-ps-0:1"},
 	{kind: "JAXJob.kubeflow.org", rest: "spec: {jaxReplicaSpecs: {Worker: {$TEMPLATE}}}", pods: "x-worker-0:1"},
@@ -51,7 +68,7 @@ var operatorCases = []struct{ before, kind, rest, pods, warning string }{
 	{kind: "PaddleJob.kubeflow.org", rest: "spec: {paddleReplicaSpecs: {Worker: {$TEMPLATE}}}", pods: "x-worker-0:1"},
 	{kind: "MXJob.kubeflow.org", rest: "spec: {mxReplicaSpecs: {Server: {$TEMPLATE}}}", pods: "x-server-0:1"},
 	{kind: "MPIJob.kubeflow.org", rest: "spec: {mpiReplicaSpecs: {Launcher: {$TEMPLATE}, Worker: {$TEMPLATE}}}", pods: "x-launcher-0:1"},
-	{kind: trainKind, rest: "spec: {runtimeRef: {name: x}, trainer: {numNodes: 2, " + twoCPUs + "}}", pods: "x-node-0-0:2 x-node-0-1:2", warning: `ClusterTrainingRuntime "x" is not earlier`},
+	{kind: trainKind, rest: "spec: {runtimeRef: {name: x}, trainer: {numNodes: 2, " + twoCPUs + "}}", pods: "x-node-0-0:2 x-node-0-1:2", warning: `ClusterTrainingRuntime "x" is not in the input`},
 	{before: runtimeOf("{numNodes: 2}", "[{name: t, template: "+trainerJob+"}]"), kind: trainKind, rest: "spec: {runtimeRef: {name: x}}", pods: "x-t-0-0:4 x-t-0-1:4"},
 	{
 		before: runtimeOf("{numNodes: 2}", "[{name: data, template: {spec: {$TEMPLATE}}}, {name: t, template: "+trainerJob+"}]"),
@@ -73,9 +90,9 @@ var operatorCases = []struct{ before, kind, rest, pods, warning string }{
 	{kind: rayJobKind, rest: "spec: {submissionMode: HTTPMode, rayClusterSpec: {" + head + "}}", pods: "x-head-0:1"},
 	{kind: rayJobKind, rest: "spec: {clusterSelector: {a: b}, submitterPodTemplate: " + large + "}", pods: "x-submitter-0:4"},
 	{kind: rayJobKind, rest: "spec: {rayClusterSpec: {" + head + "}}, status: {jobDeploymentStatus: Complete}", pods: "x-head-0:1"},
-	{kind: rayJobKind, rest: "spec: {shutdownAfterJobFinishes: true, rayClusterSpec: {" + head + "}}, status: {jobDeploymentStatus: Complete}", warning: "runs no pod"},
+	{kind: rayJobKind, rest: "spec: {shutdownAfterJobFinishes: true, rayClusterSpec: {" + head + "}}, status: {jobDeploymentStatus: Complete}", warning: "(RayJob default/x has ended)"},
 	{kind: volcanoKind, rest: "spec: {tasks: [{name: a, $TEMPLATE}, {replicas: 2, dependsOn: {name: [a]}, $TEMPLATE}]}", pods: "x-default1-0:1 x-default1-1:1"},
-	{kind: volcanoKind, rest: "spec: {tasks: [{replicas: 1, $TEMPLATE}]}, status: {state: {phase: Completed}}", warning: "runs no pod"},
+	{kind: volcanoKind, rest: "spec: {tasks: [{replicas: 1, $TEMPLATE}]}, status: {state: {phase: Completed}}", warning: "runs no pod (Job default/x has ended)"},
 }
 
 func TestOperators(t *testing.T) {
@@ -109,19 +126,73 @@ func TestFaultsInOperators(t *testing.T) {
 		{jobSetKind, "replicatedJobs: [{template: {spec: {$TEMPLATE}}}]", "replicatedJobs[0]: the entry has no name"},
 		{jobSetKind, "replicatedJobs: [null]", "replicatedJobs[0]: "},
 		{jobSetKind, "replicatedJobs: {name: a}", "want a list"},
+		{jobSetKind, jobs("a", "b a:Completed"), `did you mean "Complete"`},
+		{jobSetKind, jobs("a b:Complete", "b"), `no job before this one is called "b"`},
+		{jobSetKind, strings.Replace(jobs("a", "b a:Ready"), "status", "stauts", 1), `did you mean "status"`},
+		{jobSetKind, strings.ReplaceAll(jobs("a", "b a:Ready"), "dependsOn", "dependOn"), `did you mean "dependsOn"`},
 		{torchKind, "", "no pod template in pytorchReplicaSpecs"},
 		{torchKind, "pytorchReplicaSpec: {}", `did you mean "pytorchReplicaSpecs"`},
 		{torchKind, "pytorchReplicaSpecs: {Worker: {replica: 2, $TEMPLATE}}", `did you mean "replicas"`},
 		{torchKind, "pytorchReplicaSpecs: {Worker: {$TEMPLATE}, worker: {$TEMPLATE}}", "two pods would be called x-worker-0"},
 		{"PytorchJob.kubeflow.org", "", `did you mean "PyTorchJob"`},
 		{trainKind, "trainer: {resourcesPerNode: {limits: {cpu: -1}}}", "the amount is negative"},
-		{trainKind, "runtimeRef: {name: torch}", `its ClusterTrainingRuntime "torch" is not earlier in the input; there is nothing else to plan`},
+		{trainKind, "runtimeRef: {name: torch}", `its ClusterTrainingRuntime "torch" is not in the input; there is nothing else to plan`},
 		{rayJobKind, "", "no pod template in headGroupSpec.template"},
 		{"Rollout.argoproj.io", "$TEMPLATE", "input:1: Rollout.argoproj.io default/x is not planned"},
 	} {
 		if _, _, err := read(objectOf(c[0], "spec: {"+c[1]+"}"), Options{}); err == nil || !strings.Contains(err.Error(), c[2]) {
 			t.Errorf("%s: %s\n got %v\nwant %s", c[0], c[1], err, c[2])
 		}
+	}
+}
+
+func TestResourcesPerNodeAreMergedByKey(t *testing.T) {
+	for perNode, want := range map[string][2]string{
+		"{limits: {a.io/gpu: 1}}":         {"4 1Gi 1", "also get the runtime's cpu"},
+		"{limits: {cpu: 2}}":              {"2 1Gi 0", "also get the runtime's memory;"},
+		"{limits: {cpu: 2, memory: 2Gi}}": {"2 2Gi 0", ""},
+		"{}":                              {"4 1Gi 0", ""},
+	} {
+		text := runtimeOf("{}", "[{name: t, template: "+trainerJob+"}]") + objectOf(trainKind, "spec: {runtimeRef: {name: x}, trainer: {resourcesPerNode: "+perNode+"}}")
+		var got, warnings string
+		warn := func(warning string) { warnings += warning }
+		err := Read(Options{Paths: []string{"-"}, Stdin: strings.NewReader(expand(text)), Warn: warn, Summary: warn}, func(e *Event) error {
+			limits := e.Pod.Spec.Containers[0].Resources.Limits
+			got += fmt.Sprint(limits.Cpu(), limits.Memory(), limits.Name("a.io/gpu", ""))
+			return nil
+		})
+		if err != nil || got != want[0] || !strings.Contains(warnings, want[1]) || want[1] == "" && warnings != "" {
+			t.Errorf("%s: got %q, %q, %v; want %q", perNode, got, warnings, err, want)
+		}
+	}
+}
+
+func TestARuntimeMayFollowItsJob(t *testing.T) {
+	pod := func(name string) string { return "{kind: Pod, metadata: {name: " + name + "}, spec: $SPEC}" }
+	text := pod("a") + " --- " + objectOf(trainKind, "spec: {runtimeRef: {name: x}}") + " --- " + pod("b") + " --- " +
+		runtimeOf("{numNodes: 2}", "[{name: t, template: "+trainerJob+"}]") + pod("c")
+	if events, warnings, err := read(text, Options{}); err != nil || events != "+a +x-t-0-0 +x-t-0-1 +b +c" || warnings != "" {
+		t.Errorf("got %q, %q, %v", events, warnings, err)
+	}
+}
+
+func TestAManifestForKueueIsPlannedAsStarted(t *testing.T) {
+	const queued = "labels: {" + queueLabel + ": q}"
+	for _, c := range [][3]string{
+		{"Job.batch", "suspend: true, $TEMPLATE", "+x-0"},
+		{torchKind, "runPolicy: {suspend: true}, pytorchReplicaSpecs: {Master: {$TEMPLATE}}", "+x-master-0"},
+		{rayKind, "suspend: true, " + head, "+x-head-0"},
+	} {
+		for metadata, want := range map[string]string{queued: c[2], queued + ", uid: 1": "", "labels: {}": ""} {
+			text := strings.Replace(objectOf(c[0], "spec: {"+c[1]+"}"), "name: x", "name: x, "+metadata, 1)
+			if events, warnings, err := read(text, Options{}); err != nil || events != want || strings.Contains(warnings, "default/x is suspended") != (want == "") {
+				t.Errorf("%s\n got %q, %q, %v", text, events, warnings, err)
+			}
+		}
+	}
+	cron := objectOf("CronJob.batch", "spec: {jobTemplate: {metadata: {"+queued+"}, spec: {suspend: true, $TEMPLATE}}}")
+	if events, _, err := read(cron, Options{}); err != nil || events != "+x-0" {
+		t.Errorf("a CronJob: got %q, %v", events, err)
 	}
 }
 
@@ -143,6 +214,8 @@ func TestADumpCountsAnOperatorsPodsOnce(t *testing.T) {
 		{trainKind, "runtimeRef: {name: absent}", "apiVersion: batch/v1, kind: Job, name: x-node-0", jobSetLabel + ": x"},
 		{rayServiceKind, "rayClusterConfig: {" + head + "}", "apiVersion: ray.io/v1, kind: RayCluster, name: x-raycluster-abcde", ""},
 		{volcanoKind, "tasks: [{replicas: 1, $TEMPLATE}]", "apiVersion: batch.volcano.sh/v1alpha1, kind: Job, name: x", ""},
+		{"VirtualMachine.kubevirt.io", "", "apiVersion: kubevirt.io/v1, kind: VirtualMachineInstance, name: x", "vm.kubevirt.io/name: x"},
+		{"InferenceService.serving.kserve.io", "", "apiVersion: apps/v1, kind: ReplicaSet, name: x-predictor-abc", "serving.kserve.io/inferenceservice: x"},
 		{"CloneSet.apps.kruise.io", "$TEMPLATE", "apiVersion: apps.kruise.io/v1, kind: CloneSet, name: x", ""},
 	} {
 		owner := strings.Replace(objectOf(c.kind, "spec: {"+c.spec+"}"), "name: x", "name: x, uid: 1", 1)
@@ -163,14 +236,23 @@ func TestUnknownKindsWithTemplatesAreNamed(t *testing.T) {
 		objectOf("Workflow.argoproj.io", "spec: {templates: [{container: {image: a}}]}"),
 		objectOf("Names.example.com", "spec: {containers: [a, b]}"),
 		objectOf("CustomResourceDefinition.apiextensions.k8s.io", "spec: {properties: {containers: {type: array}}}"),
+		objectOf("Model.example.com", "spec: {server: {resources: {limits: {nvidia.com/gpu: 8}}}}"),
+		objectOf("InferenceService.serving.kserve.io", "spec: {predictor: {model: {storageUri: a}}}"),
+		objectOf("VirtualMachine.kubevirt.io", "spec: {instancetype: {name: large}}"),
+		objectOf("MPIJob.kubeflow.org", "spec: {replicas: 2, $TEMPLATE}"),
+		objectOf("TFJob.kubeflow.org", "spec: {replicaSpecs: [{tfReplicaType: MASTER, $TEMPLATE}]}"),
+		"{kind: PersistentVolumeClaim, metadata: {name: x}, spec: {resources: {requests: {storage: 1Gi}}}}",
 		"{kind: PodTemplate, metadata: {name: x}, $TEMPLATE}",
 		"{kind: Pod, metadata: {name: a}, spec: $SPEC}",
 	}, " --- ")
 	var got NotPlanned
 	events, warnings, err := read(text, Options{NotPlanned: &got})
-	want := []string{"Deep.example.com", "Bare.example.com", "Workflow.argoproj.io", "PodTemplate"}
+	want := []string{
+		"Deep.example.com", "Bare.example.com", "Workflow.argoproj.io", "Model.example.com",
+		"InferenceService.serving.kserve.io", "VirtualMachine.kubevirt.io", "MPIJob.kubeflow.org", "TFJob.kubeflow.org", "PodTemplate",
+	}
 	if err != nil || events != "+a" || !slices.EqualFunc(got, want, func(u Unplanned, kind string) bool { return u.Kind == kind }) ||
-		strings.Count(warnings, "default/x is not planned") != len(want) || !strings.Contains(warnings, "2 objects of other kinds") {
+		strings.Count(warnings, "default/x is not planned") != len(want) || !strings.Contains(warnings, "3 objects of other kinds") {
 		t.Errorf("got %q, %v, %q, %v", events, got, warnings, err)
 	}
 }

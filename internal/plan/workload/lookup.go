@@ -9,12 +9,16 @@ import (
 
 // lookup follows dotted paths and keeps the first fault. Where a field is absent, one that
 // is spelt nearly like it is a fault, as the default would otherwise apply unseen.
-type lookup struct{ err error }
+type lookup struct {
+	err error
+	// whyIdle is the cause to give if there turn out to be no pods.
+	whyIdle string
+}
 
 func (l *lookup) fail(err error) { l.err = cmp.Or(l.err, err) }
 
-// lookAlikes are right as they are, though each resembles the other.
-var lookAlikes = map[string]bool{"minReplicas": true, "maxReplicas": true}
+// lookAlikes are right as they are, though each resembles another. The first TFJobs had replicaSpecs.
+var lookAlikes = map[string]bool{"minReplicas": true, "maxReplicas": true, "replicaSpecs": true}
 
 func (l *lookup) get(v *document.Value, path string) *document.Value {
 	for key := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '.' }) {
@@ -44,6 +48,19 @@ func (l *lookup) count(v *document.Value, path string, otherwise int) int {
 func (l *lookup) flag(v *document.Value, path string) bool {
 	on, err := l.get(v, path).Bool()
 	l.fail(err)
+	return on
+}
+
+// queueLabel hands a job to Kueue, which wants it suspended and then starts it.
+const queueLabel = "kueue.x-k8s.io/queue-name"
+
+// suspended reads a flag within an object. It does not hold for a manifest that Kueue is to start.
+func (l *lookup) suspended(object, v *document.Value, path string) bool {
+	meta := object.Get("metadata")
+	on := l.flag(v, path) && (meta.Get("labels", queueLabel) == nil || meta.Get("uid").Hint() != "")
+	if on {
+		l.whyIdle = "is suspended"
+	}
 	return on
 }
 

@@ -71,8 +71,7 @@ const podKind = "Pod"
 
 func (r *reader) readObject(o object) error {
 	// Before all else, as a missing "---" hides one kind behind another.
-	fields, err := o.Fields()
-	if err != nil {
+	if _, err := o.Fields(); err != nil {
 		return err
 	}
 	kind, err := kindOf(o)
@@ -80,13 +79,20 @@ func (r *reader) readObject(o object) error {
 		return err
 	}
 	o.groupKind = groupKindOf(o.Get("apiVersion").Hint(), kind)
-	builtIn := o.group == ""
 	switch {
 	case o.kind == "" && r.inFolder && o.Get("spec") == nil:
 		r.tally.skip("with no kind")
 		return nil
 	case o.kind == "":
 		return cmp.Or(topFields.check(o.Value), o.Errorf("the object has no kind, such as Pod or Deployment"))
+	case r.postpones(o):
+		return nil
+	}
+	return r.readByKind(o)
+}
+
+func (r *reader) readByKind(o object) error {
+	switch builtIn := o.group == ""; {
 	case builtIn && o.kind == podKind:
 		return r.readPod(o)
 	case findKind(o) != nil:
@@ -94,11 +100,10 @@ func (r *reader) readObject(o object) error {
 	case r.forCatalog(o):
 		return r.readForCatalog(o)
 	case isTrainingRuntime(o.groupKind):
-		meta := o.Get("metadata")
-		r.runtimes[runtimeKey(o.kind, r.namespace(meta.Get("namespace").Hint()), meta.Get("name").Hint())] = o.Get("spec")
+		r.runtimes[r.keyOfRuntime(o)] = o.Get("spec")
 		return nil
 	case builtIn && strings.HasSuffix(o.kind, "List"):
-		return checkEmptyList(o, fields)
+		return checkEmptyList(o)
 	case builtIn && o.kind == "Status":
 		return o.Errorf("this is an error from the API server: %.200s", o.Get("message").Hint())
 	}
@@ -128,10 +133,11 @@ func kindOf(o object) (string, error) {
 }
 
 // checkEmptyList sees a list only if document.Read did not take it apart.
-func checkEmptyList(o object, fields []*document.Value) error {
+func checkEmptyList(o object) error {
 	if items := o.Get("items"); items != nil {
 		return items.Errorf("want a list of objects, and not within another list or an event")
 	}
+	fields, _ := o.Fields() // readObject has checked them.
 	for _, field := range fields {
 		if err := field.Misspelt([]string{"items"}); err != nil {
 			return err

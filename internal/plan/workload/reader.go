@@ -78,7 +78,9 @@ type reader struct {
 	scale    map[controllerKey][]string
 	lineage  lineage
 	// runtimes has the specs that TrainJobs refer to.
-	runtimes    map[controllerKey]*document.Value
+	runtimes map[controllerKey]*document.Value
+	// postponed are the objects to read once all runtimes are known.
+	postponed   []object
 	unplanned   NotPlanned
 	isUnplanned map[controllerKey]bool
 	// retries has one refused pod for each key of retried.
@@ -100,6 +102,11 @@ func Read(options Options, visit func(*Event) error) error {
 	}
 	for _, path := range r.Paths {
 		if err := r.readPath(path); err != nil {
+			return err
+		}
+	}
+	for _, o := range r.postponed {
+		if err := r.readByKind(o); err != nil {
 			return err
 		}
 	}

@@ -13,12 +13,17 @@ import (
 // The most names that are kept, and the most that one message lists.
 const maxNames, maxListed = 10_000, 8
 
+// maxIdleNamed is small, as a dump has many old ReplicaSets.
+const maxIdleNamed = 3
+
 // tally counts what was read and what was left out.
 type tally struct {
 	pods, generated, unbound              int
 	finished, elsewhere, idle, duplicates int
-	skipped                               map[string]int
-	nodes                                 map[string]bool
+	// whyIdle tells of the first few controllers that run no pod.
+	whyIdle []string
+	skipped map[string]int
+	nodes   map[string]bool
 	// ignoredIntent is the position of the first pod that lost its annotations.
 	ignoredIntent string
 	// refused tells of the first pod that a kubelet has refused.
@@ -32,6 +37,14 @@ func (t *tally) skip(kind string) {
 		kind = "other"
 	}
 	t.skipped[kind]++
+}
+
+func (t *tally) noteIdle(why string) {
+	if t.idle++; t.idle <= maxIdleNamed {
+		t.whyIdle = append(t.whyIdle, why)
+	} else if t.idle == maxIdleNamed+1 {
+		t.whyIdle = append(t.whyIdle, "...")
+	}
 }
 
 func (t *tally) sawNode(name string) {
@@ -74,6 +87,7 @@ func (t *tally) leftOut() (parts []string) {
 		kinds = append(kinds, fmt.Sprint(t.skipped[kind], " ", kind))
 	}
 	named := " (" + phrase.Some(kinds, maxListed) + ")"
+	idle := " (" + strings.Join(t.whyIdle, ", ") + ")"
 	for _, part := range []struct {
 		count        int
 		one, several string
@@ -82,7 +96,7 @@ func (t *tally) leftOut() (parts []string) {
 		{t.finished, "finished pod", "finished pods"},
 		{t.elsewhere, "pod that is not on that Kubernetes node", "pods that are not on that Kubernetes node"},
 		{t.unbound, "controller from a cluster, as --node goes by its pods", "controllers from a cluster, as --node goes by their pods"},
-		{t.idle, "controller that runs no pod", "controllers that run no pod"},
+		{t.idle, "controller that runs no pod" + idle, "controllers that run no pod" + idle},
 		{t.duplicates, "object whose pods were already counted", "objects whose pods were already counted"},
 	} {
 		if part.count == 1 {

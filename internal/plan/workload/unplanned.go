@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/berth/berth/internal/plan/replay"
 	"github.com/berth/berth/internal/text/document"
@@ -42,7 +43,7 @@ func (n NotPlanned) Line() string {
 // readUnknown passes over an object of a kind that is not in the table.
 func (r *reader) readUnknown(o object) {
 	switch {
-	case !slices.ContainsFunc([]*document.Value{o.Get("spec"), o.Get("template"), o.Get("objects")}, holdsContainers):
+	case !slices.ContainsFunc([]*document.Value{o.Get("spec"), o.Get("template"), o.Get("objects")}, standsForPods):
 		r.tally.skip(o.String())
 	case r.leavesToItsPods(o):
 		r.tally.unbound++
@@ -52,17 +53,29 @@ func (r *reader) readUnknown(o object) {
 		if key.name == "" {
 			key.name = meta.Get("generateName").Hint()
 		}
-		r.noteUnplanned(o, key, "it holds a pod template, but berth does not know the kind")
+		r.noteUnplanned(o, key, "it holds a pod template or a container's resources, but berth does not know the kind")
 	}
 }
 
-func holdsContainers(v *document.Value) bool {
+// standsForPods looks for containers, or for what only containers ask for.
+func standsForPods(v *document.Value) bool {
 	if containers, _ := v.Get("containers").Elements(); len(containers) > 0 && containers[0].Is(document.Object) || v.Get("container", "image") != nil {
 		return true
 	}
+	for _, list := range []string{"limits", "requests"} {
+		if amounts, _ := v.Get("resources", list).Fields(); slices.ContainsFunc(amounts, isCompute) {
+			return true
+		}
+	}
 	fields, _ := v.Fields()
 	elements, _ := v.Elements()
-	return slices.ContainsFunc(fields, holdsContainers) || slices.ContainsFunc(elements, holdsContainers)
+	return slices.ContainsFunc(fields, standsForPods) || slices.ContainsFunc(elements, standsForPods)
+}
+
+// isCompute leaves out storage, which volumes ask for.
+func isCompute(amount *document.Value) bool {
+	name := amount.Key()
+	return name == "cpu" || name == "memory" || name == "gpu" || strings.Contains(name, "/")
 }
 
 func (r *reader) noteUnplanned(o object, key controllerKey, why string) {
