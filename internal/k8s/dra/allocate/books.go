@@ -62,10 +62,11 @@ func NewBooks() *Books {
 	return &Books{entries: map[Key]*entry{}, byPool: map[pool]index[string, Key]{}, byUser: index[user, Key]{}}
 }
 
-// Load takes up the allocations of a catalog's claims. Of those tied to a Kubernetes node, keep picks some, or if nil all.
+// Load takes up the allocations of a catalog's claims, but not over one that the books have.
+// Of those tied to a Kubernetes node, keep picks some, or if nil all.
 func (b *Books) Load(c *Catalog, keep func(node string) bool) {
 	for name, claim := range c.claims {
-		if a := claim.Status.Allocation; a != nil && (keep == nil || TiedTo(a) == "" || keep(TiedTo(a))) {
+		if a := claim.Status.Allocation; a != nil && b.Allocation(name) == nil && (keep == nil || TiedTo(a) == "" || keep(TiedTo(a))) {
 			b.Set(name, a, claim.Status.ReservedFor...)
 		}
 	}
@@ -80,6 +81,21 @@ func (b *Books) Clone() *Books {
 	clone.Epoch = b.Epoch
 	return clone
 }
+
+// Excerpt returns books with only what bears on a request at a site.
+func (b *Books) Excerpt(s *Site, r *placement.Request) *Books {
+	held, all, excerpt := b.holdings(s, nil), claimsOf(r), NewBooks()
+	for i := range all.list {
+		b.count(held, all.keyOf(&all.list[i], r), s)
+	}
+	for key := range held {
+		excerpt.replace(key, b.entries[key])
+	}
+	return excerpt
+}
+
+// Same reports whether two books have the very same entries.
+func (b *Books) Same(other *Books) bool { return maps.Equal(b.entries, other.entries) }
 
 // Set takes up a claim's allocation in a cluster, or nil. It lasts until the pods that it is reserved
 // for have been held or released, or without any, until one has.

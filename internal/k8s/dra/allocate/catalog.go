@@ -75,6 +75,7 @@ func NewCatalog() *Catalog {
 
 // SetClass takes up a DeviceClass.
 func (c *Catalog) SetClass(name string, class *resourceapi.DeviceClass) {
+	c.classes = maps.Clone(c.classes) // A site that is in use keeps its own.
 	put(c.classes, name, class)
 	clear(c.sites)
 }

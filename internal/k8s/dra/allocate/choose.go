@@ -12,8 +12,10 @@ import (
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/devices"
 	"github.com/berth/berth/internal/k8s/dra"
 	"github.com/berth/berth/internal/text/phrase"
+	"github.com/berth/berth/internal/text/suggest"
 	"github.com/berth/berth/placement"
 )
 
@@ -31,6 +33,8 @@ type Choice struct {
 	Claimed decide.Claimed
 	// Notes names what berth does not know of them, or does not model.
 	Notes []string
+	// Unlocated means that a device in use is in no slice, or at a PCI address that the machine does not list.
+	Unlocated bool
 	// Unproven means that a narrower choice may exist.
 	Unproven bool
 	// request lacks the extended resources that have become a claim.
@@ -57,7 +61,13 @@ type job struct {
 // Choose allocates the claims in a request so that the pod meets the policy, on as few nodes as can be.
 // It is exact unless the refusal is SearchLimit, or the choice Unproven.
 func (s *Site) Choose(state *placement.State, r placement.Request, books *Books) (*Choice, *placement.Refusal) {
-	return s.allocate(state, r, books, (*job).search)
+	return s.allocate(state, r, books, searchSteps, (*job).search)
+}
+
+// ChooseBriefly is Choose with a tenth of the steps. If it is final, Choose gives the same.
+func (s *Site) ChooseBriefly(state *placement.State, r placement.Request, books *Books) (_ *Choice, _ *placement.Refusal, final bool) {
+	choice, refusal := s.allocate(state, r, books, callSteps, (*job).search)
+	return choice, refusal, refusal == nil && !choice.Unproven || refusal != nil && refusal.Reason != placement.SearchLimit
 }
 
 // FirstFit returns what kube-scheduler would allocate. The state may be nil.
@@ -67,7 +77,7 @@ func (s *Site) FirstFit(state *placement.State, r placement.Request, books *Book
 
 // Near prefers the devices on each container's nodes, for a pod whose CPUs do not follow its devices.
 func (s *Site) Near(state *placement.State, r placement.Request, books *Books, nodes decide.Claimed) (*Choice, *placement.Refusal) {
-	return s.allocate(state, r, books, func(j *job, first []resourceapi.AllocationResult) ([]resourceapi.AllocationResult, *placement.Refusal) {
+	return s.allocate(state, r, books, searchSteps, func(j *job, first []resourceapi.AllocationResult) ([]resourceapi.AllocationResult, *placement.Refusal) {
 		if first == nil {
 			return nil, searchLimit()
 		} else if len(nodes) == 0 {
@@ -96,8 +106,8 @@ func searchLimit() *placement.Refusal {
 // chooser is given kube-scheduler's choice, which is nil if the steps ran out first.
 type chooser func(j *job, first []resourceapi.AllocationResult) ([]resourceapi.AllocationResult, *placement.Refusal)
 
-func (s *Site) allocate(state *placement.State, r placement.Request, books *Books, choose chooser) (*Choice, *placement.Refusal) {
-	j := &job{Site: s, budget: &budget{steps: searchSteps}, state: state, request: r}
+func (s *Site) allocate(state *placement.State, r placement.Request, books *Books, steps int, choose chooser) (*Choice, *placement.Refusal) {
+	j := &job{Site: s, budget: &budget{steps: steps}, state: state, request: r}
 	keys, refusal := j.sort(books)
 	if refusal != nil {
 		return nil, refusal
@@ -141,6 +151,7 @@ func (j *job) sort(books *Books) (keys []Key, _ *placement.Refusal) {
 	for _, c := range j.list(all) {
 		key := all.keyOf(&c, &j.request)
 		books.count(holdings, key, j.Site)
+		j.checkUses(&c)
 		var refusal *placement.Refusal
 		switch h, allocated := holdings[key]; {
 		case allocated && h.elsewhere && j.node.Name != "":
@@ -167,6 +178,22 @@ func (j *job) sort(books *Books) (keys []Key, _ *placement.Refusal) {
 	}
 	j.take(holdings)
 	return keys, nil
+}
+
+// checkUses notes what Kubernetes lets pass: the container then starts without a device.
+func (j *job) checkUses(c *claim) {
+	if c.spec == nil || c.Alias == "" {
+		return
+	}
+	var requests []string
+	for _, r := range c.spec.Devices.Requests {
+		requests = append(requests, r.Name)
+	}
+	for _, use := range c.Uses {
+		if use.Request != "" && !slices.Contains(requests, use.Request) {
+			j.notef("container %s gets no device of %s: %v", use.Container, c, suggest.OneOf("request", use.Request, requests...))
+		}
+	}
 }
 
 // list adds the claim for the extended resources that the machine does not list, and takes them out of the request.
@@ -297,6 +324,9 @@ func (j *job) locate() {
 				if nodes = nodes.Union(d.place.Nodes); len(d.NodeAllocatableResources) > 0 || ref.Driver == "dra.cpu" || ref.Driver == "dra.memory" {
 					j.notef("the CPUs and memory that devices of %s stand for are not modelled", ref.Driver)
 				}
+			}
+			if !here || j.devices[position].place.PCI != "" && devices.FindPCI(j.machine, j.devices[position].place.PCI) == nil && j.devices[position].place.Nodes.IsZero() {
+				j.choice.Unlocated = true
 			}
 			if name := ref.Driver + " " + string(ref.ID()); (!here || j.devices[position].place.Nodes.IsZero()) && !slices.Contains(lost, name) {
 				lost = append(lost, name)

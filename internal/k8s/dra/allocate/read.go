@@ -47,8 +47,23 @@ func (s *Source) name(meta *metav1.ObjectMeta) types.NamespacedName {
 	return types.NamespacedName{Namespace: meta.Namespace, Name: meta.Name}
 }
 
+// fates words what comes of a deletion. A catalog is the same for all the pods of an input, before it or after.
+var fates = map[string]string{SliceKind: takenOut, RuleKind: takenOut, ClassKind: leftIn, TemplateKind: leftIn}
+
+const takenOut, leftIn = "to be gone for earlier pods too", "to be there for later pods too"
+
+func unless[T any](deleted bool, object *T) *T {
+	if deleted {
+		return nil
+	}
+	return object
+}
+
 // Read takes up an object of one of the Kinds, in place of an earlier one of its name.
 func (c *Catalog) Read(s Source) error {
+	if fate := fates[s.Kind]; s.Deleted && fate != "" {
+		s.Warn(s.Errorf("%s %.80q is deleted, and is taken %s", s.Kind, s.Get("metadata", "name").Hint(), fate).Error())
+	}
 	switch s.Kind {
 	case ClassKind:
 		class, err := dra.DecodeClass(s.Value, s.Warn)
@@ -59,14 +74,14 @@ func (c *Catalog) Read(s Source) error {
 		return checkSelectors(s.Value, class.Spec.Selectors)
 	case SliceKind:
 		slice, err := dra.DecodeSlice(s.Value, s.Warn)
-		if err == nil && !s.Deleted {
-			c.SetSlice(slice.Name, slice)
+		if err == nil {
+			c.SetSlice(slice.Name, unless(s.Deleted, slice))
 		}
 		return err
 	case RuleKind:
 		rule, err := dra.DecodeRule(s.Value)
-		if err == nil && !s.Deleted {
-			c.SetRule(rule.Name, rule)
+		if err == nil {
+			c.SetRule(rule.Name, unless(s.Deleted, rule))
 		}
 		return err
 	case TemplateKind:
