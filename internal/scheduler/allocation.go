@@ -72,8 +72,8 @@ func (c apiClaims) writeClaim(ctx context.Context, w write, pod types.UID) error
 }
 
 // awaitClaims waits until the watch shows each of a pod's claims as wanted.
-func (e *extender) awaitClaims(ctx context.Context, p *pod, wanted func(*resourceapi.ResourceClaim) bool) error {
-	ctx, cancel := context.WithTimeout(ctx, catchUpPatience)
+func (e *extender) awaitClaims(ctx context.Context, p *pod, patience time.Duration, wanted func(*resourceapi.ResourceClaim) bool) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for {
 		e.mu.Lock()
@@ -91,65 +91,97 @@ func (e *extender) awaitClaims(ctx context.Context, p *pod, wanted func(*resourc
 	}
 }
 
-// ownLocked returns a withdrawal for each of a pod's claims that has berth's allocation and no pod yet.
-func (v *view) ownLocked(p *pod) (withdrawals []write) {
+// unreservedLocked returns those of a pod's claims that have berth's allocation and no pod yet.
+func (v *view) unreservedLocked(p *pod) []*resourceapi.ResourceClaim {
 	if !v.hasClaimsLocked(p) || !v.claims.allocates {
 		return nil
 	}
-	for _, claim := range v.claimsOfLocked(p) {
-		if claim != nil && allocatedFor(claim) != "" && len(claim.Status.ReservedFor) == 0 {
+	return slices.DeleteFunc(v.claimsOfLocked(p), func(claim *resourceapi.ResourceClaim) bool { return !isUnreserved(claim) })
+}
+
+// isOthersLocked reports whether a claim was allocated for another pod that shares it, and is on its way.
+func (v *view) isOthersLocked(claim *resourceapi.ResourceClaim, p *pod) bool {
+	return allocatedFor(claim) != p.uid && v.isComingLocked(allocatedFor(claim))
+}
+
+// withdrawalsLocked is for a pod that cannot use its claims' devices. awaited is a claim that must keep its own.
+func (v *view) withdrawalsLocked(p *pod) (withdrawals []write, awaited *resourceapi.ResourceClaim) {
+	for _, claim := range v.unreservedLocked(p) {
+		if v.isOthersLocked(claim, p) {
+			awaited = claim
+		} else {
 			withdrawals = append(withdrawals, write{claim: claim})
 		}
 	}
-	return withdrawals
+	return withdrawals, awaited
 }
 
 func (v *view) holdsLocked(claim *resourceapi.ResourceClaim, machine string) bool {
 	return v.siteLocked(v.machineLocked(machine)).Holds(claim, v.claims.books)
 }
 
-// prepareClaims comes before a filter.
+// prepareClaims comes before a filter, for which all other pods wait.
 func (e *extender) prepareClaims(ctx context.Context, p *pod) error {
-	if err := e.awaitClaims(ctx, p, func(claim *resourceapi.ResourceClaim) bool { return !e.claims.expected[nameOf(claim)].written }); err != nil {
+	patience := catchUpPatience
+	if !e.claims.allocates {
+		patience = bindPatience
+	}
+	err := e.awaitClaims(ctx, p, patience, func(claim *resourceapi.ResourceClaim) bool { return !e.claims.expected[nameOf(claim)].written })
+	if err != nil && e.claims.allocates {
 		return err
 	}
 	e.mu.Lock()
 	e.unexpectLocked(p)
-	own := e.ownLocked(p)
-	lost := slices.ContainsFunc(own, func(w write) bool {
-		machine := allocate.TiedTo(w.claim.Status.Allocation)
-		if booked := e.booked[p.uid]; machine == "" && booked != nil {
+	var lost []write
+	for _, claim := range e.unreservedLocked(p) {
+		machine := allocate.TiedTo(claim.Status.Allocation)
+		if booked := e.booked[allocatedFor(claim)]; machine == "" && booked != nil {
 			machine = booked.name
 		}
-		return machine == "" || !e.holdsLocked(w.claim, machine)
-	})
+		if machine == "" || !e.holdsLocked(claim, machine) {
+			lost = append(lost, write{claim: claim})
+		}
+	}
+	// Its other claims were chosen to go with those.
+	own, _ := e.withdrawalsLocked(p)
 	e.mu.Unlock()
-	if !lost {
+	if lost == nil {
 		return nil
 	}
-	return errors.Join(e.writeClaims(ctx, p.uid, own), errors.New("the devices of its claims are not to be had any more, so others will be chosen"))
+	lost = append(own, slices.DeleteFunc(lost, func(w write) bool { return slices.Contains(own, w) })...)
+	return errors.Join(e.writeClaims(ctx, p.uid, lost), errors.New("the devices of its claims are not to be had any more, so others will be chosen"))
 }
 
-// confirmClaims comes before a bind, when kube-scheduler has reserved the claims for the pod.
-func (e *extender) confirmClaims(ctx context.Context, p *pod, machine string) error {
-	err := e.awaitClaims(ctx, p, func(claim *resourceapi.ResourceClaim) bool {
+// confirmClaims comes before a bind, when kube-scheduler has reserved the claims for the pod. It reports whether their devices are known.
+func (e *extender) confirmClaims(ctx context.Context, p *pod, machine string) (known bool, _ error) {
+	err := e.awaitClaims(ctx, p, catchUpPatience, func(claim *resourceapi.ResourceClaim) bool {
 		return slices.ContainsFunc(claim.Status.ReservedFor, func(user resourceapi.ResourceClaimConsumerReference) bool {
 			return user.UID == p.uid || user.Resource != "pods"
 		})
 	})
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if err != nil || !e.claims.allocates || !e.hasClaimsLocked(p) {
-		return err
+	switch {
+	case !e.hasClaimsLocked(p):
+		return len(p.claims) == 0, nil
+	case err != nil && e.claims.allocates:
+		return false, err
+	case err != nil:
+		e.log.Warn("a pod is bound without regard to its claims", "pod", p.String(), "error", err)
+		return false, nil
+	}
+	known = e.locatesLocked(e.machineLocked(machine), p)
+	if !e.claims.allocates {
+		return known, nil
 	}
 	for i, claim := range e.claimsOfLocked(p) {
 		// kube-scheduler allocates the claim for extended resources itself, and may not have seen berth's.
 		isNew := claim != nil && len(claim.Status.ReservedFor) == 1 && (allocatedFor(claim) != "" || p.claims[i].Alias == "")
 		if isNew && !e.holdsLocked(claim, machine) {
-			return fmt.Errorf("berth: the devices of claim %s are not to be had any more", claim.Name)
+			return false, fmt.Errorf("berth: the devices of claim %s are not to be had any more", claim.Name)
 		}
 	}
-	return nil
+	return known, nil
 }
 
 // writeClaims stops at the first failure. After one, the watch shows whether the write was made all the same.

@@ -87,8 +87,8 @@ func (v *view) recallHoldsLocked(now time.Time) {
 				_, _ = v.bookLocked(p, node, now, true) // If it does not fit, it waits as any other.
 			}
 		}
-		for _, own := range v.ownLocked(p) {
-			if node := allocate.TiedTo(own.claim.Status.Allocation); node != "" && allocatedFor(own.claim) == uid && v.booked[uid] == nil {
+		for _, claim := range v.unreservedLocked(p) {
+			if node := allocate.TiedTo(claim.Status.Allocation); node != "" && allocatedFor(claim) == uid && v.booked[uid] == nil {
 				_, _ = v.bookLocked(p, node, now, true) // If it does not fit, its next filter withdraws the allocation.
 			}
 		}

@@ -20,8 +20,8 @@ import (
 const (
 	// mostOffers bounds the machines that are looked at for a better place, once the pod has one.
 	mostOffers = 32
-	// mostLimits is on how many machines a search may run out of steps, as it holds the view's lock.
-	mostLimits = 3
+	// mostSearches bounds the long searches that one filter waits for, and those that it leaves unfinished.
+	mostSearches = 3
 )
 
 // offer is what a machine would make of a pod and its claims.
@@ -31,16 +31,20 @@ type offer struct {
 	refusal *placement.Refusal
 	// excess is as in a verdict, with the claimed devices.
 	excess int
+	// search, if not nil, is unfinished, and may find a better offer.
+	search *longSearch
 }
 
-// chooseLocked returns the devices that a pod would get on a machine in some state, which is nil unless that is judged.
+// choosesJointlyLocked reports whether a pod's devices and CPUs are chosen together on a machine that is current.
+func (v *view) choosesJointlyLocked(m *machine) bool {
+	return v.claims.allocates && m.outlook != nil && m.object.model.rules.Placement == decide.Joint
+}
+
+// chooseLocked returns the devices that a pod would get on any other machine. Its state is nil unless it is judged.
 func (v *view) chooseLocked(m *machine, s *placement.State, p *pod) (*allocate.Choice, *placement.Refusal) {
 	site, r := v.siteLocked(m), v.claimingLocked(p)
-	switch {
-	case s == nil || !v.claims.allocates:
+	if s == nil || !v.claims.allocates {
 		return site.FirstFit(nil, r, v.claims.books)
-	case m.object.model.rules.Placement == decide.Joint:
-		return site.Choose(s, r, v.claims.books)
 	}
 	// A kubelet's CPUs do not follow the devices, so the devices follow them.
 	nodes := decide.Claimed{}
@@ -59,11 +63,18 @@ func (v *view) offerLocked(m *machine, p *pod) (o offer) {
 		s = m.outlook.Expected()
 	}
 	ask := *p.ask
-	switch choice, refusal := v.chooseLocked(m, s, p); {
-	case refusal == nil:
-		o.choice, ask.Claimed = choice, choice.Claimed
+	if v.choosesJointlyLocked(m) {
+		o = v.searchLocked(m, p)
+	} else {
+		o.choice, o.refusal = v.chooseLocked(m, s, p)
+	}
+	switch {
+	case o.refusal == nil:
+		ask.Claimed = o.choice.Claimed
 	case v.claims.allocates:
-		return offer{refusal: refusal}
+		return o
+	default:
+		o.refusal = nil
 	}
 	if s == nil {
 		return o
@@ -73,7 +84,7 @@ func (v *view) offerLocked(m *machine, p *pod) (o offer) {
 		verdict.Reason = promised
 	}
 	if verdict.Reason != "" {
-		return offer{refusal: &placement.Refusal{Reason: verdict.Reason}}
+		return offer{refusal: &placement.Refusal{Reason: verdict.Reason}, search: o.search}
 	}
 	for i, c := range ask.Request.Containers {
 		var nodes idset.Set
@@ -86,7 +97,7 @@ func (v *view) offerLocked(m *machine, p *pod) (o offer) {
 	rules := &m.object.model.rules
 	if g != nil && rules.Placement == decide.Joint && rules.IsStrict(s, ask.Order) && v.choosesAllLocked(p) {
 		if away := v.siteLocked(m).Away(s, g, ask.Claimed); len(away) > 0 {
-			return offer{refusal: &placement.Refusal{Reason: placement.TopologyAffinityError, Message: away[0]}}
+			return offer{refusal: &placement.Refusal{Reason: placement.TopologyAffinityError, Message: away[0]}, search: o.search}
 		}
 	}
 	return o
@@ -110,11 +121,18 @@ func (v *view) takesLocked(m *machine, p *pod) bool {
 	if !v.hasClaimsLocked(p) {
 		return m.verdict(p).Reason == ""
 	}
-	return m.mayOffer(p, m.verdict(p)) && v.offerLocked(m, p).refusal == nil
+	if !m.mayOffer(p, m.verdict(p)) {
+		return false
+	}
+	o := v.offerLocked(m, p)
+	if o.refusal != nil && o.search != nil {
+		o.search.wanted = true
+	}
+	return o.refusal == nil
 }
 
 // filterClaimsLocked passes one machine, and books it and the devices. Otherwise the verdicts say why not.
-func (v *view) filterClaimsLocked(whole *corev1.Pod, p *pod, names []string, verdicts []forecast.Verdict, now time.Time) (s selection) {
+func (v *view) filterClaimsLocked(whole *corev1.Pod, p *pod, names []string, verdicts []forecast.Verdict, now time.Time, patient bool) (s selection) {
 	at := map[string]int{}
 	var open []string
 	for i, name := range names {
@@ -129,15 +147,20 @@ func (v *view) filterClaimsLocked(whole *corev1.Pod, p *pod, names []string, ver
 	s.refused = map[string]string{}
 	for _, name := range open {
 		o := offer{refusal: &placement.Refusal{Reason: placement.SearchLimit}}
-		if limits < mostLimits {
+		if limits < mostSearches {
 			o = v.offerLocked(v.machines[name], p)
+		} else {
+			v.opened[v.machines[name]] = true // It is looked at between calls.
 		}
 		switch {
+		case o.search != nil && patient:
+			return selection{search: o.search}
 		case o.refusal != nil:
 			if verdicts[at[name]].Reason = o.refusal.Reason; o.refusal.Message != "" && len(s.refused) < explained {
 				s.refused[name] = "berth: " + o.refusal.Error() + " (on " + name + ")"
 			}
-			if o.refusal.Reason == placement.SearchLimit {
+			if o.search != nil {
+				o.search.wanted = true
 				limits++
 			}
 		case s.passed == nil || o.excess < best.excess:
@@ -177,6 +200,11 @@ func (v *view) claimsFitWithoutLocked(m *machine, p *pod, gone []placement.PodUI
 	for _, uid := range gone {
 		forecast.Leave(m.object.model.predictor, s, uid)
 	}
-	_, refusal := v.chooseLocked(m, s, p)
+	var refusal *placement.Refusal
+	if v.choosesJointlyLocked(m) {
+		_, refusal, _ = v.siteLocked(m).ChooseBriefly(s, v.claimingLocked(p), v.claims.books) // Nobody is evicted on a doubt.
+	} else {
+		_, refusal = v.chooseLocked(m, s, p)
+	}
 	return refusal == nil
 }

@@ -15,24 +15,28 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// orphanTime is for how long a claim keeps berth's allocation without the pod for which that was made.
+// orphanTime is for how long a claim keeps berth's allocation once the pod for which that was made is not coming.
 const orphanTime = 10 * time.Second
 
 // claims is the view's part for dynamic resource allocation. The view's lock guards it.
 type claims struct {
-	// allocates is set if berth allocates claims, where otherwise kube-scheduler does.
+	// allocates is set if berth allocates claims, where otherwise kube-scheduler does. It never changes.
 	allocates bool
-	// unserved has the resources that the API server lacks or denies. With any, claims are passed over.
+	// unserved has the resources that cannot be followed. With any, claims are passed over.
 	unserved map[string]bool
 	catalog  *allocate.Catalog
 	// books has the claims' allocations, and those that are expected.
 	books    *allocate.Books
 	expected map[types.NamespacedName]expectation
-	// unreserved says since when a claim has had berth's allocation, and no pod yet.
-	unreserved map[types.NamespacedName]time.Time
+	// unreserved has the claims with berth's allocation, and no pod yet.
+	unreserved map[types.NamespacedName]*unreserved
+	searches   map[searchKey]*longSearch
 	// changed is closed and replaced when a claim changes.
 	changed chan struct{}
 }
+
+// unreserved says since when a claim has been so, and until when its pod was on its way.
+type unreserved struct{ since, awaited time.Time }
 
 // expectation is an allocation that the watch has yet to show: berth's own, or its guess at kube-scheduler's.
 type expectation struct {
@@ -45,7 +49,8 @@ type expectation struct {
 func newClaims() claims {
 	return claims{
 		unserved: map[string]bool{}, catalog: allocate.NewCatalog(), books: allocate.NewBooks(),
-		expected: map[types.NamespacedName]expectation{}, unreserved: map[types.NamespacedName]time.Time{}, changed: make(chan struct{}),
+		expected: map[types.NamespacedName]expectation{}, unreserved: map[types.NamespacedName]*unreserved{},
+		searches: map[searchKey]*longSearch{}, changed: make(chan struct{}),
 	}
 }
 
@@ -72,6 +77,20 @@ func allocatedFor(claim *resourceapi.ResourceClaim) types.UID {
 	return types.UID(claim.Annotations[allocate.AllocatedKey])
 }
 
+func isUnreserved(claim *resourceapi.ResourceClaim) bool {
+	return claim != nil && allocatedFor(claim) != "" && len(claim.Status.ReservedFor) == 0
+}
+
+// isComingLocked reports whether a pod whose claims berth has allocated is on its way to them. If
+// kube-scheduler's own filters refuse it at its next try, only its condition tells of that.
+func (v *view) isComingLocked(uid types.UID) bool {
+	p, passage := v.pods[uid], v.passed[uid]
+	if p == nil {
+		return v.booked[uid] != nil
+	}
+	return !p.terminating && (!p.unschedulable || passage != nil && (!passage.sentBack || time.Since(passage.at) < orphanTime))
+}
+
 // setClaimLocked takes nil for one that has gone.
 func (v *view) setClaimLocked(name types.NamespacedName, claim *resourceapi.ResourceClaim, now time.Time) {
 	c := &v.claims
@@ -79,10 +98,10 @@ func (v *view) setClaimLocked(name types.NamespacedName, claim *resourceapi.Reso
 	if _, expected := c.expected[name]; !expected || claim == nil || claim.Status.Allocation != nil {
 		v.settleClaimLocked(name)
 	}
-	if claim == nil || allocatedFor(claim) == "" || len(claim.Status.ReservedFor) > 0 {
+	if !isUnreserved(claim) {
 		delete(c.unreserved, name)
-	} else if c.unreserved[name].IsZero() {
-		c.unreserved[name] = now
+	} else if c.unreserved[name] == nil {
+		c.unreserved[name] = &unreserved{now, now}
 	}
 	close(c.changed)
 	c.changed = make(chan struct{})
@@ -152,10 +171,15 @@ func (v *view) sweepClaimsLocked(now time.Time) (orphans []*resourceapi.Resource
 			v.settleClaimLocked(name)
 		}
 	}
-	for name, since := range c.unreserved {
+	for name, u := range c.unreserved {
 		claim := c.catalog.Claim(name)
-		if p := v.pods[allocatedFor(claim)]; c.allocates && (p == nil || p.terminating) && now.Sub(since) > orphanTime && len(orphans) < mostWakeups {
-			orphans, c.unreserved[name] = append(orphans, claim), now
+		// A replica that stands by has no holds, and goes by the time alone.
+		uid := allocatedFor(claim)
+		if v.isComingLocked(uid) && (v.booked[uid] != nil || now.Sub(u.since) < holdTime) {
+			u.awaited = now
+		} else if c.allocates && now.Sub(u.awaited) > orphanTime && len(orphans) < mostWakeups {
+			v.unbookLocked(uid)
+			orphans, u.awaited = append(orphans, claim), now
 		}
 	}
 	return orphans
@@ -191,6 +215,12 @@ func (v *view) aimLocked(m *machine, p *pod, ask *forecast.Pod) *forecast.Pod {
 	aimed := *ask
 	aimed.Claimed = choice.Claimed
 	return &aimed
+}
+
+// locatesLocked reports whether all is known that a machine could know of where a pod's allocated claims lie.
+func (v *view) locatesLocked(m *machine, p *pod) bool {
+	choice, _ := v.siteLocked(m).FirstFit(nil, v.claimingLocked(p), v.claims.books) // A refusal leaves them unknown.
+	return choice != nil && !choice.Unlocated
 }
 
 func (v *view) isAllocatedLocked(p *pod) bool {

@@ -88,10 +88,7 @@ func (g *gpuRig) writeClaim(_ context.Context, w write, pod types.UID) (err erro
 // claiming makes a pod with a claim of its name.
 func (g *gpuRig) claiming(name string, cpus int64, edits ...func(*corev1.Pod)) {
 	g.editClaim(name, func(*resourceapi.ResourceClaim) {})
-	g.create(name, cpus, append(edits, func(p *corev1.Pod) {
-		p.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpu", ResourceClaimName: &name}}
-		p.Spec.Containers[0].Resources.Claims = []corev1.ResourceClaim{{Name: "gpu"}}
-	})...)
+	g.sharing(name, cpus, name, edits...)
 }
 
 // give allocates "MACHINE/DEVICE" as another allocator would.
@@ -291,5 +288,125 @@ func TestVictimsLieBesideAFreeDevice(t *testing.T) {
 		g.claiming("a", 4, priority(10))
 		g.wantPassed("a")
 		g.wantEvicted(time.Second, "low")
+	})
+}
+
+// sharing makes a pod that uses a claim, which need not exist.
+func (g *gpuRig) sharing(name string, cpus int64, claim string, edits ...func(*corev1.Pod)) {
+	g.create(name, cpus, append(edits, func(p *corev1.Pod) {
+		p.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpu", ResourceClaimName: &claim}}
+		p.Spec.Containers[0].Resources.Claims = []corev1.ResourceClaim{{Name: "gpu"}}
+	})...)
+}
+
+// offer gives the claims one slice in place of machine m's.
+func (g *gpuRig) offer(reach, devices string) {
+	g.inView(func(v *view) {
+		v.claims.catalog.SetSlice("m", parse[resourceapi.ResourceSlice](
+			"{metadata: {name: m}, spec: {driver: gpu, %s, pool: {name: m, resourceSliceCount: 1}, devices: [%s]}}", reach, devices))
+	})
+}
+
+func TestAPodLeavesASharedClaimToTheOneOnItsWay(t *testing.T) {
+	for _, reach := range []string{"nodeName: m", "allNodes: true"} {
+		inGPURig(t, allocating, decide.Joint, placement.TopologySingleNode, "m", func(g *gpuRig) {
+			g.offer(reach, "{name: g1, attributes: {numaNode: {int: 1}}}")
+			g.run("filler", 6, "m")
+			g.claiming("a", 6)
+			g.sharing("b", 6, "a")
+			g.wantRetry("a", "now allocated", "m/g1")
+			if got := g.ask("b"); !strings.Contains(got.Error, "another pod is on its way") {
+				g.Fatalf("%s: got %+v", reach, got)
+			}
+			g.wantPassed("a", "m")
+			g.wantBound("a", "m", "1")
+			g.wantPassed("b")
+			g.wantDevice("a", "m/g1")
+		})
+	}
+}
+
+func TestASharedClaimThatIsLostIsWithdrawnByAnyPod(t *testing.T) {
+	inGPURig(t, allocating, decide.Joint, placement.TopologySingleNode, "m", func(g *gpuRig) {
+		g.claiming("a", 1)
+		g.sharing("b", 1, "a")
+		g.wantRetry("a", "now allocated", "m/g0")
+		g.give("other", "m/g0")
+		if got := g.ask("b"); !strings.Contains(got.Error, "not to be had") {
+			g.Fatalf("got %+v", got)
+		}
+		g.wantDevice("a", "")
+	})
+}
+
+func TestAPodThatDoesNotComeBackLosesItsDevices(t *testing.T) {
+	unschedulable := func(p *corev1.Pod) {
+		p.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable}}
+	}
+	for name, c := range map[string]struct {
+		then       func(*gpuRig)
+		kept, lost time.Duration
+	}{
+		"silent":  {func(*gpuRig) {}, holdTime, orphanTime},
+		"deleted": {func(g *gpuRig) { g.delete("a") }, orphanTime, 0},
+		"refused": {func(g *gpuRig) { g.edit("a", unschedulable) }, orphanTime, 0},
+		"refused, and then waiting for a volume": {func(g *gpuRig) {
+			g.edit("a", unschedulable)
+			g.wantPassed("a", "m")
+		}, holdTime, orphanTime},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inGPURig(t, allocating, decide.Joint, placement.TopologySingleNode, "m", func(g *gpuRig) {
+				g.run("filler", 6, "m")
+				g.claiming("a", 6)
+				g.wantRetry("a", "now allocated", "m/g1")
+				g.after(orphanTime)
+				c.then(g)
+				g.after(c.kept - orphanTime/2)
+				g.wantDevice("a", "m/g1")
+				g.after(c.lost + orphanTime)
+				g.wantDevice("a", "")
+				g.claiming("b", 6)
+				g.wantRetry("b", "now allocated", "m/g1")
+			})
+		})
+	}
+}
+
+// wantBoundFreely binds a pod with no promise, so that its machine can follow its claims.
+func (r *rig) wantBoundFreely(name, machine string) {
+	r.Helper()
+	if failure := r.askBind(name, machine); failure != "" || r.whole(name).Spec.NodeName != machine || r.whole(name).Annotations[decide.PromiseKey] != "" {
+		r.Fatalf("%s: %q, with %v", name, failure, r.whole(name).Annotations)
+	}
+}
+
+func TestClaimsThatAreNotKnownStopNoPod(t *testing.T) {
+	inGPURig(t, Options{}, decide.Joint, placement.TopologySingleNode, "m", func(g *gpuRig) {
+		g.sharing("pinned", 4, "unseen")
+		began := time.Now()
+		if g.wantPassed("pinned", "m"); time.Since(began) > bindPatience {
+			g.Errorf("the filter has waited %v", time.Since(began))
+		}
+		g.wantBoundFreely("pinned", "m")
+
+		g.offer("nodeName: m", `{name: remote}, {name: new, attributes: {pciBusID: {string: "0000:81:00.1"}}}`)
+		for _, device := range []string{"remote", "new", "unlisted"} {
+			g.claiming(device, 1)
+			g.wantPassed(device, "m")
+			g.give(device, "m/"+device)
+			g.reserve(device)
+			if device != "remote" {
+				g.wantBoundFreely(device, "m")
+			} else if failure := g.askBind(device, "m"); failure != "" || g.whole(device).Annotations[decide.PromiseKey] == "" {
+				g.Errorf("a device that lies nowhere has cost the promise: %q", failure)
+			}
+		}
+
+		g.stop()
+		g.e.ready = func() error { return errNotListed }
+		g.sharing("shared", 4, "unseen", burstable)
+		g.wantPassed("shared", "m")
+		g.wantBoundFreely("shared", "m")
 	})
 }

@@ -15,6 +15,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
+
+	"github.com/berth/berth/internal/decide"
 )
 
 const (
@@ -66,11 +68,20 @@ func (s *stopwatch) leaveOut(wait func()) {
 	s.began = s.began.Add(time.Since(began))
 }
 
+// trim leaves no ask to a pod that has one only for claims that berth does not allocate.
+func (e *extender) trim(whole *corev1.Pod) *pod {
+	p := trimPod(whole)
+	if p.ask != nil && !e.claims.allocates && p.ask.Fault == nil && !decide.MayHold(&p.ask.Request) {
+		p.ask = nil
+	}
+	return p
+}
+
 func (e *extender) filter(ctx context.Context, watch *stopwatch, args *extenderv1.ExtenderArgs) (*extenderv1.ExtenderFilterResult, error) {
 	if args.Pod == nil || args.NodeNames == nil {
 		return nil, errors.New("a filter needs a pod and the names of nodes; set nodeCacheCapable: true")
 	}
-	p, names := trimPod(args.Pod), *args.NodeNames
+	p, names := e.trim(args.Pod), *args.NodeNames
 	if p.ask != nil {
 		var err error
 		watch.leaveOut(func() {
@@ -83,26 +94,32 @@ func (e *extender) filter(ctx context.Context, watch *stopwatch, args *extenderv
 			return &extenderv1.ExtenderFilterResult{Error: "berth: " + err.Error()}, nil
 		}
 	}
-	s := e.sift(args.Pod, p, names)
+	s := e.sift(args.Pod, p, names, true)
+	for searches := 1; s.search != nil; searches++ {
+		e.finish(s.search)
+		s = e.sift(args.Pod, p, names, searches < mostSearches)
+	}
 	var err error
 	watch.leaveOut(func() { err = e.writeClaims(ctx, p.uid, s.writes) })
 	switch {
 	case err != nil:
 		return &extenderv1.ExtenderFilterResult{Error: "berth: " + err.Error()}, nil
 	// A refusal would make kube-scheduler free the claims again. After an error it only comes back.
+	case s.awaited != nil:
+		return &extenderv1.ExtenderFilterResult{Error: "berth: it has no room beside claim " + s.awaited.Name + ", to which another pod is on its way"}, nil
 	case len(s.writes) > 0 && len(s.passed) > 0:
 		return &extenderv1.ExtenderFilterResult{Error: "berth: its claims are now allocated on " + s.passed[0] + ", and it goes there at the next try"}, nil
 	}
 	return &extenderv1.ExtenderFilterResult{NodeNames: &s.passed, FailedNodes: s.refused}, nil
 }
 
-func (e *extender) sift(whole *corev1.Pod, p *pod, names []string) selection {
+func (e *extender) sift(whole *corev1.Pod, p *pod, names []string, patient bool) selection {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	now := time.Now()
 	delete(e.deferred, p.uid)
 	delete(e.retries, p.uid)
-	s := e.filterLocked(whole, p, names, now)
+	s := e.filterLocked(whole, p, names, now, patient)
 	e.metrics.verdicts.Add(float64(s.asked))
 	if s.contested {
 		e.latest = &unbooked{p.uid, now, make(chan struct{})}
@@ -193,7 +210,8 @@ func (e *extender) tryBind(ctx context.Context, watch *stopwatch, args *extender
 		}
 	}
 	p := passage.pod
-	if watch.leaveOut(func() { err = e.confirmClaims(ctx, p, args.Node) }); err != nil {
+	var located bool
+	if watch.leaveOut(func() { located, err = e.confirmClaims(ctx, p, args.Node) }); err != nil {
 		return bindRefused, err
 	}
 	now := time.Now()
@@ -208,6 +226,10 @@ func (e *extender) tryBind(ctx context.Context, watch *stopwatch, args *extender
 	e.mu.Unlock()
 	if err != nil {
 		return bindRefused, err
+	}
+	// A promise comes before claims on the machine, which may know where the devices lie.
+	if !located {
+		promise = nil
 	}
 	if watch.leaveOut(func() { err = e.api.bind(ctx, p, args.Node, promise) }); err == nil {
 		return bindDone, nil
@@ -231,7 +253,7 @@ func (e *extender) fetch(ctx context.Context, args *extenderv1.ExtenderBindingAr
 	if whole.UID != args.PodUID {
 		return nil, errors.New("the pod has been replaced by another of its name")
 	}
-	p := trimPod(whole)
+	p := e.trim(whole)
 	if p.ask != nil {
 		err = e.catchUp(ctx, p)
 	}

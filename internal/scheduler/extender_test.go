@@ -217,7 +217,7 @@ func TestEqualPodsAndUnchangedMachinesAreNotAskedTwice(t *testing.T) {
 			r.create(name, 3)
 			whole := r.whole(name)
 			r.inView(func(v *view) {
-				count = v.filterLocked(whole, trimPod(whole), slices.Collect(maps.Keys(r.hosts)), time.Now()).asked
+				count = v.filterLocked(whole, trimPod(whole), slices.Collect(maps.Keys(r.hosts)), time.Now(), false).asked
 			})
 			return count
 		}
@@ -231,7 +231,7 @@ func TestEqualPodsAndUnchangedMachinesAreNotAskedTwice(t *testing.T) {
 		r.after(2 * roundTime)
 		whole := r.whole("queued")
 		r.inView(func(v *view) {
-			first = v.filterLocked(whole, trimPod(whole), []string{"0", "60", "70"}, time.Now()).asked
+			first = v.filterLocked(whole, trimPod(whole), []string{"0", "60", "70"}, time.Now(), false).asked
 		})
 		r.run("more", 2, "70")
 		r.after(2 * lull)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
 
 	"github.com/berth/berth/internal/decide/forecast"
 	"github.com/berth/berth/placement"
@@ -22,6 +23,8 @@ const explained = 2
 type passage struct {
 	pod *pod
 	at  time.Time
+	// sentBack is set if its claims were allocated, and it has to try again.
+	sentBack bool
 }
 
 // selection is the answer to a filter.
@@ -35,13 +38,17 @@ type selection struct {
 	asked int
 	// writes are the allocations to make or withdraw.
 	writes []write
+	// awaited is a shared claim that a refusal would make kube-scheduler free.
+	awaited *resourceapi.ResourceClaim
+	// search, if not nil, is to be finished first. Nothing has been decided then.
+	search *longSearch
 }
 
-// filterLocked passes those of some machines that will admit a pod.
-func (v *view) filterLocked(whole *corev1.Pod, p *pod, names []string, now time.Time) (s selection) {
+// filterLocked passes those of some machines that will admit a pod. If patient, it may ask for a search instead.
+func (v *view) filterLocked(whole *corev1.Pod, p *pod, names []string, now time.Time, patient bool) (s selection) {
 	v.unbookLocked(p.uid)
 	v.waiting.remove(p.uid)
-	v.passed[p.uid] = &passage{p, now}
+	v.passed[p.uid] = &passage{pod: p, at: now}
 	if p.ask == nil {
 		return selection{passed: names}
 	}
@@ -61,20 +68,27 @@ func (v *view) filterLocked(whole *corev1.Pod, p *pod, names []string, now time.
 		s.contested = s.contested || verdicts[i].Topology != ""
 	}
 	// Where a pod would hold nothing, and berth has no devices to choose, kube-scheduler's scores decide.
-	if v.hasClaimsLocked(p) && (s.contested || len(s.passed) == 0 || v.claims.allocates && (!v.isAllocatedLocked(p) || len(v.ownLocked(p)) > 0)) {
+	if v.hasClaimsLocked(p) && (s.contested || len(s.passed) == 0 || v.claims.allocates && (!v.isAllocatedLocked(p) || len(v.unreservedLocked(p)) > 0)) {
 		asked := s.asked
-		s = v.filterClaimsLocked(whole, p, names, verdicts, now)
-		s.asked = asked
+		s = v.filterClaimsLocked(whole, p, names, verdicts, now, patient)
+		if s.asked = asked; s.search != nil {
+			return s
+		}
+		v.passed[p.uid].sentBack = len(s.writes) > 0
 		for i, name := range names {
 			machines[i] = v.machines[name]
 		}
 	}
 	if len(s.passed) == 0 {
 		delete(v.passed, p.uid)
+		if s.writes, s.awaited = v.withdrawalsLocked(p); s.awaited != nil {
+			s.refused = nil
+			return s
+		}
 		v.waiting.add(p, machines, now)
 		refused := explain(p, machines, verdicts)
 		maps.Copy(refused, s.refused)
-		s.passed, s.refused, s.writes = []string{}, refused, v.ownLocked(p)
+		s.passed, s.refused = []string{}, refused
 	} else if s.contested && v.bindsLateLocked(p) {
 		s.passed, s.contested = []string{v.holdLocked(whole, p, s.passed, now)}, false
 	}

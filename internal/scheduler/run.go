@@ -87,6 +87,7 @@ func Run(parent context.Context, options Options) error {
 func (e *extender) start(ctx context.Context, group *errgroup.Group, options *Options) {
 	group.Go(func() error { return each(ctx, time.Tick(roundTime), func(time.Time) { e.round(ctx) }) })
 	group.Go(func() error { return e.rehearse(ctx) })
+	group.Go(func() error { return each(ctx, time.Tick(roundTime), func(time.Time) { e.searchForWaiters() }) })
 	group.Go(func() error {
 		return each(ctx, time.Tick(options.EvictStuck), func(time.Time) { e.evictStuck(ctx, options.EvictStuck) })
 	})

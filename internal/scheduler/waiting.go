@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"encoding/json"
 	"math/big"
 	"slices"
 	"time"
@@ -101,8 +100,7 @@ func (v *view) wakeLocked(m *machine, now time.Time) *pod {
 			if !m.mayOffer(p, m.verdict(p)) {
 				return false
 			}
-			claims, _ := json.Marshal(v.claimingLocked(p).Claims) // They have been read from JSON.
-			key := p.ask.Shape.Value() + string(claims)
+			key := v.shapeLocked(p)
 			if _, known := answers[key]; !known {
 				answers[key] = v.takesLocked(m, p)
 			}

@@ -60,7 +60,7 @@ func follow[Whole runtime.Object, T any](ctx context.Context, w *watches, m apis
 		case apierrors.IsNotFound(err) && m.Resource == rulesResource:
 			err = nil
 			delete(w.faults, m.Resource)
-		case ofClaims && !w.claims.allocates && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err)):
+		case ofClaims && !w.claims.allocates && err != nil:
 			err = fmt.Errorf("pods are judged without their claims: %w", err)
 			w.claims.unserved[m.Resource] = true
 			delete(w.faults, m.Resource)
