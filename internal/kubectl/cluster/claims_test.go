@@ -88,3 +88,24 @@ func TestPlanCountsClaims(t *testing.T) {
 		t.Errorf("claims that are not known are not named: %+v", plan.Workloads[0])
 	}
 }
+
+func TestWhoIsSeenToAllocate(t *testing.T) {
+	var claims snapshot.Claims
+	for day, c := range []struct {
+		annotated, status string
+		want              bool
+	}{
+		{"a", "{}", false},
+		{"b", "{allocation: {}, reservedFor: [{uid: b}]}", true},
+		{"", "{}", true},
+		{"", "{allocation: {}, reservedFor: [{uid: c}]}", false},
+		{"d", "{allocation: {}}", true},
+		{"earlier", "{allocation: {}, reservedFor: [{uid: e}]}", false},
+	} {
+		claims.AddClaim(parse[resourceapi.ResourceClaim](`{metadata: {creationTimestamp: "2026-01-0%dT00:00:00Z", annotations: {%s: %q}}, status: %s}`,
+			day+1, allocate.AllocatedKey, c.annotated, c.status))
+		if claims.ByBerth() != c.want {
+			t.Errorf("after %+v", c)
+		}
+	}
+}

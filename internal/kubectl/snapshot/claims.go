@@ -3,6 +3,7 @@ package snapshot
 import (
 	"bufio"
 	"cmp"
+	"slices"
 
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -70,14 +71,20 @@ func (c *Claims) AddClaim(whole *resourceapi.ResourceClaim) {
 	claim.Spec.Devices.Config, c.claims = nil, append(c.claims, claim)
 }
 
-// ByBerth reports whether berth-scheduler is seen to allocate claims.
+// ByBerth reports whether berth-scheduler is seen to allocate claims. Its annotation
+// outlasts the option and the allocation, so only the newest allocated claim counts.
 func (c *Claims) ByBerth() bool {
+	var newest *resourceapi.ResourceClaim
 	for _, claim := range c.claims {
-		if claim.Annotations != nil {
-			return true
+		if claim.Status.Allocation != nil && (newest == nil || newest.CreationTimestamp.Before(&claim.CreationTimestamp)) {
+			newest = claim
 		}
 	}
-	return false
+	if newest == nil {
+		return false
+	}
+	pod, users := types.UID(newest.Annotations[allocate.AllocatedKey]), newest.Status.ReservedFor
+	return pod != "" && (len(users) == 0 || slices.ContainsFunc(users, func(user resourceapi.ResourceClaimConsumerReference) bool { return user.UID == pod }))
 }
 
 // Catalog returns a new one with the objects.
