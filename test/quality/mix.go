@@ -20,9 +20,9 @@ type mix struct {
 	name string
 	// nodes has an entry for each cluster, and says how many its machines have.
 	nodes []int
-	// gpus, nics and hugeGi are by node. With oddNodes, only every other node has the devices.
+	// gpus, nics and hugeGi are by node. gpusOn and nicsOn, if set, pick the nodes that have those.
 	gpus, nics, hugeGi int
-	oddNodes           bool
+	gpusOn, nicsOn     func(node, nodes int) bool
 	// main returns the requests of a pod's main container. One that is wide needs two nodes.
 	main func(d dice, wide bool) placement.Amounts
 	// These are the chances, in percent, of a wide pod and of the other containers.
@@ -34,9 +34,15 @@ var mixes = []mix{
 	{name: "telco", nodes: []int{2, 4}, wide: 4, nics: 4, hugeGi: 32, main: telco, init: 20, sidecar: 20, second: 30},
 	{name: "SR-IOV", nodes: []int{2, 4}, wide: 4, nics: 8, hugeGi: 32, main: sriov, init: 20, sidecar: 20},
 	{name: "training", nodes: []int{2, 4}, wide: 4, gpus: 4, nics: 2, main: training, init: 40, sidecar: 15},
-	{name: "NPS4, 4 GPUs", nodes: []int{8}, wide: 50, gpus: 1, nics: 1, oddNodes: true, main: ranks(1), init: 40, sidecar: 15},
-	{name: "NPS4, 8 GPUs", nodes: []int{8}, wide: 50, gpus: 2, nics: 2, oddNodes: true, main: ranks(2), init: 40, sidecar: 15},
+	{name: "NPS4, 4 GPUs", nodes: []int{8}, wide: 50, gpus: 1, nics: 1, gpusOn: odd, nicsOn: odd, main: ranks(1), init: 40, sidecar: 15},
+	{name: "NPS4, 8 GPUs", nodes: []int{8}, wide: 50, gpus: 2, nics: 2, gpusOn: odd, nicsOn: odd, main: ranks(2), init: 40, sidecar: 15},
+	{name: "NICs on one socket", nodes: []int{2, 4}, nics: 1, nicsOn: firstSocket, main: wholeNodes},
+	{name: "NICs apart from GPUs", nodes: []int{4}, wide: 4, gpus: 2, nics: 2, gpusOn: odd, nicsOn: even, main: apart, init: 40, sidecar: 15},
 }
+
+func odd(node, _ int) bool             { return node%2 == 1 }
+func even(node, _ int) bool            { return node%2 == 0 }
+func firstSocket(node, nodes int) bool { return node < nodes/2 }
 
 type dice struct{ *rand.Rand }
 
@@ -103,6 +109,32 @@ func ranks(gpusOfNode int64) func(dice, bool) placement.Amounts {
 		}
 		return requests
 	}
+}
+
+// wholeNodes has small pods, some with a NIC, among pods that leave nothing of a node.
+func wholeNodes(d dice, _ bool) placement.Amounts {
+	if d.chance(15) {
+		return compute(32, 64)
+	}
+	requests := compute(d.oneOf(2, 2, 4, 8), d.oneOf(4, 8, 16))
+	if d.chance(15) {
+		requests[nic] = 1
+	}
+	return requests
+}
+
+// apart has pods with a GPU, pods with neither kind of device, and a few with a NIC.
+func apart(d dice, wide bool) placement.Amounts {
+	requests := compute(d.oneOf(4, 8, 12, 16), d.oneOf(16, 32, 48))
+	switch {
+	case wide:
+		return compute(40, 96)
+	case d.chance(45):
+		requests[gpu] = 1
+	case d.chance(10):
+		requests[nic] = 1
+	}
+	return requests
 }
 
 // pod returns a Guaranteed pod. Unless mayBeWide, it fits on any one idle node.

@@ -50,14 +50,16 @@ func (s scenario) emptyState() (*placement.State, error) {
 		return nil, err
 	}
 	var devices []placement.Device
-	for resource, count := range map[placement.Resource]int{gpu: s.mix.gpus, nic: s.mix.nics} {
+	add := func(resource placement.Resource, count int, on func(node, nodes int) bool) {
 		for i := range count * s.nodes {
 			id := placement.DeviceID(fmt.Sprintf("%02d", i))
-			if node := i / count; !s.mix.oddNodes || node%2 == 1 {
+			if node := i / count; on == nil || on(node, s.nodes) {
 				devices = append(devices, placement.Device{Resource: resource, ID: id, Nodes: idset.Of(node)})
 			}
 		}
 	}
+	add(gpu, s.mix.gpus, s.mix.gpusOn)
+	add(nic, s.mix.nics, s.mix.nicsOn)
 	policy := placement.DefaultPolicy()
 	policy.Topology, policy.Scope, policy.ReservedCPUs = s.policy, s.scope, machine.Cores[0]
 	policy.ReservedMemory = []placement.Block{{Resource: placement.Memory, Bytes: 2 * gi}}
