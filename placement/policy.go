@@ -23,8 +23,8 @@ type Policy struct {
 	// so that a wide one cannot use memory that is booked for a narrow one. The
 	// kubelet always does this.
 	SeparateWideMemory bool `json:"separateWideMemory,omitempty"`
-	// IgnoreMemoryInUse leaves ordinary memory out of State.InUse. It is for machines with a cache
-	// that the kernel does not count as one, such as that of ZFS.
+	// IgnoreMemoryInUse makes State.InUse 0. It is for a cache that the kernel does not count as one, such
+	// as that of ZFS, and for workloads that take up the hugepages that their last run has left.
 	IgnoreMemoryInUse bool `json:"ignoreMemoryInUse,omitempty"`
 	// Homes gives a Home to the pods that have requests and no exclusive CPUs, unless they
 	// opt out of that or of pinning. Only the joint placement has homes.

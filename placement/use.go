@@ -18,7 +18,7 @@ func (s *State) Use() []Block { return slices.Clip(s.use) }
 // Machine.Nodes, but for the state's Use. That fills the node's reserved memory first.
 func (s *State) InUse(resource Resource, position int) (bytes int64) {
 	book := s.memory[resource]
-	if book == nil || len(s.use) == 0 || resource == Memory && s.policy.IgnoreMemoryInUse {
+	if book == nil || len(s.use) == 0 || s.policy.IgnoreMemoryInUse {
 		return 0
 	}
 	place := Block{Resource: resource, Node: s.machine.Nodes[position].ID}

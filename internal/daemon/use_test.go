@@ -72,7 +72,7 @@ func TestMemoryInUseCanBeIgnored(t *testing.T) {
 	r.configure("ignoreMemoryInUse: true\n")
 	r.check(r.start().Host.SetInUse(memoryOn(0, 7000), pagesOn(0, 512)))
 	r.want(r.app("db", "cpu=2,memory=2Gi"), "cpus=2-3 mems=0")
-	r.want(r.app("dpdk", "cpu=2,memory=1Gi,hugepages-2Mi=64Mi"), "cpus=8-9 mems=1")
+	r.want(r.app("dpdk", "cpu=2,memory=1Gi,hugepages-2Mi=64Mi"), "cpus=4-5 mems=0")
 }
 
 func TestAPodIsNotBoundAwayFromItsHugePages(t *testing.T) {
@@ -82,7 +82,7 @@ func TestAPodIsNotBoundAwayFromItsHugePages(t *testing.T) {
 	r.want(app, "cpus=2-3 mems=0-1")
 	r.awaitTrue("the pod is told why", func() bool {
 		conditions, _ := r.API.Told("dpdk")
-		return len(conditions) == 1 && strings.Contains(conditions[0].Message, "in use outside any grant")
+		return len(conditions) == 1 && strings.Contains(conditions[0].Message, "in use outside any grant") && strings.Contains(conditions[0].Message, "hugetlbfs files")
 	})
 	// It is decided again at each check, but told nothing of small changes.
 	r.awaitChecks()

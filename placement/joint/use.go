@@ -2,6 +2,7 @@ package joint
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/berth/berth/placement"
 )
@@ -17,7 +18,7 @@ func (p *problem) avoidUse(first *placement.Grant, kept []placement.ContainerGra
 	next := p.solve(kept)
 	switch p.state = books; {
 	case next.refusal != nil && next.refusal.Reason != placement.SearchLimit && !p.terse:
-		next.refusal.Message += "; it would fit but for what is in use outside any grant: " + p.describeUse(first)
+		next.refusal.Message += "; it would fit but for what is in use outside any grant: " + p.describeUse(first) + p.describeLeftovers(first)
 	case next.refusal == nil && lent > 0:
 		first.Notes = append(first.Notes, fmt.Sprintf("the machine is short of %s for it; in use outside any grant: %s",
 			placement.Memory.Phrase(lent), p.describeUse(first)))
@@ -73,6 +74,17 @@ func (p *problem) bookUse(lent int64) *placement.State {
 	s := p.state.WithUse(nil)
 	_ = s.Apply(change) // Only a grant can collide.
 	return s
+}
+
+// describeLeftovers names what may keep a grant's hugepages in use for good.
+func (p *problem) describeLeftovers(g *placement.Grant) string {
+	blocks := g.AppendMemory(nil)
+	if !slices.ContainsFunc(p.state.Use(), func(use placement.Block) bool {
+		return use.Resource != placement.Memory && bytesOf(blocks, use.Resource) > 0
+	}) {
+		return ""
+	}
+	return "; hugetlbfs files and SysV segments keep their pages after a process has ended: see `berth audit`, and remove them or set ignoreMemoryInUse"
 }
 
 // describeUse lists what is in use of the kinds of memory that a grant has.

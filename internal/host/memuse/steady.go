@@ -17,9 +17,9 @@ func Settle(s *placement.State, last []placement.Block) (use []placement.Block) 
 		// The steps are fine where a node is nearly empty or nearly full.
 		step := max(min(block.Bytes, size-block.Bytes)/16, grain(s, i))
 		switch {
-		case block.Resource != placement.Memory:
 		case s.Policy().IgnoreMemoryInUse:
 			continue
+		case block.Resource != placement.Memory:
 		case block.Bytes <= was[i] && was[i] <= block.Bytes+2*step:
 			block.Bytes = was[i]
 		case block.Bytes <= reserved[i]:
