@@ -62,7 +62,7 @@ type Request struct {
 	// It is 0 if one of them has no limit, or if the pod is Guaranteed by its containers.
 	MemoryLimit int64  `json:"memoryLimit,omitempty"`
 	Intent      Intent `json:"intent,omitzero"`
-	// Claims is nil in any request that is stored.
+	// Claims cannot be stored, so a Manager returns an error for a request that has them.
 	Claims Claims `json:"claims,omitempty"`
 }
 

@@ -103,6 +103,9 @@ func (e *Entry) validate() error {
 		return nil
 	case e.Pod.Grant == nil:
 		return fmt.Errorf("pod %q has no grant", e.UID)
+	case e.Pod.Grant.Request.Claims != nil:
+		// Nothing could read them back, and the grant would be lost with them.
+		return fmt.Errorf("pod %q: a request with Claims cannot be stored; give its devices' nodes as Intent.Near", e.Pod.Grant.Request.String())
 	}
 	g := e.Pod.Grant
 	if err := g.Request.Validate(); err != nil {
