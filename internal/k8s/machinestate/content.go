@@ -16,7 +16,7 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-// Format goes up when a reader that passes over a new field would decide wrongly.
+// Format goes up when a reader that passes over a new field would do worse than one that cannot read the object.
 const Format = 1
 
 // Spec is what seldom changes. Equal machines have equal specs.
@@ -39,8 +39,8 @@ type Status struct {
 	Others []*placement.Grant `json:"others,omitempty"`
 	// Memory is the kubelet's own account, under its placement.
 	Memory []placement.NodeMemory `json:"memory,omitempty"`
-	// InUse is memory outside the grants, as placement.State.WithUse takes it. A reader that
-	// passes it over decides as it did before there was any, so it needs no new Format.
+	// InUse is memory outside the grants, as placement.State.WithUse takes it. A reader that passes it over
+	// sends some pods that the daemon refuses, but still knows the grants, so it needs no new Format.
 	InUse []placement.Block `json:"inUse,omitempty"`
 }
 
