@@ -19,15 +19,15 @@ func TestReconcileFollowsHomes(t *testing.T) {
 	web := burstable("web")
 	web.MemoryLimit = 2 * gi
 	ok(t, runtime.run(t.Context(), m, web, "c"))
-	want("8-15/1")
+	// Nothing measures this machine, so no memory is bound.
+	want("8-15/0-1")
 	ok(t, runtime.run(t.Context(), m, pod("db", app("c", 8, 0)), "c"))
-	want("0-7/0")
+	want("0-7/0-1")
 	runtime.remove("db")
 	m.Stop()
 	m = started(t, options)
-	want("0-7/0")
+	want("8-15/0-1")
 
-	// It is never left bound with nobody to watch over it.
 	must(m.Reconfigure(func(c *Config) { c.Policy.Homes = false }))
 	want("0-15/0-1")
 }

@@ -36,6 +36,9 @@ func TestPlanLibraryAndDaemonAgree(t *testing.T) {
 			r.start()
 			empty := r.empty()
 			a := &agreement{rig: r, session: plan.NewSession(empty.Clone(), decide.New(decide.Joint, nil)), served: r.manager()}
+			blind := *empty.Policy()
+			blind.IgnoreMemoryInUse = true
+			a.unmeasured = plan.NewSession(must(empty.With(empty.Machine(), blind, nil)), decide.New(decide.Joint, nil))
 			a.library = must(berth.Start(berth.Options{Machine: empty.Machine(), Policy: *empty.Policy()}, berth.Inventory{}))
 			t.Cleanup(a.library.Stop)
 			for step := range 60 {
@@ -81,11 +84,18 @@ type agreement struct {
 	library, served          *berth.Manager
 	running                  []*runtimetest.Sandbox
 	admitted, refused, homed int
+	// unmeasured is the plan for the library, which cannot read this machine's memory.
+	unmeasured *plan.Session
+}
+
+func (a *agreement) step(action replay.Action, r placement.Request) *replay.Decision {
+	must(a.unmeasured.Step(replay.Event{Action: action, Request: r}))
+	return must(a.session.Step(replay.Event{Action: action, Request: r}))
 }
 
 func (a *agreement) arrive(manifest *corev1.Pod) {
 	request := must(kube.Request(manifest))
-	planned := must(a.session.Step(replay.Event{Action: replay.Add, Request: request}))
+	planned := a.step(replay.Add, request)
 	a.predict(request, planned)
 	granted, err := a.library.Admit(a.t.Context(), request)
 	if !decide.Same(planned.Grant, granted) || !decide.Same(planned.Refusal, decide.RefusalIn(err)) {
@@ -138,7 +148,7 @@ func (a *agreement) predict(request placement.Request, planned *replay.Decision)
 
 func (a *agreement) refuse(manifest *corev1.Pod, request *placement.Request, refusal *placement.Refusal) {
 	a.refused++
-	must(a.session.Step(replay.Event{Action: replay.Remove, Request: *request}))
+	a.step(replay.Remove, *request)
 	// A kubelet turns away a pod that exceeds the totals, and the daemon never sees it.
 	state := must(a.library.Snapshot())
 	if state.Fit(request, request.AppendResources(nil)...) != nil {
@@ -172,7 +182,7 @@ func (a *agreement) leave(i int) {
 	a.remove(s)
 	request := kube.Identity(s.Pod)
 	a.check(a.library.Release(request.UID))
-	must(a.session.Step(replay.Event{Action: replay.Remove, Request: request}))
+	a.step(replay.Remove, request)
 }
 
 func (a *agreement) compare() {
@@ -180,15 +190,15 @@ func (a *agreement) compare() {
 	if !slices.EqualFunc(library, served, func(g, h *placement.Grant) bool { return decide.Same(&g.Containers, &h.Containers) }) {
 		a.t.Fatalf("the library has\n%s\nand the daemon\n%s", must(json.Marshal(library)), must(json.Marshal(served)))
 	}
-	homes := string(must(json.Marshal(a.session.Homes())))
-	for who, m := range map[string]*berth.Manager{"the library": a.library, "the daemon": a.served} {
+	for m, session := range map[*berth.Manager]*plan.Session{a.library: a.unmeasured, a.served: a.session} {
+		homes := string(must(json.Marshal(session.Homes())))
 		if got := string(must(json.Marshal(render.Homes(must(m.Snapshot()))))); got != homes {
-			a.t.Fatalf("plan has the homes\n%s\nand %s\n%s", homes, who, got)
+			a.t.Fatalf("plan has the homes\n%s\nand the library (%t) or the daemon\n%s", homes, m == a.library, got)
 		}
 	}
 	for _, s := range a.running {
 		for _, c := range s.Containers() {
-			if want := must(a.library.Assignment(placement.PodUID(s.Pod.UID), c.Name)); c.Running() {
+			if want := must(a.served.Assignment(placement.PodUID(s.Pod.UID), c.Name)); c.Running() {
 				a.await(c, fmt.Sprintf("cpus=%s mems=%s", want.CPUs, cmp.Or(want.MemoryNodes.String(), c.Has().MemoryNodes)))
 			}
 		}

@@ -125,6 +125,7 @@ func (a *allocator) termsLocked() roster.Terms {
 func (a *allocator) readManifestLocked(p *roster.Pod) {
 	source := a.manifestOf(p.Pod)
 	p.Hear(lifeOf(source, a.manifests.Listed()))
+	p.ClaimsUnknown = a.claims.pending(source)
 	p.Claimed = a.claims.of(source)
 	if source == nil || source == a.read[p.UID] {
 		return

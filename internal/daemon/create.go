@@ -83,14 +83,17 @@ func (a *allocator) inquire(event context.Context, sandbox *nri.Pod) {
 	mayGetHome := a.engine.Idle().Policy().Homes && p.QoS != placement.BestEffort
 	worthWaiting := p.IsNew() && (p.MayBePinned() || mayGetHome) && p.FromAPI()
 	needsRoom := p.Grant == nil && p.MayBePinned() && a.mode != standingBy
+	needsClaims := p.Grant == nil && (p.MayBePinned() || mayGetHome) && a.mode != standingBy
 	a.mu.Unlock()
 	if worthWaiting {
 		ctx, cancel := context.WithTimeout(event, a.manifestTimeout)
 		defer cancel()
 		a.manifests.Await(ctx, sandbox.UID)
 	}
-	if needsRoom {
+	if needsClaims {
 		a.claims.await(event, sandbox.UID)
+	}
+	if needsRoom {
 		a.askKubeletOfEnds(event)
 	}
 

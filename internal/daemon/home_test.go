@@ -3,14 +3,17 @@ package daemon_test
 import (
 	"bytes"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/engine"
 	"github.com/berth/berth/internal/testutil/runtimetest"
 	"github.com/berth/berth/placement"
 )
@@ -68,7 +71,10 @@ func TestHomeMovesOutOfAPinnedPodsWay(t *testing.T) {
 		before := r.Counts().Updates
 		r.checking().start().awaitChecks()
 		r.want(web, "cpus=0-7 mems=0")
-		if home := must(r.manager().Snapshot()).Homes(); r.Counts().Updates != before || !hasBoundHome(home, 0) {
+		// A Manager would unbind it, as that cannot measure this machine.
+		books := must(engine.Open(engine.Options{Config: engine.ConfigOf(r.empty()), StateDir: r.options.StateDir, ReadOnly: true}))
+		t.Cleanup(books.Close)
+		if home := must(books.Snapshot(t.Context())).Homes(); r.Counts().Updates != before || !hasBoundHome(home, 0) {
 			t.Errorf("after a restart with the ledger lost=%t, there were %d updates, or the home is gone", lose, r.Counts().Updates-before)
 		}
 	}
@@ -88,6 +94,19 @@ func TestHomeLetsGoOfItsNodesMemory(t *testing.T) {
 		web := r.web()
 		r.check(r.Host.SetInUse(placement.Block{Resource: placement.Memory, Node: 1, Bytes: 6500 << 20}))
 		r.await(web, "cpus=8-15 mems=0-1")
+	})
+	t.Run("if its use cannot be read", func(t *testing.T) {
+		r := homesRig(t)
+		web := r.web()
+		r.check(os.RemoveAll(r.Host.Meter().Root))
+		r.await(web, "cpus=8-15 mems=0-1")
+	})
+	t.Run("if homes are switched off while berth is away", func(t *testing.T) {
+		r := homesRig(t)
+		web := r.web()
+		r.stop()
+		r.configure("")
+		r.start().await(web, "cpus=0-15 mems=0-1")
 	})
 	t.Run("before its limit grows", func(t *testing.T) {
 		r := homesRig(t)
@@ -112,6 +131,7 @@ func TestHomesAreSwitchedOnAndOff(t *testing.T) {
 	r.options.PollInterval = often
 	old := r.start().Run(burstable("old", "app:cpu=500m,memory=512Mi"))
 	r.want(old.Container("app"), "cpus=0-15")
+	r.Run(burstable("out", "app:cpu=500m,memory=512Mi", "berth/home=none"))
 	if title := r.ledgerTitle(); title != "berth ledger 1" {
 		t.Errorf("without homes the ledger begins %q", title)
 	}
@@ -126,6 +146,32 @@ func TestHomesAreSwitchedOnAndOff(t *testing.T) {
 	r.configure("")
 	r.await(app, "cpus=0-15 mems=0-1")
 	r.awaitTrue("the released berth can read the ledger", func() bool { return r.ledgerTitle() == "berth ledger 1" })
+}
+
+func TestHomeWaitsForClaims(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		failures int32
+		want     string
+	}{"that are found late": {1, "cpus=8-15 mems=1"}, "or there is none": {1 << 30, "cpus=0-15"}} {
+		t.Run(name, func(t *testing.T) {
+			r, failures := newRig(t).withAPI(), new(atomic.Int32)
+			r.serveClaims("v1", func(w http.ResponseWriter, _ *http.Request) bool {
+				fails := failures.Add(1) <= c.failures
+				if fails {
+					http.Error(w, "not yet", http.StatusInternalServerError)
+				}
+				return fails
+			})
+			r.configure("homes: true\n")
+			// This makes node 0 the emptier.
+			r.start().Run(burstable("first", "app:cpu=2,memory=512Mi"))
+			p := claiming(burstable("gpu", "app:memory=512Mi"), "far")
+			r.API.Put(p)
+			r.awaitTrue("a lookup has failed", func() bool { return failures.Load() > 0 })
+			r.want(r.Run(p).Container("app"), c.want)
+		})
+	}
 }
 
 func TestHomeByAnnotation(t *testing.T) {

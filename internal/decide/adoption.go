@@ -25,7 +25,7 @@ type adoption struct {
 
 func newAdoption(trial *placement.State, pod Observed, options AdoptOptions) *adoption {
 	a := &adoption{
-		AdoptOptions: options, trial: trial, pod: pod, request: asStored(trial.Policy(), CloneRequest(*pod.Request)),
+		AdoptOptions: options, trial: trial, pod: pod, request: asStored(trial, CloneRequest(*pod.Request)),
 		old: trial.Grant(pod.Request.UID), ended: pod.Ended(pod.Request.Containers), booked: map[string]Holding{},
 	}
 	a.apply(nil)

@@ -116,7 +116,7 @@ func (a *Admission) keep(trial *placement.State, old *placement.Grant) *placemen
 		}
 	}
 	kept := *old
-	kept.Request = a.Request
+	kept.Request = asStored(trial, a.Request)
 	return &kept
 }
 

@@ -75,7 +75,10 @@ func (d *Decider) Place(s *placement.State, r placement.Request) (placement.Chan
 	if refusal := d.limits.Check(&r, s.Grant(r.UID)); refusal != nil {
 		return placement.Change{}, refusal
 	}
-	return d.placer.Place(s, asStored(s.Policy(), r))
+	if d.placement != Joint {
+		r.MemoryLimit, r.Intent.Home = 0, ""
+	}
+	return d.placer.Place(s, asStored(s, r))
 }
 
 // CanRevise returns an errors.ErrUnsupported unless the placement can change a grant.

@@ -6,10 +6,11 @@ import (
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/placement"
+	"github.com/berth/berth/topology"
 )
 
 // This file says who has a home, and when homes are worked out: after each change of the
-// grants, which never depend on them.
+// grants, which never depend on them. Only vacate.go moves one for a grant to be made.
 
 // WantsHome reports whether a pod is to run on one node's part of the shared pool.
 func WantsHome(policy *placement.Policy, r *placement.Request) bool {
@@ -26,13 +27,25 @@ func WantsHome(policy *placement.Policy, r *placement.Request) bool {
 	return true
 }
 
-// asStored leaves the memory limit out of a request that has no use for it, so that a
-// ledger without homes keeps its older format.
-func asStored(policy *placement.Policy, r placement.Request) placement.Request {
-	if r.MemoryLimit != 0 && !WantsHome(policy, &r) {
-		r.MemoryLimit = 0
+// hasNodesForHomes is false for one node, where there is nothing to keep a pod from.
+func hasNodesForHomes(s *placement.State) bool {
+	return s.Machine().NodesOf(s.Machine().CPUs).Len() > 1
+}
+
+// asStored leaves out of a request what it says of homes to no effect, so that a ledger
+// without homes keeps its older format.
+func asStored(s *placement.State, r placement.Request) placement.Request {
+	if r.MemoryLimit == 0 && r.Intent.Home == "" {
+		return r
 	}
-	return r
+	silent, possible := r, hasNodesForHomes(s)
+	silent.MemoryLimit, silent.Intent.Home = 0, ""
+	if possible && WantsHome(s.Policy(), &r) {
+		return r
+	} else if possible && WantsHome(s.Policy(), &silent) {
+		silent.Intent.Home = r.Intent.Home
+	}
+	return silent
 }
 
 // Rehoming is what the homes depend on beside the state.
@@ -42,6 +55,10 @@ type Rehoming struct {
 	Starting map[placement.PodUID]idset.Set
 	// Only, if set, leaves the homes of other pods as they are.
 	Only func(placement.PodUID) bool
+	// Unwatched says that nobody reads the memory in use, so that none may be bound.
+	Unwatched bool
+	// migrated is what the changes themselves have spent of maxMigration.
+	migrated int64
 }
 
 // Starts returns the Rehoming for a change that may be a pod's admission.
@@ -54,7 +71,7 @@ func Starts(s *placement.State, change placement.Change) Rehoming {
 
 // Starts returns the Rehoming for an order.
 func (o *Order) Starts(policy *placement.Policy) Rehoming {
-	if o.Starting == "" || slices.ContainsFunc(o.Running, func(name string) bool { return name != o.Starting }) || !WantsHome(policy, &o.Request) {
+	if o.Starting == "" || o.ClaimsUnknown || slices.ContainsFunc(o.Running, func(name string) bool { return name != o.Starting }) || !WantsHome(policy, &o.Request) {
 		return Rehoming{}
 	}
 	return Rehoming{Starting: map[placement.PodUID]idset.Set{o.Request.UID: o.Claimed.nodes()}}
@@ -79,6 +96,11 @@ func (d *Decider) Rehome(s *placement.State, terms Rehoming, changes ...placemen
 	}
 	homes := map[placement.PodUID]*placement.Home{}
 	for _, change := range changes {
+		for uid, home := range change.Homes {
+			if was := s.Home(uid); was != nil && home != nil && was.Node != home.Node {
+				terms.migrated += MemoryLimit(&s.Grant(uid).Request)
+			}
+		}
 		if err := s.Apply(change); err != nil {
 			return nil, err
 		}
@@ -155,8 +177,16 @@ func (want *Cpuset) atHome(s *placement.State, g *placement.Grant) {
 	}
 }
 
-// SeenHome returns the home that a cpuset shows, or nil.
-func SeenHome(s *placement.State, cpus, memoryNodes idset.Set) *placement.Home {
+// LetGo spells out all memory nodes for a container that has lost its home and is still bound there,
+// as no nodes would leave it so. Whoever else binds a shared container leaves it CPUs of other nodes.
+func (want *Cpuset) LetGo(machine *topology.Machine, cpus, memoryNodes idset.Set) {
+	if want.Shared && want.MemoryNodes.IsZero() && memoryNodes.Len() == 1 && machine.NodesOf(cpus).Equal(memoryNodes) {
+		want.MemoryNodes = MemoryNodes(machine)
+	}
+}
+
+// seenHome returns the home that a cpuset shows, or nil.
+func seenHome(s *placement.State, cpus, memoryNodes idset.Set) *placement.Home {
 	nodes := s.Machine().NodesOf(cpus)
 	if nodes.Len() != 1 || cpus.Equal(Joint.SharedPool(s, nil)) && !memoryNodes.Equal(nodes) {
 		return nil
@@ -170,7 +200,7 @@ func seenHomes(s *placement.State, pod Observed) map[placement.PodUID]*placement
 		return nil
 	}
 	for _, c := range pod.Containers {
-		if home := SeenHome(s, c.CPUs, c.MemoryNodes); home != nil && c.Running {
+		if home := seenHome(s, c.CPUs, c.MemoryNodes); home != nil && c.Running {
 			return map[placement.PodUID]*placement.Home{pod.Request.UID: home}
 		}
 	}

@@ -142,6 +142,99 @@ func TestHomesAreBalancedByRequests(t *testing.T) {
 	}
 }
 
+func TestACrowdedNodeShedsPods(t *testing.T) {
+	for limit, away := range map[int64]string{0: "0-3,7/0-1", 128: "0-3/0"} {
+		w := newTown(t, "")
+		w.admit(pinnedOn(0, "filler", 3000, 64))
+		for i := range 10 {
+			w.admit(burstable(placement.PodUID(fmt.Sprint("p", i)), 100, 64, limit))
+		}
+		w.release("filler")
+		w.admit(pinnedOn(1, "db", 3000, 64))
+		for i := range 10 {
+			uid := placement.PodUID(fmt.Sprint("p", i))
+			if i >= 6 {
+				w.want(uid, away)
+			} else if home := w.Home(uid); home.Node != 1 || home.Widened {
+				t.Errorf("%s has the home %+v", uid, home)
+			}
+		}
+	}
+}
+
+func TestWhatHasNoEffectOnHomesIsNotStored(t *testing.T) {
+	for _, homes := range []bool{false, true} {
+		w := townOf(t, newTown(t, "").State, homes)
+		out, pinned := burstable("out", 500, 256, 512), pinnedOn(0, "pinned", 1000, 64)
+		out.Intent.Home, pinned.Intent.Home = placement.HomeNone, placement.HomeNode
+		w.admit(out)
+		w.admit(pinned)
+		if r := w.Grant("out").Request; (r.Intent.Home != "") != homes || r.MemoryLimit != 0 || w.Grant("pinned").Request.Intent.Home != "" {
+			t.Errorf("with homes %t, these are stored: %+v, %+v", homes, r, w.Grant("pinned").Request)
+		}
+	}
+}
+
+func TestOnlyALostHomeIsLetGo(t *testing.T) {
+	machine := newTown(t, "").Machine()
+	for cpus, want := range map[int]string{4: "0-1", 0: ""} {
+		has := decide.Cpuset{CPUs: machine.CPUs, Shared: true}
+		if has.LetGo(machine, idset.Range(cpus, 7), idset.Of(1)); has.MemoryNodes.String() != want {
+			t.Errorf("from CPUs %d-7 and node 1 it gets the nodes %q, want %q", cpus, has.MemoryNodes, want)
+		}
+	}
+}
+
+// Shared pods use up to their limits at home. A pinned pod that would fit without the pages of
+// one that can move must be admitted, and none may be given memory that is still in use.
+func TestHomesPagesGiveWay(t *testing.T) {
+	seen := map[string]int{}
+	for seed := range uint64(400) {
+		w, random, pages := newTown(t, ""), rand.New(rand.NewPCG(seed, 18)), map[placement.PodUID]int64{}
+		for i := range 1 + random.IntN(5) {
+			r := burstable(placement.PodUID(fmt.Sprint("p", i)), 100, 64, 64+random.Int64N(900))
+			w.admit(r)
+			pages[r.UID] = 1 + random.Int64N(r.MemoryLimit)
+		}
+		inUse := func(s *placement.State, but placement.PodUID) *placement.State {
+			var use []placement.Block
+			for g, home := range s.Homes() {
+				if uid := g.Request.UID; uid != but {
+					use = append(use, placement.Block{Resource: placement.Memory, Node: home.Node, Bytes: pages[uid]})
+				}
+			}
+			return s.WithUse(use)
+		}
+		r := pinnedOn(random.IntN(2), "db", 1000, 7200+random.Int64N(900))
+		r.Intent.Topology, r.Intent.AllowedMemoryNodes = placement.TopologySingleNode, r.Intent.Near
+		ask := func(s *placement.State) (placement.Change, error) { return w.placer.Decider.Place(s, r) }
+		if decide.Satisfies(ask(inUse(w.State, ""))) {
+			continue
+		}
+		change := w.placer.Decider.Vacate(inUse(w.State, ""), decide.Rehoming{}, pages, ask)
+		if change.IsZero() {
+			seen["refused"]++
+			for uid := range pages {
+				if decide.Satisfies(ask(inUse(w.State, uid))) {
+					t.Errorf("seed %d: refused for the sake of %s", seed, uid)
+				}
+			}
+			continue
+		}
+		seen["vacated"]++
+		before := w.Clone()
+		if w.apply(placement.Change{Homes: change.Homes}); inUse(w.State, "").BooksInUse(change.Grant) {
+			t.Errorf("seed %d: the grant has memory that is in use", seed)
+		}
+		w.apply(change)
+		w.rehome(decide.Rehoming{})
+		w.check(before, seen)
+	}
+	if seen["vacated"] < 50 || seen["moved"] < seen["vacated"] {
+		t.Errorf("the cases are too tame: %v", seen)
+	}
+}
+
 func TestHomeGivesWay(t *testing.T) {
 	w := newTown(t, "")
 	gpu := burstable("gpu", 1000, 256, 512)
@@ -236,9 +329,13 @@ func TestOneNodeHasNoHomes(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	w := townOf(t, s, true)
-	w.admit(burstable("web", 500, 256, 512))
+	w, r := townOf(t, s, true), burstable("web", 500, 256, 512)
+	r.Intent.Home = placement.HomeNode
+	w.admit(r)
 	w.want("web", "0-7/")
+	if stored := w.Grant("web").Request; stored.Intent.Home != "" || stored.MemoryLimit != 0 {
+		t.Errorf("%+v is stored", stored)
+	}
 }
 
 func sharedPod(random *rand.Rand, uid placement.PodUID) placement.Request {
@@ -253,7 +350,7 @@ func sharedPod(random *rand.Rand, uid placement.PodUID) placement.Request {
 	return r
 }
 
-// One history runs with homes and without. Every answer and every grant must be the same.
+// One history runs with homes and without, and with the same memory in use. Every answer and every grant must be the same.
 func TestHomesCostNoPodAnything(t *testing.T) {
 	seen := map[string]int{}
 	for seed := range uint64(60) {
@@ -261,6 +358,15 @@ func TestHomesCostNoPodAnything(t *testing.T) {
 		on, off := townOf(t, story.Idle, true), townOf(t, story.Idle, false)
 		for step := range 120 {
 			before := on.Clone()
+			if step%20 == 10 {
+				allocatable, _ := on.MemoryByNode(placement.Memory)
+				i := story.IntN(len(allocatable))
+				use := []placement.Block{{Resource: placement.Memory, Node: on.Machine().Nodes[i].ID, Bytes: story.Int64N(1 + allocatable[i])}}
+				on.State, off.State = on.WithUse(use), off.WithUse(use)
+				on.rehome(decide.Rehoming{})
+				on.check(before, seen)
+				continue
+			}
 			if grants := on.Grants(); len(grants) > 0 && story.IntN(3) == 0 {
 				uid := grants[story.IntN(len(grants))].Request.UID
 				on.release(uid)

@@ -37,6 +37,8 @@ type Order struct {
 	Promise Promise
 	// Claimed pulls the containers that have no place yet, within the promise if there is one.
 	Claimed Claimed
+	// ClaimsUnknown keeps a pod from a home, which might lie away from its devices.
+	ClaimsUnknown bool
 }
 
 // Topology returns the policy that judges a pod's width.
@@ -63,7 +65,7 @@ func PinsAny(policy *placement.Policy, r *placement.Request) bool {
 //
 // A pod gets its first grant only when a container starts; Adopt is for one that runs.
 func (d *Decider) Fill(s *placement.State, order Order) (placement.Change, error) {
-	order.Request = asStored(s.Policy(), order.Request)
+	order.Request = asStored(s, order.Request)
 	old := s.Grant(order.Request.UID)
 	if len(order.Request.Containers) == 0 || order.Starting == "" && (old == nil || suits(s, old, &order)) {
 		return placement.Change{}, nil
@@ -126,7 +128,7 @@ func (d *Decider) fill(s *placement.State, old *placement.Grant, order Order) (*
 	if err := order.Request.Validate(); err != nil {
 		return nil, err
 	}
-	order.Request = asStored(s.Policy(), order.Request)
+	order.Request = asStored(s, order.Request)
 	f := &filling{Order: order, placer: claimPlacer{d.joint, order.Claimed}, state: s, old: old}
 	mustFit := f.MayRefuse && Strict(s.Policy(), &f.Request) && !f.restarts()
 	if f.Fault != nil && mustFit {

@@ -10,7 +10,7 @@ import (
 
 // Revise gives a pod that has a grant all of a new request, or refuses.
 func (d *Decider) Revise(s *placement.State, r placement.Request) (placement.Change, error) {
-	r = asStored(s.Policy(), r)
+	r = asStored(s, r)
 	if d.placement == Noop {
 		return d.placer.Place(s, r)
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 // This file fits the homes into what the grants leave of each node. A home stays while its
-// pod fits there, however uneven the nodes become, so asking again changes nothing.
+// pod fits there and the node is not crowded, so asking again changes nothing.
 
 const (
 	// maxMigration bounds, by their limits, the running pods whose pages one decision moves. The
@@ -40,11 +40,15 @@ type lodging struct {
 	// The room is what no grant has booked. Some of that memory is in use, by tenants too.
 	cpuRoom, memoryRoom, inUse, headroom int64
 	hasMemory                            bool
+	// fair bounds roaming, less the largest: a node is crowded above half its CPUs and twice the pool's load.
+	fair int64
 
 	tenants     []*tenant
 	cpu, memory int64
 	// limits are those of the tenants that are bound, and loose is what the others request.
 	limits, loose int64
+	// roaming is the CPU of the tenants that are not fixed, and largest that of one of them.
+	roaming, largest int64
 }
 
 type settlement struct {
@@ -57,8 +61,8 @@ type settlement struct {
 // settle returns every pod that had a home or was to get one, as it should be.
 func settle(s *placement.State, terms Rehoming, enabled bool) []*tenant {
 	m := newSettlement(s)
-	// With one node there is nothing to keep a pod from.
-	enabled = enabled && s.Machine().NodesOf(s.Machine().CPUs).Len() > 1
+	m.migration -= terms.migrated
+	enabled = enabled && hasNodesForHomes(s)
 	var all, waiting []*tenant
 	enter := func(g *placement.Grant) {
 		t := newTenant(s, g, terms)
@@ -96,11 +100,13 @@ func newSettlement(s *placement.State) *settlement {
 	m := &settlement{state: s, lodgings: make([]lodging, len(s.Machine().Nodes)), migration: maxMigration}
 	pool := Joint.SharedPool(s, nil).Intersect(s.FreeCPUs())
 	allocatable, booked := s.MemoryByNode(placement.Memory)
+	shared := max(s.Requested(placement.CPU)-1000*int64(s.HeldCPUs().Len()), 0)
+	perCPU := max(2*shared/int64(max(pool.Len(), 1)), 500)
 	for i := range m.lodgings {
 		node := &s.Machine().Nodes[i]
 		cpus := pool.Intersect(node.CPUs)
 		m.lodgings[i] = lodging{
-			id: node.ID, position: i, cpus: cpus, cpuRoom: 1000 * int64(cpus.Len()), hasMemory: node.HasMemory(),
+			id: node.ID, position: i, cpus: cpus, cpuRoom: 1000 * int64(cpus.Len()), fair: perCPU * int64(cpus.Len()), hasMemory: node.HasMemory(),
 			memoryRoom: max(allocatable[i]-booked[i], 0), inUse: s.InUse(placement.Memory, i), headroom: allocatable[i] / headroomShare,
 		}
 		if !node.HasMemory() {
@@ -119,9 +125,7 @@ func newTenant(s *placement.State, g *placement.Grant, terms Rehoming) *tenant {
 	if home := s.Home(t.uid); home != nil {
 		t.Home, t.homed = *home, true
 	}
-	if r.MemoryLimit > 0 || r.QoS == placement.Guaranteed && len(r.PodLevel) == 0 {
-		t.limit = max(r.MemoryLimit+r.Overhead[placement.Memory], t.memory)
-	}
+	t.limit = MemoryLimit(r)
 	for i := range g.Containers {
 		if c := &g.Containers[i]; !c.Returned && !c.MemoryNodes.IsZero() {
 			// The node's room is less by its booking already.
@@ -129,13 +133,21 @@ func newTenant(s *placement.State, g *placement.Grant, terms Rehoming) *tenant {
 		}
 	}
 	// A bound pod could die unless its node's use is watched, or for lack of a hugepage, which nothing books for it.
-	if policy := s.Policy(); policy.Memory != placement.MemoryStatic || policy.IgnoreMemoryInUse || t.limit > 0 && len(hugePagesOf(r)) > 0 {
+	if policy := s.Policy(); policy.Memory != placement.MemoryStatic || policy.IgnoreMemoryInUse || terms.Unwatched || t.limit > 0 && len(hugePagesOf(r)) > 0 {
 		t.limit = 0
 	}
 	if !t.frozen {
 		t.MemoryBound = (t.MemoryBound || t.starting) && t.limit > 0
 	}
 	return t
+}
+
+// MemoryLimit returns the most memory that a pod can use, or 0 if nothing limits that.
+func MemoryLimit(r *placement.Request) int64 {
+	if r.MemoryLimit == 0 && (r.QoS != placement.Guaranteed || len(r.PodLevel) > 0) {
+		return 0
+	}
+	return max(r.MemoryLimit+r.Overhead[placement.Memory], r.Effective(placement.Memory))
 }
 
 func hugePagesOf(r *placement.Request) []placement.Resource {
@@ -205,6 +217,9 @@ func (l *lodging) add(t *tenant) {
 	l.tenants = append(l.tenants, t)
 	l.cpu += t.cpu
 	l.memory += t.memory
+	if !t.Fixed {
+		l.roaming, l.largest = l.roaming+t.cpu, max(l.largest, t.cpu)
+	}
 	if t.MemoryBound {
 		l.limits += t.limit
 	} else {
@@ -214,7 +229,8 @@ func (l *lodging) add(t *tenant) {
 
 // holds reports whether a tenant's requests fit beside the others'.
 func (l *lodging) holds(t *tenant) bool {
-	return l.cpu+t.cpu <= l.cpuRoom && l.memory+t.memory <= l.memoryRoom && l.reaches(t)
+	crowds := !t.Fixed && !t.frozen && l.roaming+t.cpu-max(l.largest, t.cpu) > l.fair
+	return !crowds && l.cpu+t.cpu <= l.cpuRoom && l.memory+t.memory <= l.memoryRoom && l.reaches(t)
 }
 
 // reaches reports whether the node has enough that the tenant is allowed.
@@ -233,11 +249,12 @@ func (l *lodging) canBind(more int64) bool {
 // evict returns the tenants for which there is no room.
 func (l *lodging) evict() (evicted []*tenant) {
 	tenants := l.tenants
-	if l.cpu <= l.cpuRoom && l.memory <= l.memoryRoom && !slices.ContainsFunc(tenants, func(t *tenant) bool { return !l.reaches(t) }) {
+	if l.cpu <= l.cpuRoom && l.memory <= l.memoryRoom && l.roaming-l.largest <= l.fair &&
+		!slices.ContainsFunc(tenants, func(t *tenant) bool { return !l.reaches(t) }) {
 		return nil
 	}
 	slices.SortFunc(tenants, byClaimToStay)
-	l.tenants, l.cpu, l.memory, l.limits, l.loose = nil, 0, 0, 0, 0
+	l.tenants, l.cpu, l.memory, l.limits, l.loose, l.roaming, l.largest = nil, 0, 0, 0, 0, 0, 0
 	for _, t := range tenants {
 		if l.holds(t) {
 			l.add(t)

@@ -147,10 +147,7 @@ func (e *Engine) Correction(ctx context.Context, c decide.Container, strays bool
 		if want.Matches(s.Machine(), c.CPUs, c.MemoryNodes) {
 			return nil, nil
 		}
-		// One that has lost its home must not stay bound to that node.
-		if home := decide.SeenHome(s, c.CPUs, c.MemoryNodes); home != nil && home.MemoryBound && want.MemoryNodes.IsZero() && want.Shared {
-			want.MemoryNodes = decide.MemoryNodes(s.Machine())
-		}
+		want.LetGo(s.Machine(), c.CPUs, c.MemoryNodes)
 		return &want, nil
 	})
 }

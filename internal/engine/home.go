@@ -34,14 +34,24 @@ func (e *Engine) commitHoused(tx *ledger.Tx, terms decide.Rehoming, entries ...l
 }
 
 func (e *Engine) rehome(b *Books, terms decide.Rehoming, changes ...placement.Change) (map[placement.PodUID]*placement.Home, error) {
-	if e.jobsOnly && terms.Only == nil {
-		terms.Only = func(uid placement.PodUID) bool { return b.Pod(uid) == nil || b.Pod(uid).Job != nil }
+	if terms.Only == nil {
+		terms.Only = e.ownHomes(b)
 	}
 	s := b.State()
+	terms.Unwatched = e.meter == nil
 	if e.meter != nil && (s.HasHomes() || len(terms.Starting) > 0) {
-		s = s.WithUse(beyondBookings(s, e.usable(e.meter.AtMost(s))))
+		use, err := e.meter.AtMost(s)
+		s, terms.Unwatched = s.WithUse(beyondBookings(s, e.usable(use, err))), err != nil
 	}
 	return e.decider.Rehome(s, terms, changes...)
+}
+
+// ownHomes returns decide.Rehoming's Only.
+func (e *Engine) ownHomes(b *Books) func(placement.PodUID) bool {
+	if !e.jobsOnly {
+		return nil
+	}
+	return func(uid placement.PodUID) bool { return b.Pod(uid) == nil || b.Pod(uid).Job != nil }
 }
 
 // beyondBookings takes the holders to use all that they have booked, which spares reading their

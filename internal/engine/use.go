@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/cgroup"
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/host/memuse"
 	"github.com/berth/berth/placement"
 )
@@ -18,13 +19,25 @@ import (
 func (e *Engine) heedingUse(b *Books, pod placement.PodUID, ask decision) (placement.Change, error) {
 	s := b.State()
 	change, err := ask(s)
-	if e.meter == nil || err != nil || change.Grant == nil || change.Grant == s.Grant(pod) || len(change.Grant.AppendMemory(nil)) == 0 {
+	if e.meter == nil || s.Policy().IgnoreMemoryInUse || err != nil || change.Grant == nil || change.Grant == s.Grant(pod) || len(change.Grant.AppendMemory(nil)) == 0 {
 		return change, err
 	}
 	if !s.WithUse(e.usable(e.meter.AtMost(s))).BooksInUse(change.Grant) {
 		return change, nil
 	}
-	return ask(e.withUse(b, pod))
+	holders := e.holders(b, pod)
+	if s = s.WithUse(e.usable(e.meter.UseFor(s, holders, change.Grant))); !s.BooksInUse(change.Grant) {
+		return change, nil
+	}
+	next, err := ask(s)
+	if decide.Satisfies(next, err) || change.Grant.Shortfall != nil || !s.HasHomes() {
+		return next, err
+	}
+	if vacated := e.decider.Vacate(s, decide.Rehoming{Only: e.ownHomes(b)}, e.meter.Movable(s, holders), ask); !vacated.IsZero() {
+		return vacated, nil
+	}
+	// Callers keep what the last call has found.
+	return ask(s)
 }
 
 // withUse returns the state in which a pod is decided.

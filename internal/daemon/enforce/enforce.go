@@ -172,7 +172,7 @@ func (e *Enforcer) Desire(machine *topology.Machine, pool idset.Set, targets []T
 		p.containers = p.containers[:0]
 	}
 	for i := range targets {
-		e.desireLocked(e.trackLocked(&targets[i]), &targets[i])
+		e.desireLocked(machine, e.trackLocked(&targets[i]), &targets[i])
 	}
 	maps.DeleteFunc(e.containers, func(_ containermap.ID, c *container) bool { return !slices.Contains(c.pod.containers, c) })
 }
@@ -198,7 +198,7 @@ func (e *Enforcer) trackLocked(t *Target) *container {
 	return c
 }
 
-func (e *Enforcer) desireLocked(c *container, t *Target) {
+func (e *Enforcer) desireLocked(machine *topology.Machine, c *container, t *Target) {
 	was, next := c.desired, t.Desired
 	switch {
 	case next.CPUs.IsZero():
@@ -210,8 +210,11 @@ func (e *Enforcer) desireLocked(c *container, t *Target) {
 		// A home that changed while berth was away must still let go of its node.
 		c.keepMemory = !e.options.MoveMemory && !next.MemoryNodes.IsZero() && (!next.AtHome || c.sent.MemoryNodes.Len() != 1)
 	}
-	// To the runtime, no nodes means no change. A kubelet's container has just one only by berth's doing.
-	if next.MemoryNodes.IsZero() && (!was.MemoryNodes.IsZero() || next.Shared && c.pod.Cgroup != "" && c.sent.MemoryNodes.Len() == 1) {
+	if c.pod.Cgroup != "" {
+		next.LetGo(machine, c.sent.CPUs, c.sent.MemoryNodes)
+	}
+	// To the runtime, no nodes means no change.
+	if next.MemoryNodes.IsZero() && !was.MemoryNodes.IsZero() {
 		next.MemoryNodes = e.unset.MemoryNodes
 	}
 	// Once the grant has the nodes of its pages, only `berth mend` takes one away.

@@ -26,7 +26,7 @@ func (p *Pod) Order(s *placement.State, terms Terms, starting *Container) decide
 	if p.annotations == nil || old == nil {
 		p.annotations = p.readAnnotations(terms.Limits, old)
 	}
-	order := decide.Order{Fault: p.annotations.fault, Pages: map[string]idset.Set{}, Promise: p.Promise, Claimed: p.Claimed}
+	order := decide.Order{Fault: p.annotations.fault, Pages: map[string]idset.Set{}, Promise: p.Promise, Claimed: p.Claimed, ClaimsUnknown: p.ClaimsUnknown}
 	if p.manifest != nil {
 		order.Request = p.wholeRequest(old)
 	} else {

@@ -68,8 +68,9 @@ type Pod struct {
 	annotations *annotations
 	// Promise is the manifest's, if it has one.
 	Promise decide.Promise
-	// Claimed is nil until its resource claims have been read.
-	Claimed decide.Claimed
+	// Claimed is nil until its resource claims have been read, and ClaimsUnknown is set while that is under way.
+	Claimed       decide.Claimed
+	ClaimsUnknown bool
 	// Devices is nil until the kubelet has been asked.
 	Devices podresources.Chosen
 

@@ -4,6 +4,7 @@
 package memuse
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -41,17 +42,28 @@ type Holders struct {
 // AtMost returns what is in use, as if no holder used anything. It reads no cgroup.
 func (m *Meter) AtMost(s *placement.State) (use []placement.Block, err error) {
 	pools, err := m.readPools(s)
+	return upperBound(s, pools), err
+}
+
+// upperBound counts the pages that are only mapped on every node.
+func upperBound(s *placement.State, pools []*pool) (use []placement.Block) {
 	for _, p := range pools {
-		for i := range p.taken {
-			p.taken[i] += p.mapped
+		most := pool{resource: p.resource, taken: slices.Clone(p.taken)}
+		for i := range most.taken {
+			most.taken[i] += p.mapped
 		}
-		use = p.appendTo(use, s)
+		use = most.appendTo(use, s)
 	}
-	return use, err
+	return use
 }
 
 // Use returns what placement.State.WithUse takes.
-func (m *Meter) Use(s *placement.State, holders Holders) (use []placement.Block, err error) {
+func (m *Meter) Use(s *placement.State, holders Holders) ([]placement.Block, error) {
+	return m.UseFor(s, holders, nil)
+}
+
+// UseFor is Use, but stops at an upper bound that leaves room for a grant, if there is one.
+func (m *Meter) UseFor(s *placement.State, holders Holders, wanted *placement.Grant) (use []placement.Block, err error) {
 	pools, err := m.readPools(s)
 	if err != nil {
 		return nil, err
@@ -65,11 +77,20 @@ func (m *Meter) Use(s *placement.State, holders Holders) (use []placement.Block,
 	}
 	// Ordinary memory is the first pool.
 	m.discountIdlePages(s.Machine(), pools[0])
-	for _, g := range grants {
-		exempt, blocks := slices.Contains(holders.Exempt, g.Request.UID), g.AppendMemory(nil)
-		if len(blocks) == 0 && !exempt {
-			continue
+	grants = slices.DeleteFunc(grants, func(g *placement.Grant) bool {
+		return len(g.AppendMemory(nil)) == 0 && !slices.Contains(holders.Exempt, g.Request.UID)
+	})
+	if wanted != nil {
+		sortByBearingOn(wanted, grants)
+	}
+	for read, g := range grants {
+		// A look costs as much as a reading, so there is one after 0, 1, 2, 4 and so on.
+		if wanted != nil && read&(read-1) == 0 {
+			if bound := upperBound(s, pools); !s.WithUse(bound).BooksInUse(wanted) {
+				return bound, nil
+			}
 		}
+		exempt, blocks := slices.Contains(holders.Exempt, g.Request.UID), g.AppendMemory(nil)
 		holder := groups.find(&g.Request)
 		for _, p := range pools {
 			if booked := byPosition(s, blocks, p.resource); p.resource == placement.Memory {
@@ -84,6 +105,33 @@ func (m *Meter) Use(s *placement.State, holders Holders) (use []placement.Block,
 		use = p.appendTo(use, s)
 	}
 	return use, nil
+}
+
+// sortByBearingOn puts first the grants that have booked the most where another is to lie.
+func sortByBearingOn(wanted *placement.Grant, grants []*placement.Grant) {
+	places, bytes := wanted.AppendMemory(nil), map[*placement.Grant]int64{}
+	for _, g := range grants {
+		for _, block := range g.AppendMemory(nil) {
+			if slices.ContainsFunc(places, func(place placement.Block) bool { return place.Node == block.Node }) {
+				bytes[g] += block.Bytes
+			}
+		}
+	}
+	slices.SortStableFunc(grants, func(a, b *placement.Grant) int { return cmp.Compare(bytes[b], bytes[a]) })
+}
+
+// Movable returns how much each pod that is bound to its home uses there, if that would follow
+// it to another. Under cgroup v1 only a job's pages do.
+func (m *Meter) Movable(s *placement.State, holders Holders) map[placement.PodUID]int64 {
+	groups, movable := finder{root: m.Cgroups, jobs: holders.Jobs}, map[placement.PodUID]int64{}
+	for g, home := range s.Homes() {
+		uid := g.Request.UID
+		if _, isJob := holders.Jobs[uid]; home.MemoryBound && (isJob || m.Cgroups.Version == cgroup.V2) && !slices.Contains(holders.Exempt, uid) {
+			uses, _ := groups.find(&g.Request).UnreclaimableByNode() // What cannot be read is not counted on.
+			movable[uid] = uses[home.Node]
+		}
+	}
+	return movable
 }
 
 // pool is one kind of memory, in bytes.

@@ -214,6 +214,27 @@ func TestSettledFiguresAreSafeAndSeldomChange(t *testing.T) {
 }
 
 // The files are ordinary ones. A kernel takes longer over memory.numa_stat.
+func wanting(mebibytes int64) *placement.Grant {
+	return &placement.Grant{
+		Request:    placement.Request{UID: "new", Containers: []placement.Container{{Name: "app"}}},
+		Containers: []placement.ContainerGrant{{Memory: []placement.Block{{Resource: placement.Memory, Bytes: mebibytes * mi}}}},
+	}
+}
+
+func TestNoMoreHoldersAreReadThanAGrantNeeds(t *testing.T) {
+	k := newKernel(t, cgroup.V2)
+	for _, uid := range []string{"a", "b"} {
+		k.book(placement.PodUID(uid))
+		k.charge("kubepods/pod"+uid, 900, 0, 0, 0)
+	}
+	k.take(0, 1900, 0)
+	for wanted, bound := range map[int64]int64{100: 1900, 1000: 1000, 1001: 100, 1950: 100} {
+		if use, err := k.UseFor(k.state, memuse.Holders{}, wanting(wanted)); err != nil || use[0].Bytes != bound*mi {
+			t.Errorf("for %dMi: %v and %v, want %dMi in use", wanted, use, err, bound)
+		}
+	}
+}
+
 func BenchmarkRead250Pods(b *testing.B) {
 	k := newKernel(b, cgroup.V2)
 	for i := range 250 {
@@ -232,4 +253,20 @@ func BenchmarkRead250Pods(b *testing.B) {
 			k.check(err)
 		}
 	})
+}
+
+// The holders have booked three quarters of node 0, and use it.
+func BenchmarkGrantBeside250Holders(b *testing.B) {
+	k := newKernel(b, cgroup.V2)
+	for i := range 250 {
+		g := wanting(12)
+		g.Request.UID = placement.PodUID(fmt.Sprint(i))
+		k.check(k.state.Apply(placement.Change{Pod: g.Request.UID, Grant: g}))
+		k.charge(fmt.Sprint("kubepods/pod", i), 12, 0, 0, 0)
+	}
+	k.take(0, 3000, 0)
+	for b.Loop() {
+		_, err := k.UseFor(k.state, memuse.Holders{}, wanting(12))
+		k.check(err)
+	}
 }
