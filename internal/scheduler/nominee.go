@@ -20,6 +20,8 @@ type nominee struct {
 	expires time.Time
 	// waits is set if victims were still there at the last look.
 	waits bool
+	// victimLeft is when the latest of them went.
+	victimLeft time.Time
 }
 
 func (v *view) nominateLocked(p *pod, m *machine, now time.Time) {
@@ -75,7 +77,11 @@ func (m *machine) crowdsNominees(p *pod) bool {
 		return false
 	}
 	ahead := m.ahead(p)
-	return len(ahead) > 0 && m.outlook.Crowds(p.ask, asksOf(ahead), grantUIDs(m.leavingFor(ahead[0])))
+	if len(ahead) == 0 {
+		return false
+	}
+	leaving := m.leavingFor(ahead[0])
+	return m.relievedOf(leaving).outlook.Crowds(p.ask, asksOf(ahead), grantUIDs(leaving))
 }
 
 func asksOf(pods []*pod) (asks []*forecast.Pod) {

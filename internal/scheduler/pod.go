@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/internal/decide/forecast"
 	"github.com/berth/berth/internal/k8s/dra"
 	"github.com/berth/berth/internal/k8s/machinestate"
+	"github.com/berth/berth/placement"
 )
 
 // pod is the little of a pod that is kept, for each of a cluster's. It is immutable.
@@ -30,6 +31,8 @@ type pod struct {
 	created, bound  time.Time
 	labels          labelList
 	totals          []total
+	// memoryLimit is 0 if it has none.
+	memoryLimit int64
 	// ask is nil unless some machine could give the pod anything of its own, or it has claims.
 	ask *forecast.Pod
 	// controller is empty for a pod that nothing would start again elsewhere.
@@ -60,14 +63,18 @@ func trimPod(whole *corev1.Pod) *pod {
 		uid: whole.UID, namespace: intern(whole.Namespace), name: whole.Name, scheduler: intern(spec.SchedulerName),
 		node: intern(spec.NodeName), nominated: status.NominatedNodeName, priority: ptr.Deref(spec.Priority, 0),
 		created: whole.CreationTimestamp.Time, bound: whole.CreationTimestamp.Time, labels: labelsOf(whole.Labels),
-		totals: totalsOf(resource.PodRequests(whole, resource.PodResourcesOptions{UseStatusResources: true})),
-		ask:    askOf(whole), volumes: volumesOf(whole), woken: whole.Annotations[wokenKey],
+		totals:  totalsOf(resource.PodRequests(whole, resource.PodResourcesOptions{UseStatusResources: true})),
+		volumes: volumesOf(whole), woken: whole.Annotations[wokenKey],
 		mirror: mirror, terminating: whole.DeletionTimestamp != nil,
 		acknowledged: status.StartTime != nil, running: status.Phase == corev1.PodRunning,
 		finite: spec.RestartPolicy == corev1.RestartPolicyNever || spec.RestartPolicy == corev1.RestartPolicyOnFailure,
 		claims: dra.Claims(whole),
 	}
 	p.totals = append(p.totals, total{corev1.ResourcePods, 1})
+	// The machine of a pod that berth cannot read decides alone.
+	if r, fault, err := machinestate.RequestOf(whole); err == nil {
+		p.ask, p.memoryLimit = askOf(whole, r, fault), decide.MemoryLimit(&r)
+	}
 	// A DaemonSet's pod, or a static one, would come back to the same machine.
 	if owner := metav1.GetControllerOfNoCopy(whole); owner != nil && owner.Kind != "DaemonSet" && !mirror {
 		p.controller = owner.UID
@@ -93,10 +100,8 @@ func trimPod(whole *corev1.Pod) *pod {
 
 func intern(text string) string { return unique.Make(text).Value() }
 
-// askOf returns nil too for a pod that berth cannot read: its machine decides alone.
-func askOf(whole *corev1.Pod) *forecast.Pod {
-	r, fault, err := machinestate.RequestOf(whole)
-	if err != nil || fault == nil && !decide.MayHold(&r) && len(whole.Spec.ResourceClaims) == 0 {
+func askOf(whole *corev1.Pod, r placement.Request, fault *placement.Refusal) *forecast.Pod {
+	if fault == nil && !decide.MayHold(&r) && len(whole.Spec.ResourceClaims) == 0 {
 		return nil
 	}
 	ask := forecast.NewPod(r, fault)

@@ -145,7 +145,7 @@ func (v *view) settlesLocked(p *pod, now time.Time) bool {
 		if w.refusedBy.Bit(m.index) == 0 {
 			continue
 		}
-		if reason := v.currentLocked(m, now).verdict(p).Reason; reason == "" && v.takesLocked(m, p) || reason == forecast.Unsettled && m.hasNewcomer(now) {
+		if reason := v.currentLocked(m, now).verdict(p).Reason; reason == "" && v.takesLocked(m, p) || reason == forecast.Unsettled && m.hasNewcomer(now) || m.lagsBehindVictims(p, now) {
 			return true
 		}
 	}

@@ -132,6 +132,8 @@ func (s *preemption) on(m *machine, suggested []types.UID, toBeat *eviction) *ev
 		}
 		s.steps += forecastSteps
 		leavers := grantUIDs(slices.Concat(gone, forced, set))
+		theirs := slices.DeleteFunc(slices.Clone(set), func(p *pod) bool { return !slices.Contains(suggested, p.uid) })
+		m := m.relievedOf(slices.Concat(gone, forced, theirs))
 		return m.outlook.FitsWithout(s.pod.ask, leavers, ahead) && s.claimsFitWithoutLocked(m, s.pod, leavers)
 	}
 	covering := map[*pod][]*disruption.Budget{}

@@ -263,7 +263,9 @@ func (v *view) dropPodLocked(uid types.UID, now time.Time) {
 	r := m.residents[uid]
 	m.dirty = m.dirty || r != nil
 	for _, n := range m.nominees {
-		n.waits, m.dirty = n.waits || p.terminating && p.priority < n.pod.priority, true
+		if m.dirty = true; p.terminating && p.priority < n.pod.priority {
+			n.waits, n.victimLeft = true, now
+		}
 	}
 	if p.mirror {
 		// A static pod goes on without its mirror.

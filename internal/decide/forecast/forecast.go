@@ -200,6 +200,17 @@ func hasDevices(g *placement.Grant) bool {
 	return slices.ContainsFunc(g.Containers, func(c placement.ContainerGrant) bool { return len(c.Devices) > 0 })
 }
 
+// Relieved returns the outlook with so much less in use on each node.
+func (o *Outlook) Relieved(by placement.Amounts) *Outlook {
+	use := slices.Clone(o.expected.Use())
+	for i := range use {
+		use[i].Bytes = max(use[i].Bytes-by[use[i].Resource], 0)
+	}
+	relieved := *o
+	relieved.expected = o.expected.WithUse(use)
+	return &relieved
+}
+
 // FitsWithout reports whether a pod is admitted once some have left, and those of
 // first that then fit have arrived.
 func (o *Outlook) FitsWithout(pod *Pod, gone []placement.PodUID, first []*Pod) bool {
