@@ -84,8 +84,8 @@ func (m *Meter) UseFor(s *placement.State, holders Holders, wanted *placement.Gr
 		sortByBearingOn(wanted, grants)
 	}
 	for read, g := range grants {
-		// A look costs as much as a reading, so there is one after 0, 1, 2, 4 and so on.
-		if wanted != nil && read&(read-1) == 0 {
+		// A look costs as much as a reading, so few are taken after the largest holders.
+		if wanted != nil && (read < 4 || read%8 == 0) {
 			if bound := upperBound(s, pools); !s.WithUse(bound).BooksInUse(wanted) {
 				return bound, nil
 			}
