@@ -373,10 +373,10 @@ func TestAPodThatDoesNotComeBackLosesItsDevices(t *testing.T) {
 	}
 }
 
-// wantBoundFreely binds a pod with no promise, so that its machine can follow its claims.
-func (r *rig) wantBoundFreely(name, machine string) {
+// wantBoundFreely binds a pod to m with no promise, so that the machine can follow its claims.
+func (r *rig) wantBoundFreely(name string) {
 	r.Helper()
-	if failure := r.askBind(name, machine); failure != "" || r.whole(name).Spec.NodeName != machine || r.whole(name).Annotations[decide.PromiseKey] != "" {
+	if failure := r.askBind(name, "m"); failure != "" || r.whole(name).Spec.NodeName != "m" || r.whole(name).Annotations[decide.PromiseKey] != "" {
 		r.Fatalf("%s: %q, with %v", name, failure, r.whole(name).Annotations)
 	}
 }
@@ -388,7 +388,7 @@ func TestClaimsThatAreNotKnownStopNoPod(t *testing.T) {
 		if g.wantPassed("pinned", "m"); time.Since(began) > bindPatience {
 			g.Errorf("the filter has waited %v", time.Since(began))
 		}
-		g.wantBoundFreely("pinned", "m")
+		g.wantBoundFreely("pinned")
 
 		g.offer("nodeName: m", `{name: remote}, {name: new, attributes: {pciBusID: {string: "0000:81:00.1"}}}`)
 		for _, device := range []string{"remote", "new", "unlisted"} {
@@ -397,7 +397,7 @@ func TestClaimsThatAreNotKnownStopNoPod(t *testing.T) {
 			g.give(device, "m/"+device)
 			g.reserve(device)
 			if device != "remote" {
-				g.wantBoundFreely(device, "m")
+				g.wantBoundFreely(device)
 			} else if failure := g.askBind(device, "m"); failure != "" || g.whole(device).Annotations[decide.PromiseKey] == "" {
 				g.Errorf("a device that lies nowhere has cost the promise: %q", failure)
 			}
@@ -407,6 +407,6 @@ func TestClaimsThatAreNotKnownStopNoPod(t *testing.T) {
 		g.e.ready = func() error { return errNotListed }
 		g.sharing("shared", 4, "unseen", burstable)
 		g.wantPassed("shared", "m")
-		g.wantBoundFreely("shared", "m")
+		g.wantBoundFreely("shared")
 	})
 }

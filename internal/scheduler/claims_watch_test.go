@@ -49,7 +49,7 @@ func TestAClaimsAPIThatIsForbiddenOrMissing(t *testing.T) {
 				if !options.AllocateClaims {
 					g.wantPassed("wide")
 					g.wantPassed("a", "m")
-					g.wantBoundFreely("a", "m")
+					g.wantBoundFreely("a")
 				} else if got := g.ask("a"); !strings.Contains(got.Error, "are not known") {
 					g.Errorf("%d: berth would allocate blindly: %+v", status, got)
 				}
