@@ -2,6 +2,7 @@ package kube
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,20 +20,29 @@ import (
 // AutoDevices stands for the machine's own GPUs, accelerators and NICs, in place of a file or as an entry of one.
 const AutoDevices = "auto"
 
+// ErrSeveralKubernetesNodes means that ResourceSlices need a Kubernetes node to choose among them.
+var ErrSeveralKubernetesNodes = errors.New("the slices are of several Kubernetes nodes")
+
 const maxDevices = 100_000
 
 // DeviceList is a machine's extended resources.
 type DeviceList struct {
 	Devices []placement.Device
 	// Counts is for placement.Policy, and nil if there are none.
-	Counts   placement.Amounts
+	Counts placement.Amounts
+	// Guessed has the resources that are known only from the machine's PCI devices. A plugin may offer more of them.
+	Guessed  []placement.Resource
 	Warnings []string
 }
 
-// LoadDevices returns the devices that LoadDeviceList finds.
+// LoadDevices reads a YAML or JSON list of {resource, id, numaNodes, healthy, pci}. A device with a PCI
+// address and no numaNodes is on the node where the machine has that address. Other entries need LoadDeviceList.
 func LoadDevices(path string, m *topology.Machine) ([]placement.Device, error) {
-	list, err := LoadDeviceList(path, m, "")
-	return list.Devices, err
+	r := &deviceReader{machine: m, positions: map[deviceKey]string{}}
+	if err := document.ReadFile(path, nil, r.readListed); err != nil {
+		return nil, err
+	}
+	return r.Devices, nil
 }
 
 // LoadDeviceList takes AutoDevices, or a YAML or JSON file that has any of: devices as {resource, id,
@@ -118,6 +128,14 @@ func (r *deviceReader) read(v *document.Value) error {
 	case v.Get("id") == nil && slices.ContainsFunc(ruleFields, func(key string) bool { return v.Get(key) != nil }):
 		return r.readRule(v)
 	}
+	if v.Get("id") == nil {
+		return cmp.Or(v.Only(slices.Concat(deviceFields, []string{"count"}, ruleFields)...),
+			v.Errorf("a device needs a resource and an id; another entry has a resource and a count, or one of %s", strings.Join(ruleFields, ", ")))
+	}
+	return r.readListed(v)
+}
+
+func (r *deviceReader) readListed(v *document.Value) error {
 	device, err := readDevice(v, r.machine)
 	if err != nil {
 		return err
@@ -164,12 +182,10 @@ func readDeviceResource(entry *document.Value) (placement.Resource, error) {
 	return placement.Resource(name), err
 }
 
+var deviceFields = []string{"resource", "id", "numaNodes", "healthy", "pci"}
+
 func readDevice(v *document.Value, m *topology.Machine) (d placement.Device, err error) {
-	valid := []string{"resource", "id", "numaNodes", "healthy", "pci"}
-	if v.Get("id") == nil {
-		valid = append(append(valid, "count"), ruleFields...)
-	}
-	if err := v.Only(valid...); err != nil {
+	if err := v.Only(deviceFields...); err != nil {
 		return d, err
 	}
 	id, idErr := v.Get("id").Text()
@@ -179,7 +195,7 @@ func readDevice(v *document.Value, m *topology.Machine) (d placement.Device, err
 		return d, err
 	}
 	if v.Get("resource") == nil || id == "" {
-		return d, v.Errorf("a device needs a resource and an id; another entry has a resource and a count, or one of %s", strings.Join(ruleFields, ", "))
+		return d, v.Errorf("a device needs a resource and an id")
 	}
 	d = placement.Device{ID: placement.DeviceID(id), Nodes: nodes, Unhealthy: v.Get("healthy") != nil && !healthy}
 	if d.Resource, err = readDeviceResource(v); err != nil {

@@ -102,28 +102,23 @@ func (r *deviceReader) readSlice(v *document.Value) error {
 	return v.Wrap(r.spend(1 + len(slice.Spec.Devices)))
 }
 
-// driversResources are those of the device plugins that these drivers replace.
-var driversResources = map[string]placement.Resource{
-	"gpu.nvidia.com": "nvidia.com/gpu", "gpu.amd.com": "amd.com/gpu", "gpu.intel.com": "gpu.intel.com/i915", "gaudi.intel.com": "habana.ai/gaudi",
-}
-
 func (r *deviceReader) addSlices(kubernetesNode string) error {
 	names := dra.NodeNames(r.slices)
 	switch {
 	case kubernetesNode == "" && len(names) > 1:
-		return fmt.Errorf("the slices are of the Kubernetes nodes %s; name one with --node, or save them with --field-selector spec.nodeName=NAME", phrase.List(names, 3))
+		return fmt.Errorf("%w (%s); save one's with --field-selector spec.nodeName=NAME", ErrSeveralKubernetesNodes, phrase.List(names, 3))
 	case kubernetesNode == "" && len(names) == 1:
 		kubernetesNode = names[0]
 	case len(names) > 0 && !slices.Contains(names, kubernetesNode):
 		r.warn(fmt.Sprintf("%s: no slice is of the Kubernetes node %s, only of %s", r.source, kubernetesNode, phrase.List(names, 3)))
 	}
 	entries := dra.Serving(r.slices, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: kubernetesNode}})
-	leftOut := map[string]int{}
+	leftOut, astray := map[string]int{}, map[string][]placement.DeviceID{}
 	for _, e := range entries {
 		driver, d := e.Slice.Spec.Driver, e.Locate(r.machine)
 		if rule := r.firstRule(func(rule *deviceRule) bool { return rule.driver == driver }); rule != nil {
 			d.Resource = rule.resource
-		} else if d.Resource = driversResources[driver]; d.Resource == "" {
+		} else if d.Resource = e.Replaces(r.machine, d); d.Resource == "" {
 			r.warn(fmt.Sprintf("%s: the devices of %s are left out; name their resource, as in {resource: example.com/nic, driver: %[2]s}", r.source, driver))
 		}
 		if d.Resource == "" {
@@ -133,12 +128,19 @@ func (r *deviceReader) addSlices(kubernetesNode string) error {
 			leftOut[driver]++
 			continue
 		}
+		if d.Nodes.IsZero() && len(r.machine.Nodes) > 1 {
+			astray[driver] = append(astray[driver], d.ID)
+		}
 		d.Unhealthy = slices.ContainsFunc(e.Taints, func(t resourceapi.DeviceTaint) bool {
 			return t.Effect == resourceapi.DeviceTaintEffectNoSchedule || t.Effect == resourceapi.DeviceTaintEffectNoExecute
 		})
 		if err := r.add(d, sliceKind+" "+e.Slice.Name); err != nil {
 			return err
 		}
+	}
+	for _, driver := range sortedKeys(astray) {
+		r.warn(fmt.Sprintf("%s: nothing is aligned with %s of %s, for want of a node, PCI address or PCIe root that the machine has; lstopo's XML has its PCI devices",
+			r.source, phrase.List(astray[driver], 3), driver))
 	}
 	for _, driver := range sortedKeys(leftOut) {
 		r.warn(fmt.Sprintf("%s: %d of the devices of %s are left out, as they are parts or other forms of a card; to plan claims for them, give the slices to -f",
@@ -150,7 +152,7 @@ func (r *deviceReader) addSlices(kubernetesNode string) error {
 // isWhole reports whether a device can be granted without regard to any other.
 func isWhole(e dra.Entry) bool {
 	kind := cmp.Or(e.Attributes["type"].StringValue, e.Attributes[resourceapi.QualifiedName(e.Slice.Spec.Driver+"/type")].StringValue)
-	if kind != nil && driversResources[e.Slice.Spec.Driver] != "" {
+	if kind != nil && devices.DriversResource(e.Slice.Spec.Driver, "") != "" {
 		return slices.Contains([]string{"gpu", "amdgpu"}, *kind)
 	}
 	return len(e.ConsumesCounters) == 0

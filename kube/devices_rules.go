@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/internal/devices"
+	"github.com/berth/berth/internal/pci"
 	"github.com/berth/berth/internal/text/document"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
@@ -22,10 +23,9 @@ const (
 )
 
 var (
-	ruleFields  = []string{"vendor", "model", "class", "name", "driver"}
-	vendorNames = map[string]string{"nvidia": "10de", "amd": "1002", "intel": "8086", "mellanox": "15b3", "broadcom": "14e4"}
-	classNames  = map[string]devices.Kind{"gpu": devices.GPU, "accelerator": devices.Accelerator, "nic": devices.Network}
-	pciID       = regexp.MustCompile(`^[0-9a-f]{4}$`)
+	ruleFields = []string{"vendor", "model", "class", "name", "driver"}
+	classNames = map[string]devices.Kind{"gpu": devices.GPU, "accelerator": devices.Accelerator, "nic": devices.Network}
+	pciID      = regexp.MustCompile(`^[0-9a-f]{4}$`)
 )
 
 // deviceRule gives a resource to the machine's PCI devices that have all that it states, or to a driver's.
@@ -76,12 +76,12 @@ func readRuleField(v *document.Value) (string, error) {
 		return text, v.Wrap(err)
 	case key == "driver":
 		return text, nil
-	case key == "vendor" && vendorNames[id] != "":
-		return vendorNames[id], nil
+	case key == "vendor" && pci.Vendors[id] != "":
+		return pci.Vendors[id], nil
 	case key == "class" && classNames[id] != "", pciID.MatchString(id):
 		return id, nil
 	}
-	names := map[string][]string{"vendor": sortedKeys(vendorNames), "class": sortedKeys(classNames)}[key]
+	names := map[string][]string{"vendor": sortedKeys(pci.Vendors), "class": sortedKeys(classNames)}[key]
 	return "", v.Errorf("want %s, found %q", strings.Join(append([]string{"four hex digits as `lspci -n` shows them"}, names...), ", or "), text)
 }
 
@@ -119,7 +119,8 @@ func (r *deviceReader) addFound() error {
 	for _, d := range r.Devices {
 		listed[d.PCI], unplaced[d.Resource] = true, unplaced[d.Resource] || d.PCI == ""
 	}
-	for i, d := range devices.Found(r.machine) {
+	stated, found := len(r.Devices), devices.Found(r.machine)
+	for i, d := range found {
 		if rule := r.firstRule(func(rule *deviceRule) bool { return rule.matches(&r.machine.PCI[i], &d) }); rule != nil {
 			d.Resource = rule.resource
 		} else if !r.auto {
@@ -136,10 +137,28 @@ func (r *deviceReader) addFound() error {
 			return err
 		}
 	}
+	r.guess(stated, found)
 	for _, rule := range r.rules {
 		if !rule.used {
 			r.warn(fmt.Sprintf("%s: the rule applies to no device", rule.position))
 		}
 	}
 	return nil
+}
+
+// sharedRDMAUnits is as many as Mellanox's plugin is usually set to offer.
+const sharedRDMAUnits = 1000
+
+// guess notes the resources of which no device is among the first, stated ones.
+func (r *deviceReader) guess(stated int, found []placement.Device) {
+	isStated := map[placement.Resource]bool{}
+	for i, d := range r.Devices {
+		isStated[d.Resource] = isStated[d.Resource] || i < stated
+	}
+	_, listed := isStated[devices.SharedRDMA]
+	_, counted := r.Counts[devices.SharedRDMA]
+	if r.auto && !listed && !counted && slices.ContainsFunc(found, func(d placement.Device) bool { return d.Resource == devices.WholeRDMA }) {
+		r.Counts[devices.SharedRDMA], isStated[devices.SharedRDMA] = sharedRDMAUnits, false
+	}
+	r.Guessed = slices.DeleteFunc(sortedKeys(isStated), func(resource placement.Resource) bool { return isStated[resource] })
 }

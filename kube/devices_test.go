@@ -44,14 +44,14 @@ const (
 
 // deviceLists has what each file comes to: RESOURCE=ID@NODES for a device, RESOURCE*N for a count, and part of a warning.
 var deviceLists = []struct{ text, want, warning string }{
-	{text: "- auto", want: "nvidia.com/gpu=0@0 berth/nic=eno1@0 nvidia.com/gpu=1@1 rdma/hca=mlx5_0@1 amd.com/gpu=0@"},
-	{text: "- {resource: a.io/h100, model: 2330}\n- {resource: none, name: 'eno*'}\n- auto",
-		want: "nvidia.com/gpu=0@0 a.io/h100=1@1 rdma/hca=mlx5_0@1 amd.com/gpu=0@"},
+	{text: "- auto", want: "nvidia.com/gpu=0@0 nvidia.com/gpu=1@1 berth/rdma=0000:82:00.0@1 amd.com/gpu=0@ rdma/hca*1000"},
+	{text: "- {resource: a.io/h100, model: 2330}\n- {resource: none, vendor: amd}\n- {resource: rdma/hca, name: 'mlx5_*'}\n- {resource: a.io/nic, name: eno1}\n- auto",
+		want: "nvidia.com/gpu=0@0 a.io/nic=0000:03:00.0@0 a.io/h100=1@1 rdma/hca=0000:82:00.0@1"},
 	{text: "- {resource: a.io/gpu, vendor: NVIDIA}", want: "a.io/gpu=0@0 a.io/gpu=1@1"},
 	{text: "- {resource: a.io/old, vendor: 0x10DE, model: 1e04}\n- {resource: a.io/gpu, class: gpu}", want: "a.io/old=0@0 a.io/gpu=1@1 a.io/gpu=0@"},
 	{text: "- {resource: a.io/gpu, class: GPU}", want: "a.io/gpu=0@0 a.io/gpu=1@1 a.io/gpu=0000:84:00.0@"},
-	{text: "- {resource: a.io/ib, class: 0207}\n- {resource: a.io/disk, class: 0108}", want: "a.io/ib=mlx5_0@1 a.io/disk=nvme0n1@1"},
-	{text: "- {resource: a.io/ib, class: nic, name: ib0}\n- {resource: a.io/x, model: ffff}", want: "a.io/ib=mlx5_0@1", warning: "d.yaml:2: the rule applies to no device"},
+	{text: "- {resource: a.io/ib, class: 0207}\n- {resource: a.io/disk, class: 0108}", want: "a.io/ib=0000:82:00.0@1 a.io/disk=0000:83:00.0@1"},
+	{text: "- {resource: a.io/ib, class: nic, name: ib0}\n- {resource: a.io/x, model: ffff}", want: "a.io/ib=0000:82:00.0@1", warning: "d.yaml:2: the rule applies to no device"},
 	{text: "- {resource: a.io/gpu, vendor: 10de}\n- {resource: a.io/gpu, id: bad, pci: '02:00.0', healthy: false}", want: "a.io/gpu=bad@0! a.io/gpu=1@1"},
 	{text: "- {resource: a.io/gpu, vendor: 10de}\n- {resource: a.io/gpu, id: uuid}", want: "a.io/gpu=uuid@"},
 	{text: "- {resource: a.io/dongle, count: 1k}\n- {resource: a.io/gpu, id: a}", want: "a.io/gpu=a@ a.io/dongle*1000"},
@@ -61,6 +61,12 @@ var deviceLists = []struct{ text, want, warning string }{
 	{text: slice("a", "gpu.nvidia.com", h100, "{name: mig, attributes: {type: {string: mig}}}",
 		"{name: gpu-1, attributes: {numaNode: {int: 0}}, taints: [{key: k, effect: NoSchedule}]}"),
 		want: "nvidia.com/gpu=a/gpu-0@1 nvidia.com/gpu=a/gpu-1@0!", warning: "1 of the devices of gpu.nvidia.com are left out"},
+	{text: slice("a", "gpu.nvidia.com", `{name: g, attributes: {resource.kubernetes.io/pcieRoot: {string: "pci0000:81"}}}`), want: "nvidia.com/gpu=a/g@1"},
+	{text: slice("a", "gpu.nvidia.com", `{name: g, attributes: {resource.kubernetes.io/pcieRoot: {string: "pci0000:99"}}}`),
+		want: "nvidia.com/gpu=a/g@", warning: "nothing is aligned with a/g of gpu.nvidia.com"},
+	{text: slice("a", "gpu.nvidia.com", strings.Replace(h100, ":81:", ":99:", 1)), want: "nvidia.com/gpu=a/gpu-0@", warning: "nothing is aligned with a/gpu-0"},
+	{text: slice("a", "gpu.intel.com", "{name: a, attributes: {numaNode: {int: 0}}}", "{name: b, attributes: {numaNode: {int: 0}, pciId: {string: '0xE20B'}}}"),
+		want: "gpu.intel.com/i915=a/a@0 gpu.intel.com/xe=a/b@0"},
 	{text: slice("a", "dra.net", "{name: eth}"), warning: "driver: dra.net}"},
 	{text: slice("a", "dra.net", "{name: eth}", "{name: half, consumesCounters: [{counterSet: c}]}") + "---\n- {resource: a.io/nic, driver: dra.net}",
 		want: "a.io/nic=a/eth@", warning: "parts or other forms"},
@@ -97,7 +103,14 @@ func TestSlicesOfSeveralKubernetesNodes(t *testing.T) {
 		t.Errorf("for c: %+v, %v", list, err)
 	}
 	_, err := kube.LoadDeviceList(path, gpuHost(t), "")
-	wantError(t, "for none", err, "nodes a and b; name one with --node")
+	wantError(t, "for none", err, "several Kubernetes nodes (a and b)")
+}
+
+func TestLoadDevicesDropsNothingInSilence(t *testing.T) {
+	for _, text := range []string{"- {resource: a.io/x, count: 1}", "- {resource: a.io/x, model: ffff}", slice("a", "dra.net", "{name: eth}")} {
+		_, err := kube.LoadDevices(write(t, t.TempDir(), "d.yaml", text), gpuHost(t))
+		wantError(t, text, err, "unknown field")
+	}
 }
 
 func TestBadDeviceLists(t *testing.T) {

@@ -10,7 +10,8 @@ import (
 func (r Resource) IsCount() bool {
 	switch r {
 	case "devices.kubevirt.io/kvm", "devices.kubevirt.io/mshv", "devices.kubevirt.io/tun", "devices.kubevirt.io/vhost-net",
-		"devices.kubevirt.io/vhost-vsock", "devices.kubevirt.io/sev", "vpc.amazonaws.com/pod-eni", "sgx.intel.com/epc":
+		"devices.kubevirt.io/vhost-vsock", "devices.kubevirt.io/sev", "devices.kubevirt.io/tdx", "devices.kubevirt.io/pr-helper",
+		"devices.kubevirt.io/iommufd", "vpc.amazonaws.com/pod-eni", "sgx.intel.com/epc":
 		return true
 	}
 	domain, _, _ := strings.Cut(string(r), "/")

@@ -7,16 +7,14 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/berth/berth/internal/pci"
 	"github.com/berth/berth/internal/text/suggest"
 )
 
 // maxDescribed bounds each of gpus, nics and switches.
 const maxDescribed = 1024
 
-var (
-	pciKeys    = []string{"gpus", "nics", "switches", "gpu-vendor"}
-	gpuVendors = map[string]string{"nvidia": "10de", "amd": "1002", "intel": "8086"}
-)
+var pciKeys = []string{"gpus", "nics", "switches", "gpu-vendor"}
 
 // setPCI gives an imagined machine its GPUs and RDMA NICs.
 func (d *draft) setPCI(settings map[string]string) error {
@@ -45,8 +43,8 @@ func (d *draft) setPCI(settings map[string]string) error {
 		for i := range max(switches, 1) {
 			share := func(count int) int { return (count + max(switches, 1) - 1 - i) / max(switches, 1) }
 			tree.add(node, switches > 0, slices.Concat(
-				slices.Repeat([]PCIDevice{{Class: "0302", Vendor: gpuVendors[vendor]}}, share(gpus)),
-				slices.Repeat([]PCIDevice{{Class: "0207", Vendor: "15b3"}}, share(nics))))
+				slices.Repeat([]PCIDevice{{Class: "0302", Vendor: pci.Vendors[vendor]}}, share(gpus)),
+				slices.Repeat([]PCIDevice{{Class: "0207", Vendor: pci.Mellanox}}, share(nics))))
 		}
 	}
 	d.PCI = tree.devices

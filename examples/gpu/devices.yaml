@@ -1,4 +1,3 @@
 # The InfiniBand cards, under the name that the cluster's plugin gives them.
 - {resource: rdma/ib, vendor: mellanox, class: "0207"}
-- {resource: none, name: eno1}
 - auto

@@ -153,6 +153,7 @@ func (f *planFlags) planMachine(cmd *cobra.Command) (refused int, err error) {
 	if f.live {
 		f.policy.fallback = systemConfig
 	}
+	f.policy.nodeFlag, f.policy.kubernetesNode = "--node", func() string { return f.Input.Node }
 	machineFlag := f.fleet.only()
 	machineFlag.memoryMayFollow = f.kubeletDir != ""
 	machine, err := machineFlag.load(cmd)
@@ -163,6 +164,7 @@ func (f *planFlags) planMachine(cmd *cobra.Command) (refused int, err error) {
 	if err != nil {
 		return 0, err
 	}
+	f.Guessed = f.policy.guessed
 	if f.compare {
 		f.Rival = decide.New(decide.Joint, limits).WithDevicesBy(f.devicesBy)
 	}

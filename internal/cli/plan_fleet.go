@@ -57,7 +57,7 @@ func (f *planFlags) planFleet(cmd *cobra.Command) (refused int, err error) {
 			return 0, fmt.Errorf("machine %s: %w", entry.name, err)
 		}
 		kind.Decider = kind.Decider.WithDevicesBy(f.devicesBy)
-		kinds = append(kinds, kind)
+		kinds, f.Guessed = append(kinds, kind), append(f.Guessed, entry.policy.guessed...)
 	}
 	return plan.RunFleet(kinds, f.Options)
 }

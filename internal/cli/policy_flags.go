@@ -25,6 +25,11 @@ type policyFlags struct {
 	fallback  string
 	devices   string
 	placement decide.Placement
+	// nodeFlag is the flag, if the command has one, with which kubernetesNode chooses among ResourceSlices.
+	nodeFlag       string
+	kubernetesNode func() string
+	// guessed is as in the list that was last read.
+	guessed []placement.Resource
 }
 
 // addPolicyFlags adds --config and --devices. fallback is systemConfig or "".
@@ -49,9 +54,15 @@ func (f *policyFlags) loadDevices(cmd *cobra.Command, machine *topology.Machine)
 	if f.devices == "" {
 		return kube.DeviceList{}, nil
 	}
-	// Where a command has --node, that also chooses among the slices.
-	kubernetesNode, _ := cmd.Flags().GetString("node")
+	kubernetesNode := ""
+	if f.nodeFlag != "" {
+		kubernetesNode = f.kubernetesNode()
+	}
 	list, err := kube.LoadDeviceList(f.devices, machine, kubernetesNode)
+	if errors.Is(err, kube.ErrSeveralKubernetesNodes) && f.nodeFlag != "" {
+		err = fmt.Errorf("%w, or name one with %s", err, f.nodeFlag)
+	}
+	f.guessed = list.Guessed
 	warn(cmd, list.Warnings...)
 	if info, err := os.Stat(f.devices); err == nil && f.devices != kube.AutoDevices && info.Mode().IsRegular() && info.Size() == 0 {
 		warn(cmd, f.devices+": the file is empty, so the machine has no devices")

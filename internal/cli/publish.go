@@ -29,6 +29,7 @@ berth-scheduler takes it like any other, and works out what is held from the pod
 	policy.addPlacementFlag(cmd)
 	addDevicesByFlag(cmd, &devicesBy)
 	node := cmd.Flags().String("node", "", "`name` of the Kubernetes node")
+	policy.nodeFlag, policy.kubernetesNode = "--node", func() string { return *node }
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		switch {
 		case *node == "":

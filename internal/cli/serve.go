@@ -49,6 +49,7 @@ With --watch-kubelet, it only tells berth-scheduler how a static kubelet stands.
 		Args: cobra.NoArgs,
 	}
 	f := &serveFlags{state: addStateFlags(cmd), runtime: addRuntimeFlags(cmd), api: addAPIFlags(cmd), log: addLogFlags(cmd)}
+	f.state.policy.nodeFlag, f.state.policy.kubernetesNode = "--node-name", f.api.statedNode
 	hosting := addHostFlags(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&f.options.Observe, "observe", false, "change nothing, and log what berth would do")

@@ -115,6 +115,10 @@ func addAPIFlags(cmd *cobra.Command) *apiFlags {
 	return f
 }
 
+func (f *apiFlags) statedNode() string {
+	return strings.ToLower(cmp.Or(f.node, os.Getenv("NODE_NAME")))
+}
+
 // client returns nil if no API server is named.
 func (f *apiFlags) client() (*apiserver.Client, error) {
 	if f.kubeconfig == "" && !f.inCluster {
@@ -124,7 +128,7 @@ func (f *apiFlags) client() (*apiserver.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	node := cmp.Or(f.node, os.Getenv("NODE_NAME"))
+	node := f.statedNode()
 	if node == "" {
 		if node, err = os.Hostname(); err != nil {
 			return nil, err

@@ -54,7 +54,7 @@ func (a *allocator) requestDevices(ctx context.Context, c *creation) error {
 		return err
 	}
 	for _, resource := range slices.Sorted(maps.Keys(c.deviceRequests)) {
-		if err := devices.CheckKnown(resource, s.AllDevices()); err != nil {
+		if err := devices.CheckKnown(resource, s.AllDevices(), s.Policy().Counts); err != nil {
 			return fmt.Errorf("annotation %s: %w", devicesAnnotation, err)
 		}
 	}

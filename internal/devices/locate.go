@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/placement"
@@ -79,4 +80,20 @@ func FindPCI(machine *topology.Machine, address topology.PCIAddress) *topology.P
 		return nil
 	}
 	return &machine.PCI[i]
+}
+
+// NodesUnder returns the nodes of the devices below a PCIe root complex, which is named as in "pci0000:3a".
+func NodesUnder(machine *topology.Machine, root string) (nodes idset.Set) {
+	bus := strings.ToLower(strings.TrimPrefix(root, "pci")) + ":"
+	for i := range machine.PCI {
+		function := &machine.PCI[i]
+		top := function.Address
+		if len(function.Bridges) > 0 {
+			top = function.Bridges[0]
+		}
+		if function.Node != nil && strings.HasPrefix(string(top), bus) {
+			nodes = nodes.Union(idset.Of(*function.Node))
+		}
+	}
+	return nodes
 }

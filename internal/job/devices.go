@@ -57,13 +57,27 @@ func (r *Runner) addSources(ctx context.Context, spec *Spec) (*cdi.Specs, error)
 				"state folder; if the plugin is gone for good, remove %s", resource, deviceplugin.CatalogPath(r.options.Dir))
 		}
 		if sources[resource] == nil {
-			err = devices.CheckKnown(resource, offered)
+			err = devices.CheckKnown(resource, offered, r.counts)
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
+	if err := r.dropHeldOtherwise(ctx); err != nil {
+		return nil, err
+	}
 	return specs, r.engine.SetSources(ctx, sources)
+}
+
+// dropHeldOtherwise needs no lock: the machine was read earlier, and a card loses its name only after its grant.
+func (r *Runner) dropHeldOtherwise(ctx context.Context) error {
+	rest, err := engine.Read(ctx, r.engine, func(b *engine.Books) ([]placement.Device, error) {
+		return devices.NotHeldOtherwise(r.listed, b.State().Grants()), nil
+	})
+	if err != nil || len(rest) == len(r.listed) {
+		return err
+	}
+	return r.engine.Reconfigure(ctx, func(c *engine.Config) { c.Devices = rest })
 }
 
 // LookWithPlugins is Look, with the devices of the daemon's plugins.

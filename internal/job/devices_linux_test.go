@@ -107,6 +107,19 @@ func TestDevicesStayThroughAResizeAndALostLedger(t *testing.T) {
 	u.must(u.withGPUs(2, "true", list...))
 }
 
+func TestACardIsNotGrantedAgainUnderAnotherResource(t *testing.T) {
+	u := newUser(t, nil)
+	const card = `id: "0000:3b:00.0", pci: "0000:3b:00.0", numaNodes: []}]`
+	u.write("before", `[{resource: example.com/gpu, `+card)
+	u.write("after", `[{resource: example.com/nic, `+card)
+	job := u.start(u.withGPUs(1, holdOn, "--devices", u.path("before")))
+	job.number()
+	renamed := []string{"--pinning", "none", "--device", "example.com/nic=1", "--devices", u.path("after")}
+	u.fails(u.shell("true", renamed...), "example.com/nic")
+	job.finish()
+	u.must(u.shell("true", renamed...))
+}
+
 func TestDevicesOfAPlugin(t *testing.T) {
 	u, p := newUser(t, nil), &plugintest.Plugin{Prefer: plugintest.Last, PreStarts: true}
 	host := u.host(p)

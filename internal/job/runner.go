@@ -35,6 +35,7 @@ type Runner struct {
 	engine  *engine.Engine
 	// listed are the devices that Load last returned, without those of other sources.
 	listed []placement.Device
+	counts placement.Amounts
 	folder Tag
 	// searched is set once the ledger has been checked against what is running.
 	searched atomic.Bool
@@ -53,7 +54,7 @@ func Open(options Options) (*Runner, error) {
 		return nil, err
 	}
 	r := Over(e, options)
-	r.listed = empty.AllDevices()
+	r.listed, r.counts = empty.AllDevices(), empty.Policy().Counts
 	return r, nil
 }
 
@@ -103,7 +104,7 @@ func (r *Runner) followHotplug(ctx context.Context) (changed bool, err error) {
 	if err := r.engine.Reconfigure(ctx, func(c *engine.Config) { *c = engine.ConfigOf(empty) }); err != nil {
 		return false, err
 	}
-	r.listed = empty.AllDevices()
+	r.listed, r.counts = empty.AllDevices(), empty.Policy().Counts
 	return !r.Machine().CPUs.Equal(known), nil
 }
 

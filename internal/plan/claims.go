@@ -29,6 +29,7 @@ func (r *run) openSite(event *workload.Event) error {
 		s.site = catalog.Site(allocate.Node(name), s.state.Machine())
 		s.placer.Books.Load(catalog, nil)
 	}
+	r.twice.compare(r.sessions[0].state, r.sessions[0].site, r.Console)
 	return nil
 }
 

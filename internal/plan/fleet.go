@@ -28,6 +28,7 @@ type fleetPlan struct {
 	fleet   *fleet.Fleet
 	adviser *adviser
 	subject capacitySubject
+	twice   map[*fleet.Kind]*twice
 	// advised is the pod, or the template of the replicas, that the adviser's advice is for.
 	advised *corev1.Pod
 	// subjectRules are those of the pod of --capacity.
@@ -61,6 +62,9 @@ func RunFleet(kinds []*fleet.Kind, options Options) (refused int, err error) {
 	if unmatched := p.fleet.Unmatched; len(unmatched) > 0 {
 		p.Console.Warn("no machine has the ResourceSlices of " + phrase.Some(unmatched, 8) + "; give a kind in --fleet that name")
 	}
+	if err := p.compareOffers(); err != nil {
+		return 0, err
+	}
 	for i, event := range events {
 		p.Console.progress(i, p.refused)
 		if err := p.step(event); err != nil {
@@ -88,7 +92,7 @@ func (p *fleetPlan) read() (events []*workload.Event, daemons []fleet.Daemon, er
 			events = append(events, event)
 		} else if !seen[event.DaemonSet] {
 			seen[event.DaemonSet] = true
-			daemons = append(daemons, fleet.Daemon{Request: p.Console.vouchFor(event, p.idle...).Request, Rules: p.rulesOf(event)})
+			daemons = append(daemons, fleet.Daemon{Request: p.vouchFor(event, p.idle...).Request, Rules: p.rulesOf(event)})
 		}
 		return nil
 	})
@@ -116,7 +120,7 @@ func (p *fleetPlan) rulesOf(event *workload.Event) eligible.Rules {
 
 func (p *fleetPlan) step(event *workload.Event) error {
 	rules := p.rulesOf(event)
-	outcome, err := p.fleet.Step(p.Console.vouchFor(event, p.idle...).Event, event.Pod.Spec.NodeName, &rules)
+	outcome, err := p.stepVouched(event, &rules)
 	if err != nil || outcome == nil {
 		return err
 	}
@@ -127,7 +131,7 @@ func (p *fleetPlan) step(event *workload.Event) error {
 	if outcome.Refusal == nil {
 		pod.Machine = outcome.Machine
 		p.pods = append(p.pods, pod)
-		return nil
+		return p.twice[outcome.Kind].note(outcome.Grant)
 	}
 	p.refused++
 	pod.Message = outcome.Where + ": " + pod.Message

@@ -32,6 +32,8 @@ type Options struct {
 	Remedies Effort
 	// Capacity names the pod of which copies are counted. It may be LastPod, or empty.
 	Capacity string
+	// Guessed is as in kube.DeviceList.
+	Guessed []placement.Resource
 	// Rival, if set, is the joint placement, to compare with the kubelet's.
 	Rival *decide.Decider
 }
@@ -55,6 +57,7 @@ type run struct {
 	report   report
 	subject  capacitySubject
 	events   int
+	twice    twice
 	// queued has the input if the source had to read it.
 	queued []*workload.Event
 	// Each of these is nil under another source.
@@ -117,12 +120,13 @@ func (r *run) step(event *workload.Event) error {
 	}
 	r.events++
 	r.Console.progress(r.events, main.refused)
-	asked := &event.Request
-	event = r.Console.vouchFor(event, main.state)
-	decision, err := main.step(event)
+	decision, err := r.stepVouched(main, event)
+	if err == nil && decision != nil {
+		err = r.twice.note(decision.Grant)
+	}
 	var other *replay.Decision
 	if err == nil && r.Rival != nil {
-		other, err = r.sessions[1].step(event)
+		other, err = r.stepVouched(r.sessions[1], event)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", event.Position, err)
@@ -130,7 +134,7 @@ func (r *run) step(event *workload.Event) error {
 	if decision == nil {
 		return nil
 	}
-	r.subject.consider(asked)
+	r.subject.consider(&event.Request)
 	r.Console.warnAbout(event, main.state.Policy())
 	pod := &plannedPod{Pod: describe(main.state, decision), advice: main.adviser.advice}
 	if other != nil {
@@ -145,6 +149,9 @@ func (r *run) showRestored(event *workload.Event) error {
 	for _, s := range r.sessions {
 		s.admitted++
 		g = s.adopt(event, r.Console)
+	}
+	if err := r.twice.note(g); err != nil {
+		return fmt.Errorf("%s: %w", event.Position, err)
 	}
 	r.subject.consider(&event.Request)
 	pod := render.Admitted(allocate.Shown(g))

@@ -42,10 +42,11 @@ func (e Entry) Ref() Ref { return Ref{e.Slice.Spec.Driver, e.Slice.Spec.Pool.Nam
 var (
 	nodeAttributes = []string{"resource.kubernetes.io/numaNode", "numaNode", "numaNodeID", "numa"}
 	pciAttributes  = []string{"resource.kubernetes.io/pciBusID", "pciBusID", "pcieBusID", "pciAddress", "pciAddr"}
+	rootAttributes = []string{"resource.kubernetes.io/pcieRoot", "pcieRoot"}
 )
 
 // Locate returns the device as berth knows one. Its node comes from its attributes, or else
-// from its PCI address and the machine. It has none if neither names one that the machine has.
+// from its PCI address or PCIe root and the machine. It has none if nothing names one that the machine has.
 func (e Entry) Locate(m *topology.Machine) placement.Device {
 	d := placement.Device{Resource: e.Ref().Resource(), ID: placement.DeviceID(e.Name)}
 	if node, ok := e.Node(); ok {
@@ -57,8 +58,25 @@ func (e Entry) Locate(m *topology.Machine) placement.Device {
 		d.PCI, _ = topology.ParsePCIAddress(*address) // Another kind of address locates nothing.
 	}
 	d = devices.Locate(m, d, placement.Device{})
+	if root := e.attribute(rootAttributes).StringValue; root != nil && d.Nodes.IsZero() {
+		if nodes := devices.NodesUnder(m, *root); nodes.Len() == 1 {
+			d.Nodes = nodes
+		}
+	}
 	d.ID = e.Ref().ID()
 	return d
+}
+
+// Replaces returns the extended resource under which its vendor's plugin would offer the device, or "".
+// Its place is what Locate has returned.
+func (e Entry) Replaces(m *topology.Machine, place placement.Device) placement.Resource {
+	model := ""
+	if function := devices.FindPCI(m, place.PCI); function != nil {
+		model = function.Model
+	} else if id := e.attribute([]string{"pciId"}).StringValue; id != nil {
+		model = strings.TrimPrefix(strings.ToLower(*id), "0x")
+	}
+	return devices.DriversResource(e.Slice.Spec.Driver, model)
 }
 
 // Node returns the node that the device's attributes name.

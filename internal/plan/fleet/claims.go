@@ -42,3 +42,6 @@ func (f *Fleet) placerOn(kind *Kind, node *corev1.Node, suffix string) allocate.
 		return f.catalog.SiteLike(like, &named, kind.Idle.Machine())
 	}))
 }
+
+// Site returns the claimable devices of a fresh machine.
+func (k *Kind) Site() *allocate.Site { return k.placer.Site() }

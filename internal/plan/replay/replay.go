@@ -65,6 +65,13 @@ func Start(s *placement.State, placer placement.Placer, change placement.Change)
 	return decide.EndInits(s, placer, change.Grant)
 }
 
+// Rebook has a pod that was admitted for less count with all that it asked for. It is granted no more.
+func Rebook(s *placement.State, uid placement.PodUID, asked *placement.Request) error {
+	g := *s.Grant(uid)
+	g.Request.Containers, g.Request.Overhead = asked.Containers, asked.Overhead
+	return s.Apply(placement.Change{Pod: uid, Grant: &g})
+}
+
 // SharedPool returns the pool that a plan shows, which is decide's. But where berth
 // would widen an empty one, the kubelet leaves it empty, and so does a prediction.
 func SharedPool(s *placement.State, how decide.Placement) idset.Set {

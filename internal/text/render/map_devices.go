@@ -140,6 +140,10 @@ func (d *chartDevices) add(device chartDevice) {
 
 func (c *chart) stockDevice(stock placement.Stock) chartDevice {
 	device := chartDevice{freeMark, printable.Line(string(stock.ID))}
+	if function := devices.FindPCI(c.machine, stock.PCI); function != nil && string(stock.ID) == string(stock.PCI) {
+		names := slices.Concat(function.RDMA, function.Net, function.Block)
+		device.name = printable.Line(strings.Join(append([]string{shortAddress(stock.PCI)}, names[:min(len(names), 1)]...), " "))
+	}
 	if stock.Nodes.Len() > 1 {
 		device.name += " (nodes " + stock.Nodes.String() + ")"
 	}

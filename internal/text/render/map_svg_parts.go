@@ -121,11 +121,20 @@ func drawSwitches(switches []chartSwitch, width float64) figure {
 // drawDevices leaves at least some columns for the rows' titles.
 func drawDevices(rows []chartDevices, columns int, width float64) []figure {
 	for _, row := range rows {
-		columns = min(max(columns, columnsOf(row.title)), 28)
+		if title := columnsOf(row.title); title <= 28 {
+			columns = max(columns, title)
+		}
 	}
 	var figures []figure
 	for _, row := range rows {
-		f, indent := titledRow(row.title, columns)
+		title := row.title
+		if columnsOf(title) > columns {
+			// Users have to type it whole, so it gets a line.
+			above := figure{width: min(notePen.measure(title), width), height: rowHeight}
+			above.write(0, 13, notePen, notePen.fit(title, width))
+			figures, title = append(figures, above), ""
+		}
+		f, indent := titledRow(title, columns)
 		var chips []figure
 		for _, device := range row.devices {
 			if row.named() {

@@ -215,10 +215,10 @@ func svgText(t *testing.T, s *placement.State) string {
 func TestDevicesStandUnderTheirSwitches(t *testing.T) {
 	const host = "sockets=2,cores=8,memory=8Gi,gpus=8,nics=16,switches=4:0"
 	s := mapState(t, host, devices.Found(mapState(t, host).Machine())...)
-	holdOnMap(t, s, "train", placement.ContainerGrant{Devices: map[placement.Resource][]placement.DeviceID{"nvidia.com/gpu": {"1"}, "rdma/hca": {"mlx5_3"}}})
+	holdOnMap(t, s, "train", placement.ContainerGrant{Devices: map[placement.Resource][]placement.DeviceID{"nvidia.com/gpu": {"1"}, "berth/rdma": {"0000:10:00.0"}}})
 	wantLines(t, mapText(t, s, Terminal{}),
-		"    switch 0a:00.0  nvidia.com/gpu [A] 1   rdma/hca [.] mlx5_2  [A] mlx5_3\n",
-		"    nvidia.com/gpu  [.] 4  [.] 5  [.] 6  [.] 7\n    rdma/hca        [.] mlx5_8  [.] mlx5_9  [.] mlx5_10 ")
+		"    switch 0a:00.0  berth/rdma [.] 0e:00.0 mlx5_2  [A] 10:00.0 mlx5_3\n                    nvidia.com/gpu [A] 1\n",
+		"    nvidia.com/gpu  [.] 4  [.] 5  [.] 6  [.] 7\n", " mlx5_8  [.] ")
 	for line := range strings.Lines(mapText(t, s, Terminal{Columns: 40})) {
 		if columnsOf(line) > 41 {
 			t.Errorf("wider than 40 columns: %s", line)
@@ -227,6 +227,18 @@ func TestDevicesStandUnderTheirSwitches(t *testing.T) {
 	picture := svgText(t, mapState(t, strings.TrimSuffix(host, ":0")))
 	if strings.Count(picture, ">switch ") != 4 || strings.Count(picture, ">mlx5_") != 2*16 {
 		t.Errorf("want 4 switches, and 16 NICs with their tips:\n%s", picture)
+	}
+}
+
+func TestResourcesAreShownWhole(t *testing.T) {
+	const long = "openshift.io/sriov_intel_dpdk_left"
+	for _, host := range []string{"cores=8,memory=8Gi,nics=2", "cores=8,memory=8Gi,nics=2,switches=1"} {
+		found := devices.Found(mapState(t, host).Machine())
+		found[0].Resource = long
+		s := mapState(t, host, found...)
+		for _, picture := range []string{mapText(t, s, Terminal{}), mapText(t, s, Terminal{Columns: 40}), svgText(t, s)} {
+			wantLines(t, picture, long, "mlx5_0")
+		}
 	}
 }
 

@@ -36,6 +36,7 @@ type textMap struct {
 
 func newTextMap(p *page, c *chart) *textMap {
 	t := &textMap{page: p, chart: c, barNote: len("1023.99Gi of 1023.99Gi free")}
+	widestTitle := p.Columns * 3 / 10
 	nodes := []*chartNode{{bars: c.totals, chartPlace: c.strays}}
 	for _, socket := range c.sockets {
 		nodes = append(nodes, socket.nodes...)
@@ -48,13 +49,15 @@ func newTextMap(p *page, c *chart) *textMap {
 			t.rowTitle, t.barNote = max(t.rowTitle, columnsOf(bar.title)), max(t.barNote, len(bar.note))
 		}
 		for _, row := range node.devices {
-			t.rowTitle = max(t.rowTitle, columnsOf(row.title))
+			if width := columnsOf(row.title); width <= widestTitle {
+				t.rowTitle = max(t.rowTitle, width)
+			}
 		}
 		for _, pcie := range node.switches {
 			t.rowTitle = max(t.rowTitle, columnsOf(pcie.title))
 		}
 	}
-	t.rowTitle = min(max(t.rowTitle, t.blockTitle), p.Columns*3/10)
+	t.rowTitle = min(max(t.rowTitle, t.blockTitle), widestTitle)
 	return t
 }
 
@@ -184,13 +187,31 @@ func (t *textMap) writeDevices(place *chartPlace) {
 			continue
 		}
 		for _, row := range pcie.devices {
-			t.writeRow(head.then(plainSpan(shortened(row.title, (t.Columns-head.columns)/2)+" ")), row)
+			if room := t.Columns - head.columns; columnsOf(row.title) <= room/2 {
+				t.writeRow(head.then(plainSpan(row.title+" ")), row)
+			} else {
+				t.writeTitledAbove(head, row)
+			}
 			head = t.rowHead("")
 		}
 	}
 	for _, row := range place.devices {
-		t.writeRow(t.rowHead(row.title), row)
+		if columnsOf(row.title) <= t.rowTitle {
+			t.writeRow(t.rowHead(row.title), row)
+		} else {
+			t.writeTitledAbove(plainSpan(mapIndent), row)
+		}
 	}
+}
+
+// writeTitledAbove gives a long resource a line, as users have to type it whole.
+func (t *textMap) writeTitledAbove(head span, row chartDevices) {
+	if head.columns+columnsOf(row.title) > t.Columns && head.columns > len(mapIndent) {
+		t.line(head)
+		head = plainSpan(mapIndent)
+	}
+	t.line(head.then(plainSpan(shortened(row.title, t.Columns-head.columns))))
+	t.writeRow(t.rowHead(""), row)
 }
 
 func (t *textMap) writeRow(head span, row chartDevices) {

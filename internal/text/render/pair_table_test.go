@@ -34,3 +34,14 @@ func TestComparisonStaysWithinTheTerminal(t *testing.T) {
 		}
 	}
 }
+
+func TestIDsThatSayLittleHaveTheirResource(t *testing.T) {
+	for want, held := range map[string]map[placement.Resource][]placement.DeviceID{
+		"-": nil, "gpu-2,gpu-10": {"a.io/gpu": {"gpu-10", "gpu-2"}}, "a.io/gpu: 0,1": {"a.io/gpu": {"0", "1"}},
+		"a.io/gpu: 1; a.io/nic: y": {"a.io/gpu": {"1"}, "a.io/nic": {"y"}},
+	} {
+		if got := devicesCell(&Container{Devices: held}); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/internal/text/printable"
@@ -145,10 +146,18 @@ func memoryCell(c *Container) string {
 	return cmp.Or(strings.Join(parts, " + "), "-")
 }
 
+// devicesCell names the resources if an id is an index or an address, which does not say what it is.
 func devicesCell(c *Container) string {
-	var ids []placement.DeviceID
+	var bare, named []string
+	isNumber := func(id placement.DeviceID) bool { return strings.IndexFunc(string(id), unicode.IsDigit) == 0 }
+	hasNumber := false
 	for _, resource := range slices.Sorted(maps.Keys(c.Devices)) {
-		ids = append(ids, slices.SortedFunc(slices.Values(c.Devices[resource]), compareNames)...)
+		ids := phrase.Join(slices.SortedFunc(slices.Values(c.Devices[resource]), compareNames), ",")
+		bare, named = append(bare, ids), append(named, string(resource)+": "+ids)
+		hasNumber = hasNumber || slices.ContainsFunc(c.Devices[resource], isNumber)
 	}
-	return cmp.Or(phrase.Join(ids, ","), "-")
+	if hasNumber {
+		return strings.Join(named, "; ")
+	}
+	return cmp.Or(strings.Join(bare, ","), "-")
 }
