@@ -53,5 +53,5 @@ func (s *Session) drawn() *placement.State {
 	if s.site == nil {
 		return s.state
 	}
-	return s.site.Drawn(s.state)
+	return s.site.Drawn(s.state, s.placer.Books)
 }

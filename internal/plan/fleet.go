@@ -71,6 +71,9 @@ func RunFleet(kinds []*fleet.Kind, options Options) (refused int, err error) {
 			return 0, fmt.Errorf("%s: %w", event.Position, err)
 		}
 	}
+	if unloaded := p.fleet.Unloaded(); len(unloaded) > 0 {
+		p.Console.Warn("no machine is named " + phrase.Some(unloaded, 8) + ", so the devices that claims have there count as free")
+	}
 	p.addDaemons()
 	if err := p.finish(); err != nil {
 		return 0, err

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"sync"
@@ -10,21 +11,47 @@ import (
 	"github.com/berth/berth/internal/k8s/dra/allocate"
 )
 
-// matchSlices finds for each kind the Kubernetes node whose devices its machines have copies of: one
-// of its name, or of a machine's. The only kind of a fleet takes any. It returns those that no kind has.
+// matchSlices finds for each kind the Kubernetes node whose devices its machines have copies of: the
+// first of that kind. The only kind of a fleet takes any. It returns those that no kind has.
 func (f *Fleet) matchSlices() (unmatched []string) {
 	f.sliceNodes = f.catalog.NodeNames()
-	unmatched = slices.Clone(f.sliceNodes)
-	for _, kind := range f.kinds {
-		ofKind := func(node string) bool { return node == kind.Name || strings.HasPrefix(node, kind.Name+"-") }
-		if i := slices.IndexFunc(f.sliceNodes, ofKind); i >= 0 {
-			kind.like = f.sliceNodes[i]
-		} else if len(f.kinds) == 1 && len(f.sliceNodes) > 0 {
-			kind.like = f.sliceNodes[0]
+	for _, node := range f.sliceNodes {
+		if kind := f.kindOf(node); kind != nil {
+			kind.like = cmp.Or(kind.like, node)
+		} else {
+			unmatched = append(unmatched, node)
 		}
-		unmatched = slices.DeleteFunc(unmatched, func(node string) bool { return node == kind.like || ofKind(node) })
+	}
+	if len(f.kinds) == 1 && f.kinds[0].like == "" && len(unmatched) > 0 {
+		f.kinds[0].like, unmatched = unmatched[0], unmatched[1:]
 	}
 	return unmatched
+}
+
+// kindOf returns the kind with the longest name that a Kubernetes node has, or has before a dash. It may be nil.
+func (f *Fleet) kindOf(node string) (found *Kind) {
+	for _, kind := range f.kinds {
+		if strings.HasPrefix(node+"-", kind.Name+"-") && (found == nil || len(kind.Name) > len(found.Name)) {
+			found = kind
+		}
+	}
+	return found
+}
+
+// load takes up the allocations that are tied to a new machine.
+func (f *Fleet) load(machine string) {
+	if i, found := slices.BinarySearch(f.unloaded, machine); found {
+		f.unloaded = slices.Delete(f.unloaded, i, i+1)
+		f.books.Load(f.catalog, func(node string) bool { return node == machine })
+	}
+}
+
+// Unloaded returns the Kubernetes nodes that have allocations, and no machine.
+func (f *Fleet) Unloaded() []string { return f.unloaded }
+
+// isNamed reports whether slices or allocations may make a new machine differ from a fresh one.
+func (f *Fleet) isNamed(machine string) bool {
+	return slices.Contains(f.sliceNodes, machine) || slices.Contains(f.unloaded, machine)
 }
 
 // placerOn returns that of one machine. A machine that slices name has those, and no copies.

@@ -104,6 +104,8 @@ type Fleet struct {
 	books   *allocate.Books
 	// sliceNodes has the Kubernetes nodes that ResourceSlices name, and Unmatched those of them that no machine stands for.
 	sliceNodes, Unmatched []string
+	// unloaded has, sorted, those with allocations that the books lack.
+	unloaded []string
 
 	// demand is what the pods with a home request, and peak the most that it has been.
 	demand, peak placement.Amounts
@@ -139,7 +141,8 @@ func New(kinds []*Kind, daemons []Daemon, catalog *allocate.Catalog) (*Fleet, er
 			}
 		}
 	}
-	f.books.Load(catalog, func(node string) bool { return f.byName[node] != nil })
+	f.books.Load(catalog, func(node string) bool { return node == "" || f.byName[node] != nil })
+	f.unloaded = slices.DeleteFunc(catalog.AllocatedOn(), func(node string) bool { return f.byName[node] != nil })
 	return f, nil
 }
 
@@ -161,6 +164,7 @@ func (f *Fleet) add(kind *Kind, spare bool) (*Machine, error) {
 	}
 	f.byName[m.Name], f.machines = m, slices.Insert(f.machines, f.real, m)
 	f.real++
+	f.load(m.Name)
 	return m, nil
 }
 
@@ -267,6 +271,11 @@ func (f *Fleet) place(r placement.Request, rules *eligible.Rules) (*Outcome, err
 	if roomiest == nil {
 		return f.refuseHopeless(r, rules)
 	}
+	// What a spare machine has given the pod's claims is not why the others refuse it.
+	if outcome != nil && r.Claims != nil {
+		f.books.Undo(outcome.Grant)
+		defer f.books.Hold(f.homes[r.UID].placer.Site(), outcome.Grant)
+	}
 	refused, err := refusalOn(roomiest.Kind, roomiest.placer, roomiest.State, r, "no machine has room; on "+roomiest.Name)
 	if err == nil && outcome != nil {
 		refused.On = nil
@@ -297,11 +306,18 @@ func (f *Fleet) grow(shape *shape, r placement.Request, rules *eligible.Rules, s
 		if (kind.Count != AsNeeded) != spare || !f.needs(shape, kind).fitsFresh || rules.Bar(kind.next) != nil {
 			continue
 		}
-		m, err := f.add(kind, spare)
-		if err != nil {
-			return nil, err
+		// One that the cluster's objects name may have no device free.
+		for again := true; again; {
+			again = !spare && f.isNamed(kind.next.Name)
+			m, err := f.add(kind, spare)
+			if err != nil {
+				return nil, err
+			}
+			if outcome, err := f.offer(m, r); outcome != nil || err != nil {
+				return outcome, err
+			}
+			again = again && rules.Bar(kind.next) == nil
 		}
-		return f.offer(m, r)
 	}
 	return nil, nil
 }

@@ -63,10 +63,10 @@ func NewBooks() *Books {
 }
 
 // Load takes up the allocations of a catalog's claims, but not over one that the books have.
-// Of those tied to a Kubernetes node, keep picks some, or if nil all.
+// keep picks them by the Kubernetes node that they are tied to, or "". Nil picks all.
 func (b *Books) Load(c *Catalog, keep func(node string) bool) {
 	for name, claim := range c.claims {
-		if a := claim.Status.Allocation; a != nil && b.Allocation(name) == nil && (keep == nil || TiedTo(a) == "" || keep(TiedTo(a))) {
+		if a := claim.Status.Allocation; a != nil && b.Allocation(name) == nil && (keep == nil || keep(TiedTo(a))) {
 			b.Set(name, a, claim.Status.ReservedFor...)
 		}
 	}
@@ -162,6 +162,15 @@ func (b *Books) Hold(s *Site, g *placement.Grant) {
 			next.users = append(next.users, without(e.users, held, userNamed(&g.Request), user{})...)
 		}
 		b.replace(a.Key, next)
+	}
+}
+
+// Undo takes back the allocations that were made for a grant.
+func (b *Books) Undo(g *placement.Grant) {
+	for _, a := range allocationsOf(g) {
+		if a.New {
+			b.replace(a.Key, nil)
+		}
 	}
 }
 

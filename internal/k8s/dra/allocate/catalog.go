@@ -150,6 +150,17 @@ func (c *Catalog) NodeNames() []string {
 	return dra.NodeNames(slices.Collect(maps.Values(c.slices)))
 }
 
+// AllocatedOn returns, sorted, the Kubernetes nodes to which allocations are tied.
+func (c *Catalog) AllocatedOn() []string {
+	nodes := map[string]bool{}
+	for _, claim := range c.claims {
+		if a := claim.Status.Allocation; a != nil && TiedTo(a) != "" {
+			nodes[TiedTo(a)] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(nodes))
+}
+
 // classLister gives the allocator its classes.
 type classLister struct {
 	classes map[string]*resourceapi.DeviceClass

@@ -112,16 +112,3 @@ func (c *Choice) record(g *placement.Grant) *placement.Grant {
 	next.Request.Claims, next.Unproven, next.Notes = &kept, g.Unproven || c.Unproven, slices.Concat(g.Notes, c.Notes)
 	return &next
 }
-
-// Drawn returns a state for a picture, which lists the site's devices. One that pods share goes to the first.
-func (s *Site) Drawn(state *placement.State) *placement.State {
-	listed := slices.DeleteFunc(s.Devices(), func(d placement.Device) bool {
-		_, twice := state.Device(d.Resource, d.ID)
-		return twice
-	})
-	drawn, _ := state.With(state.Machine(), *state.Policy(), append(state.AllDevices(), listed...)) // Each has a name, and a node of the machine.
-	for _, g := range state.Grants() {
-		_ = drawn.Apply(placement.Change{Pod: g.Request.UID, Grant: Shown(g)}) // It then stays as it is.
-	}
-	return drawn
-}
