@@ -38,8 +38,9 @@ const (
 	// The SR-IOV plugin's prefix is intel.com whoever made the card.
 	virtualFunction = "intel.com/sriov_netdevice"
 	plainNIC        = "berth/nic"
-	// WholeRDMA is a card for one holder alone. SharedRDMA is the right to use any, as Mellanox's plugin gives it.
-	WholeRDMA  placement.Resource = "berth/rdma"
+	// WholeRDMA is a card for one holder alone.
+	WholeRDMA placement.Resource = "berth/rdma"
+	// SharedRDMA is the right to use any, as Mellanox's plugin gives it.
 	SharedRDMA placement.Resource = "rdma/hca"
 )
 
