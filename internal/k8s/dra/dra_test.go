@@ -117,3 +117,16 @@ extended: {devices: {results: [{request: r0, device: e}, {request: r1, device: f
 		t.Error(diff, claims)
 	}
 }
+
+func TestAPCIeRootGivesTheNode(t *testing.T) {
+	m := &topology.Machine{Nodes: []topology.Node{{ID: 0}, {ID: 1}}, PCI: []topology.PCIDevice{
+		{Address: "0000:03:00.0", Node: new(0), Bridges: []topology.PCIAddress{"0000:00:01.0"}},
+		{Address: "0000:83:00.0", Node: new(1), Bridges: []topology.PCIAddress{"0000:80:01.0", "0000:81:00.0"}},
+	}}
+	for root, want := range map[string]string{"pci0000:00": "0", "pci0000:80": "1", "pci0000:83": "", "pci0001:80": "", "": ""} {
+		attributes := map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{"resource.kubernetes.io/pcieRoot": {StringValue: &root}}
+		if got := (Entry{&resourceapi.ResourceSlice{}, &resourceapi.Device{Name: "gpu", Attributes: attributes}}).Locate(m).Nodes; got.String() != want {
+			t.Errorf("%q is on %q, want %q", root, got, want)
+		}
+	}
+}
