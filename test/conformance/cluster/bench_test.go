@@ -23,7 +23,6 @@ import (
 var (
 	kindCount = flag.Int("kinds", 40, "workloads in the benchmark")
 	cold      = flag.Bool("cold", false, "let berth meet each workload for the first time during a run")
-	favoured  = flag.Bool("favoured", false, "let berth run before all else, as on CPUs of its own; needs root, and favours its rate too")
 )
 
 // BenchmarkScheduler has each contender in turn schedule the same queue of pods onto
@@ -95,7 +94,7 @@ func (r run) measure(who contender) {
 	var ownBefore metrics
 	if extender != nil {
 		r.figures.add("extender: seconds until ready", time.Since(began).Seconds())
-		if *favoured {
+		if who == favoured {
 			favour(extender.PID())
 		}
 		r.timeFirstVerdicts(extender)

@@ -23,6 +23,8 @@ type contender string
 
 const (
 	berth contender = "berth"
+	// favoured is berth run before all else, as on CPUs of its own. That needs root.
+	favoured contender = "favoured"
 	// alone is kube-scheduler as it comes, which looks at only some machines of a large cluster.
 	alone contender = "alone"
 	// aloneAll has it look at all, as it must for an extender.
@@ -35,7 +37,7 @@ const (
 
 func contendersIn(t testing.TB, list string) (all []contender) {
 	for name := range strings.SplitSeq(list, ",") {
-		if err := suggest.OneOf("contender", contender(name), berth, alone, aloneAll, noop, topologyMatch); err != nil {
+		if err := suggest.OneOf("contender", contender(name), berth, favoured, alone, aloneAll, noop, topologyMatch); err != nil {
 			t.Fatal(err)
 		}
 		all = append(all, contender(name))
@@ -76,7 +78,7 @@ func (f *fleet) prepare(who contender) {
 // The extender is nil unless it is berth's.
 func (f *fleet) ready(c *controlplane.Cluster, who contender) (how controlplane.Scheduler, extender *controlplane.Extender) {
 	switch who {
-	case berth:
+	case berth, favoured:
 		extender = c.StartExtender(c.Admin)
 		how.Config = extender.Config
 	case aloneAll:

@@ -36,7 +36,7 @@ var (
 	machineCount  = flag.Int("machines", 24, "number of machines")
 	podCount      = flag.Int("pods", 450, "pods in the churn, or in each run of the benchmark")
 	roundCount    = flag.Int("rounds", 3, "rounds of churn, each with a kill and three quiet points; or each contender's runs")
-	contenderList = flag.String("contenders", "alone,berth", "some of berth, alone, alone-all, noop and topology-match")
+	contenderList = flag.String("contenders", "alone,berth", "some of berth, favoured, alone, alone-all, noop and topology-match")
 	onlyShape     = flag.String("shapes", "", "use only the shapes of machine whose names match this")
 )
 
