@@ -114,6 +114,11 @@ func (a *agreement) arrive(manifest *corev1.Pod) {
 	}
 	s := a.Run(manifest)
 	a.running = append(a.running, s)
+	// No creation waits for the manifest of a pod that gets neither pinned nor a home.
+	a.awaitTrue("the daemon has the whole pod", func() bool {
+		g := must(a.served.Snapshot()).Grant(request.UID)
+		return g != nil && len(g.Containers) == len(request.Containers) && g.Request.Effective(placement.Memory) == request.Effective(placement.Memory)
+	})
 	for _, c := range s.Containers() {
 		// The pool grows in the daemon's own time, when an init container has ended.
 		if cpus := must(a.library.Assignment(request.UID, c.Name)).Exclusive; c.Running() && !cpus.IsZero() {
