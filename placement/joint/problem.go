@@ -26,6 +26,9 @@ type problem struct {
 
 // attempt is the part of a problem that is made anew for each try.
 type attempt struct {
+	// spared weighs each cell's room beyond its fit, or is nil.
+	spared []int64
+
 	cpus usableCPUs
 	// The core that is granted last has lastCount free, in lastCell.
 	lastCell  int

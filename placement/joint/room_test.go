@@ -78,6 +78,20 @@ func TestTakenDeviceSplitsNoWholeNode(t *testing.T) {
 	b.want("the large pod's CPUs", b.admit(b.pod(app(8, nil))).CPUs(), "8-15")
 }
 
+func TestSoughtDevicesKeepTheirNodeWhileTaken(t *testing.T) {
+	const fourNodes = "sockets=2,nodes=4,cores=16,threads=2,siblings=adjacent,memory=64Gi"
+	b := newBench(t, machineOf(t, fourNodes), policyOf(placement.TopologySingleNode), devicesOn(gpu, 0, 1, 0, 0)...)
+	b.want("the GPU's CPUs", b.admit(b.pod(app(4, amounts{gpu: 1}))).CPUs(), "8-11")
+	b.want("the other pod's CPUs", b.admit(b.pod(app(2, nil))).CPUs(), "2-3")
+}
+
+func TestSoughtDevicesCostNoLastWholeNode(t *testing.T) {
+	b := newBench(t, machineOf(t, twoNodes), policyOf(placement.TopologySingleNode), devicesOn(gpu, 1, 0)...)
+	b.admit(b.pod(app(4, amounts{gpu: 1})))
+	b.want("the small pod's CPUs", b.admit(b.pod(app(2, nil))).CPUs(), "6-7")
+	b.want("the large pod's CPUs", b.admit(b.pod(app(8, nil))).CPUs(), "8-15")
+}
+
 func TestFreeDeviceCostsAWidePodNoWholeNode(t *testing.T) {
 	b := newBench(t, machineOf(t, twoNodes), policyOf(placement.TopologyRestricted), devicesOn(nic, 1, 0)...)
 	b.want("the wide pod's CPUs", b.admit(b.pod(app(2, amounts{placement.Memory: 20 * gi}))).CPUs(), "2-3")
@@ -93,7 +107,7 @@ func TestOnboardNICsCountOnceOneIsHeld(t *testing.T) {
 	b.want("CPUs after", b.admit(b.pod(app(2, nil))).CPUs(), "8-9")
 }
 
-// Two machines differ only in devices that are all taken, or that are onboard and never asked for.
+// Two machines differ only in devices that a pod without CPUs has taken, or that are onboard and never asked for.
 func TestTakenAndUnwantedDevicesChangeNoGrant(t *testing.T) {
 	eachHistory(t, *histories, func(t *testing.T, d dice) {
 		without := d.gpuServer(t)

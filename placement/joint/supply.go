@@ -92,6 +92,7 @@ func (p *problem) countSupplies() {
 		free, idle := p.countByCell(p.cpus.free.Intersect(p.singles)), p.countByCell(p.cpus.idle.Intersect(p.singles))
 		p.addSupply(supply{kind: singleSupply, resource: placement.CPU, unit: 1}, free, idle)
 	}
+	p.spareSoughtCells()
 }
 
 func (p *problem) addSupply(s supply, free, idle []int64) {
