@@ -56,6 +56,21 @@ func TestPromisesLeaveRoomInAnyOrder(t *testing.T) {
 	}
 }
 
+// The scheduler has promised a deleted pod's room to one pod, and the rest to the next.
+func TestAPromiseTakesADeletedPodsRoom(t *testing.T) {
+	for name, devices := range map[string][]placement.DeviceID{"at creation": nil, "at admission": {"1-3"}} {
+		t.Run(name, func(t *testing.T) {
+			r := newChooserRig(t, 34).begin()
+			old := r.launch(wants("old", "app:cpu=8"))
+			r.API.Delete(old.Pod)
+			r.kubelet.Forget(old.Pod)
+			first := r.launch(promised(wants("a", "app:cpu=2"+strings.Repeat(",nic=1", len(devices))), "8-9", 1, devices...))
+			r.want(first.Container("app"), "cpus=8-9 mems=1")
+			r.want(r.launch(promised(wants("b", "app:cpu=6"), "2-7", 0)).Container("app"), "cpus=2-7 mems=0")
+		})
+	}
+}
+
 func TestAForgedPromiseChangesNothing(t *testing.T) {
 	r := newRig(t).withAPI()
 	r.configure(oneNode)

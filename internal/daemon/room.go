@@ -94,7 +94,7 @@ func (a *allocator) giveWayLocked(ctx context.Context, to *roster.Pod) {
 // fitsLocked reports whether a pod would get all that it is due.
 func (a *allocator) fitsLocked(ctx context.Context, p *roster.Pod, starting *roster.Container) bool {
 	fits, err := engine.Read(ctx, a.engine, func(b *engine.Books) (bool, error) {
-		return a.engine.Decider().Fits(b.State(), p.Order(b.State(), a.termsLocked(), starting)), nil
+		return a.engine.Decider().Fits(b.State(), p.Order(b.State(), a.termsLocked(), starting), a.roster.Lingerers()), nil
 	})
 	a.warn("cannot read the ledger", err)
 	return fits || err != nil

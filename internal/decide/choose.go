@@ -61,7 +61,7 @@ func (d *Decider) Choose(s *placement.State, a Admission) (Choice, error) {
 
 func (d *Decider) choose(s *placement.State, a Admission) (Choice, error) {
 	now, err := d.chooseWithout(s, a, nil)
-	if len(a.Leaving) == 0 || err == nil && now.Grant.Shortfall == nil {
+	if len(a.Leaving) == 0 || err == nil && now.Grant.Shortfall == nil && !d.awaitsLeavers(s, &a.Order, a.Leaving) {
 		return now, err
 	}
 	later, laterErr := d.chooseWithout(s, a, a.Leaving)

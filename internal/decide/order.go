@@ -84,14 +84,14 @@ func (d *Decider) Fill(s *placement.State, order Order) (placement.Change, error
 	return placement.Change{Pod: order.Request.UID, Grant: grant}, nil
 }
 
-// Fits reports whether an order would get all that room can give it.
-func (d *Decider) Fits(s *placement.State, order Order) bool {
+// Fits reports whether an order would get all that room can give it, with no need of what the leaving pods hold.
+func (d *Decider) Fits(s *placement.State, order Order, leaving []placement.PodUID) bool {
 	// Only that fault can be another pod's doing.
 	if Reason(order.Fault) != DevicesUnknown {
 		order.Fault = nil
 	}
 	g, err := d.fill(s, s.Grant(order.Request.UID), order)
-	return err == nil && g.Shortfall == nil
+	return err == nil && g.Shortfall == nil && !d.awaitsLeavers(s, &order, leaving)
 }
 
 // HoldsAny reports whether a grant, which may be nil, keeps anything from other pods.

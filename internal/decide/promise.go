@@ -68,6 +68,19 @@ func (p Promise) keep(placer placement.Placer, s *placement.State, r placement.R
 	return change.Grant
 }
 
+// awaitsLeavers reports whether a new pod's promise can be kept only once some pods have left. The
+// scheduler counts those as gone, so the room that is free now may be promised to another.
+func (d *Decider) awaitsLeavers(s *placement.State, order *Order, leaving []placement.PodUID) bool {
+	if order.Promise == nil || len(leaving) == 0 || s.Grant(order.Request.UID) != nil {
+		return false
+	}
+	placer, r, later := admittedPlacer{claimPlacer{d.joint, order.Claimed}}, asStored(s, order.Request), s.Clone()
+	for _, uid := range leaving {
+		_ = later.Apply(placement.Change{Pod: uid}) // A release cannot fail.
+	}
+	return order.Promise.keep(placer, s, r) == nil && order.Promise.keep(placer, later, r) != nil
+}
+
 // hold gives what is free to a pod that stands in for others in a trial.
 func hold(trial *placement.State, uid placement.PodUID, what placement.ContainerGrant) error {
 	return trial.Apply(placement.Change{Pod: uid, Grant: &placement.Grant{

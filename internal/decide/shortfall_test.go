@@ -82,7 +82,7 @@ func TestAnInitContainersShortfallEndsWithIt(t *testing.T) {
 func TestASlipInAnAnnotationIsNoLackOfRoom(t *testing.T) {
 	c, slip := newShortScene(t), &placement.Refusal{Reason: decide.InvalidAnnotation}
 	for cpus, want := range map[int64]bool{2: true, 15: false} {
-		if got := c.Fits(c.s, decide.Order{Request: appOf("db", cpus), Fault: slip}); got != want {
+		if got := c.Fits(c.s, decide.Order{Request: appOf("db", cpus), Fault: slip}, nil); got != want {
 			t.Errorf("%d CPUs fit: %v", cpus, got)
 		}
 	}

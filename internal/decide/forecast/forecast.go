@@ -76,7 +76,7 @@ func New(p *decide.Predictor, facts Facts) *Outlook {
 	if o.sure {
 		o.start, o.coming = o.expected, nil
 	}
-	// More room harms a pod only by way of where an earlier one lands.
+	// More room harms a pod by way of where an earlier one lands. With none to wait for, a Job could hold it up for hours.
 	if len(o.coming) > 0 {
 		leavers = append(leavers, facts.Finishing...)
 	}

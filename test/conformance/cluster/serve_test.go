@@ -74,7 +74,7 @@ func (s *serve) create(pod *v1.Pod) *placement.Refusal {
 	} else if s.chooser != nil {
 		order.Request = decide.Beside(order.Request, s.kubeletsChoice(&order.Request))
 	}
-	if !s.decider.Fits(s.state, order) {
+	if !s.decider.Fits(s.state, order, s.orphans) {
 		s.giveWay()
 	}
 	change, err := s.decider.Fill(s.state, order)
