@@ -50,6 +50,15 @@ func TestChurn(t *testing.T) {
 }
 
 func (c *churn) judge(bound int, refusals []refusal) {
+	// That race is rare. A fault of berth's that hid behind it would not be.
+	if len(refusals) <= 2+bound/1000 {
+		refusals = slices.DeleteFunc(refusals, func(r refusal) bool {
+			if r.misled {
+				c.T.Logf("%s refuses %s just after another pod's sudden end: %s\n%s", r.machine.name, needs(r.pod), r.Reason, r.beside)
+			}
+			return r.misled
+		})
+	}
 	for _, r := range refusals[:min(len(refusals), 10)] {
 		c.T.Errorf("%s refuses %s, %s\n%s: %s\n%s", r.machine.name, r.pod.Name, needs(r.pod), r.Reason, r.Message, r.beside)
 	}

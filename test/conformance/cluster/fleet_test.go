@@ -81,6 +81,8 @@ type refusal struct {
 	pod     *v1.Pod
 	// beside describes the pods that the machine had.
 	beside string
+	// misled is set if the cause may be one that no scheduler can foresee.
+	misled bool
 }
 
 func startFleet(t testing.TB, size int, pace pace) *fleet {

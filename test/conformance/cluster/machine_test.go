@@ -45,6 +45,17 @@ type machine struct {
 	daemon daemon
 	// verdicts has, by what a pod needs, those since the last change.
 	verdicts map[string]verdict
+	// surprised is when a pod last left without terminating first, and admitted when the kubelet last took one.
+	surprised, admitted time.Time
+}
+
+// newsTime is how long the scheduler may not know of such an end, on a loaded host.
+const newsTime = 5 * time.Second
+
+// mayBeMisled reports whether room that nobody foresaw can have drawn an earlier container,
+// of this pod or of another, to a node where it is in the way.
+func (m *machine) mayBeMisled(pod *v1.Pod) bool {
+	return time.Since(m.surprised) < newsTime && (len(pod.Spec.InitContainers)+len(pod.Spec.Containers) > 1 || m.admitted.After(m.surprised))
 }
 
 type event struct {
@@ -143,6 +154,7 @@ func (m *machine) admit(pod *v1.Pod) {
 		m.refuse(pod, &placement.Refusal{Reason: placement.Reason(result.Reason), Message: result.Message})
 		return
 	}
+	m.admitted = time.Now()
 	if refusal := m.serve.admit(pod); refusal != nil {
 		m.refuse(pod, refusal)
 		return
@@ -187,7 +199,7 @@ func (m *machine) create(pod *v1.Pod) {
 
 // refuse ends the pod, also under serve, where it would stay and be tried again.
 func (m *machine) refuse(pod *v1.Pod, cause *placement.Refusal) {
-	m.fleet.refused(refusal{cause, m, pod, m.describe()})
+	m.fleet.refused(refusal{cause, m, pod, m.describe(), m.serve == nil && m.mayBeMisled(pod)})
 	m.end(pod, v1.PodFailed)
 }
 
@@ -203,6 +215,9 @@ func (m *machine) stop(pod *v1.Pod, phase v1.PodPhase) {
 }
 
 func (m *machine) end(pod *v1.Pod, phase v1.PodPhase) {
+	if phase == v1.PodSucceeded {
+		m.surprised = time.Now()
+	}
 	m.forget(pod)
 	m.serve.release(pod)
 	m.changed()
@@ -219,6 +234,7 @@ func (m *machine) remove(pod *v1.Pod) {
 	if !m.active(pod) {
 		return
 	}
+	m.surprised = time.Now()
 	m.forget(pod)
 	m.serve.orphan(pod)
 	m.after(m.fleet.pace.linger, func() {
