@@ -71,3 +71,20 @@ func TestAPodWaitsForMemoryThatIsInUse(t *testing.T) {
 		r.wantWoken(roundTime, "p")
 	})
 }
+
+func TestNobodyGoesOnAGuessAtWhatATerminatingPodFrees(t *testing.T) {
+	inRig(t, Options{Preempt: true}, func(r *rig) {
+		r.addMachine("a", decide.Joint, single, "boot")
+		r.run("left", 5, "a", priority(2))
+		r.run("right", 5, "a", priority(2))
+		r.create("tiny", 0, on("a"), priority(1), func(p *corev1.Pod) { p.Spec.Containers[0].Resources = corev1.ResourceRequirements{} })
+		r.useUp("a")
+		r.edit("tiny", terminating)
+		r.create("p", 4, priority(9), func(p *corev1.Pod) {
+			amounts := p.Spec.Containers[0].Resources
+			amounts.Requests["memory"], amounts.Limits["memory"] = resource.MustParse("4Gi"), resource.MustParse("4Gi")
+		})
+		r.wantPassed("p")
+		r.wantEvicted(2 * settleTime)
+	})
+}

@@ -133,7 +133,12 @@ func (s *preemption) on(m *machine, suggested []types.UID, toBeat *eviction) *ev
 		s.steps += forecastSteps
 		leavers := grantUIDs(slices.Concat(gone, forced, set))
 		theirs := slices.DeleteFunc(slices.Clone(set), func(p *pod) bool { return !slices.Contains(suggested, p.uid) })
-		m := m.relievedOf(slices.Concat(gone, forced, theirs))
+		relievers := slices.Concat(forced, theirs)
+		// What the leaving pods free will soon be known, so nobody else goes on a guess at it.
+		if len(set) == 0 {
+			relievers = append(relievers, gone...)
+		}
+		m := m.relievedOf(relievers)
 		return m.outlook.FitsWithout(s.pod.ask, leavers, ahead) && s.claimsFitWithoutLocked(m, s.pod, leavers)
 	}
 	covering := map[*pod][]*disruption.Budget{}
