@@ -57,7 +57,7 @@ func (f *planFlags) planFleet(cmd *cobra.Command) (refused int, err error) {
 			return 0, fmt.Errorf("machine %s: %w", entry.name, err)
 		}
 		kind.Decider = kind.Decider.WithDevicesBy(f.devicesBy)
-		kinds, f.Guessed = append(kinds, kind), append(f.Guessed, entry.policy.guessed...)
+		kinds = append(kinds, kind)
 	}
 	return plan.RunFleet(kinds, f.Options)
 }
@@ -78,7 +78,9 @@ func (e *fleetEntry) load(cmd *cobra.Command) (*fleet.Kind, error) {
 		return nil, err
 	}
 	idle, limits, err := e.policy.load(cmd, machine)
-	return &fleet.Kind{Name: e.name, Count: e.count, Idle: idle, Decider: decide.New(e.policy.placement, limits), Labels: e.labels, Taints: e.taints}, err
+	return &fleet.Kind{
+		Name: e.name, Count: e.count, Idle: idle, Decider: decide.New(e.policy.placement, limits), Guessed: e.policy.guessed, Labels: e.labels, Taints: e.taints,
+	}, err
 }
 
 const autoCount = "auto"

@@ -20,7 +20,7 @@ import (
 // vouchFor takes out of a pod that a cluster has placed the extended resources that would refuse it in every
 // one of the states, and of which none has a stated device. Its Kubernetes node has counted them.
 // If it takes any it returns another event, and the caller rebooks the pod once that is admitted.
-func (o *Options) vouchFor(event *workload.Event, states ...*placement.State) *workload.Event {
+func (o *Options) vouchFor(event *workload.Event, guesses []placement.Resource, states ...*placement.State) *workload.Event {
 	if event.Pod == nil {
 		return event
 	}
@@ -29,7 +29,7 @@ func (o *Options) vouchFor(event *workload.Event, states ...*placement.State) *w
 	}
 	vouched := event
 	for _, resource := range event.Request.AppendResources(nil) {
-		guessed := slices.Contains(o.Guessed, resource)
+		guessed := slices.Contains(guesses, resource)
 		known := func(s *placement.State) bool {
 			return len(s.Devices(resource)) > 0 && !guessed || s.Fit(&event.Request, resource) == nil
 		}
@@ -57,7 +57,7 @@ func (o *Options) vouchFor(event *workload.Event, states ...*placement.State) *w
 
 // stepVouched is Session.step for a pod that may need vouching for.
 func (r *run) stepVouched(s *Session, event *workload.Event) (*replay.Decision, error) {
-	vouched := r.vouchFor(event, s.state)
+	vouched := r.vouchFor(event, r.Guessed, s.state)
 	decision, err := s.step(vouched)
 	if err == nil && vouched != event && decision != nil && decision.Grant != nil {
 		err = replay.Rebook(s.state, decision.Request.UID, &event.Request)
@@ -67,12 +67,18 @@ func (r *run) stepVouched(s *Session, event *workload.Event) (*replay.Decision, 
 
 // stepVouched is the same for a fleet, where a pod that is bound meets only its machine.
 func (p *fleetPlan) stepVouched(event *workload.Event, rules *eligible.Rules) (*fleet.Outcome, error) {
-	states, bound := p.idle, event.Pod.Spec.NodeName
-	if m := p.fleet.Named(bound); m != nil {
-		states = []*placement.State{m.State}
+	m, err := p.fleet.Reach(event.Pod.Spec.NodeName)
+	if err != nil {
+		return nil, err
 	}
-	vouched := p.vouchFor(event, states...)
-	outcome, err := p.fleet.Step(vouched.Event, bound, rules)
+	var vouched *workload.Event
+	if m != nil {
+		vouched = p.vouchFor(event, m.Kind.Guessed, m.State)
+	} else {
+		// That its old machine shared its cards says nothing of a new one.
+		vouched = p.vouchFor(event, nil, p.idle...)
+	}
+	outcome, err := p.fleet.Step(vouched.Event, event.Pod.Spec.NodeName, rules)
 	if err == nil && vouched != event && outcome != nil && outcome.Refusal == nil {
 		err = p.fleet.Rebook(outcome.Request.UID, &event.Request)
 	}

@@ -95,7 +95,7 @@ func (p *fleetPlan) read() (events []*workload.Event, daemons []fleet.Daemon, er
 			events = append(events, event)
 		} else if !seen[event.DaemonSet] {
 			seen[event.DaemonSet] = true
-			daemons = append(daemons, fleet.Daemon{Request: p.vouchFor(event, p.idle...).Request, Rules: p.rulesOf(event)})
+			daemons = append(daemons, fleet.Daemon{Request: p.vouchFor(event, nil, p.idle...).Request, Rules: p.rulesOf(event)})
 		}
 		return nil
 	})

@@ -32,7 +32,7 @@ type Options struct {
 	Remedies Effort
 	// Capacity names the pod of which copies are counted. It may be LastPod, or empty.
 	Capacity string
-	// Guessed is as in kube.DeviceList.
+	// Guessed is as in kube.DeviceList. In a fleet each kind has its own.
 	Guessed []placement.Resource
 	// Rival, if set, is the joint placement, to compare with the kubelet's.
 	Rival *decide.Decider

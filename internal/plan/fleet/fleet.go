@@ -36,6 +36,8 @@ type Kind struct {
 	// Idle holds nothing, and is not changed.
 	Idle    *placement.State
 	Decider *decide.Decider
+	// Guessed is as in kube.DeviceList.
+	Guessed []placement.Resource
 	// Labels and Taints are those of each machine's Kubernetes node.
 	Labels map[string]string
 	Taints []corev1.Taint
