@@ -42,7 +42,7 @@ func TestChurn(t *testing.T) {
 			switch {
 			case who == alone && len(refusals) == 0:
 				t.Error("no machine refuses a pod, so the test proves nothing")
-			case who == berth:
+			case who == berth || who == favoured:
 				c.judge(len(bindings), refusals)
 			}
 		})
@@ -104,7 +104,7 @@ func (c *churn) play(who contender) {
 	}
 	c.prepare(who)
 	// Jobs only make it harder, so the others are spared them.
-	if who == berth {
+	if who == berth || who == favoured {
 		c.changeJobs(c.machines, (*serve).startJob)
 	}
 	c.burst(service(), 1)

@@ -12,6 +12,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/kube"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/test/conformance/managers"
 )
@@ -45,7 +47,7 @@ type machine struct {
 	daemon daemon
 	// verdicts has, by what a pod needs, those since the last change.
 	verdicts map[string]verdict
-	// surprised is when a pod last left without terminating first, and admitted when the kubelet last took one.
+	// surprised is when a pod that held something last left without terminating first, and admitted when the kubelet last took one.
 	surprised, admitted time.Time
 }
 
@@ -54,8 +56,15 @@ const newsTime = 5 * time.Second
 
 // mayBeMisled reports whether room that nobody foresaw can have drawn an earlier container,
 // of this pod or of another, to a node where it is in the way.
-func (m *machine) mayBeMisled(pod *v1.Pod) bool {
-	return time.Since(m.surprised) < newsTime && (len(pod.Spec.InitContainers)+len(pod.Spec.Containers) > 1 || m.admitted.After(m.surprised))
+func (m *machine) mayBeMisled(pod *v1.Pod, reason placement.Reason) bool {
+	return m.serve == nil && (reason == placement.TopologyAffinityError || reason == placement.UnexpectedAdmissionError) &&
+		time.Since(m.surprised) < newsTime && (len(pod.Spec.InitContainers)+len(pod.Spec.Containers) > 1 || m.admitted.After(m.surprised))
+}
+
+func (m *machine) surprise(gone *v1.Pod) {
+	if request := must(kube.Request(gone)); decide.MayHold(&request) {
+		m.surprised = time.Now()
+	}
 }
 
 type event struct {
@@ -199,7 +208,7 @@ func (m *machine) create(pod *v1.Pod) {
 
 // refuse ends the pod, also under serve, where it would stay and be tried again.
 func (m *machine) refuse(pod *v1.Pod, cause *placement.Refusal) {
-	m.fleet.refused(refusal{cause, m, pod, m.describe(), m.serve == nil && m.mayBeMisled(pod)})
+	m.fleet.refused(refusal{cause, m, pod, m.describe(), m.mayBeMisled(pod, cause.Reason)})
 	m.end(pod, v1.PodFailed)
 }
 
@@ -216,7 +225,7 @@ func (m *machine) stop(pod *v1.Pod, phase v1.PodPhase) {
 
 func (m *machine) end(pod *v1.Pod, phase v1.PodPhase) {
 	if phase == v1.PodSucceeded {
-		m.surprised = time.Now()
+		m.surprise(pod)
 	}
 	m.forget(pod)
 	m.serve.release(pod)
@@ -234,7 +243,7 @@ func (m *machine) remove(pod *v1.Pod) {
 	if !m.active(pod) {
 		return
 	}
-	m.surprised = time.Now()
+	m.surprise(pod)
 	m.forget(pod)
 	m.serve.orphan(pod)
 	m.after(m.fleet.pace.linger, func() {

@@ -42,7 +42,7 @@ func TestMemoryInUse(t *testing.T) {
 		cluster.Pod("dpdk", cluster.Workload("app", "cpu=500m,memory=64Mi,hugepages-2Mi=16Mi", "-hugepages=8")),
 		cluster.Pod("db", cluster.Workload("app", "cpu=1,memory=900Mi", "-memory=850")),
 	} {
-		if nodes := lab.MemoryNodes(t, ready(pod)); !nodes.Has(1) {
+		if nodes := lab.MemoryNodes(t, ready(pod)); nodes.String() != "1" {
 			t.Errorf("%s is bound to nodes %s", pod.Name, nodes)
 		}
 	}
