@@ -113,13 +113,13 @@ func TestCluster(t *testing.T) {
 	c.helm("uninstall", "berth")
 }
 
-// install gives the chart a machine whose paths are all the test's own.
+// install gives the chart a machine whose paths are all the test's own. Its memory is not, so others' use is left out.
 func (c *cluster) install() {
 	machine, _, err := topology.Local()
 	check(c.T, err)
 	c.runtime = runtimetest.New(c.T, c.Write("machine.json", toJSON(machine)))
 	c.values = c.Write("values.yaml", fmt.Sprintf(`
-config: {topologyManagerPolicy: single-numa-node, reservedSystemCPUs: "%d"}
+config: {topologyManagerPolicy: single-numa-node, reservedSystemCPUs: "%d", ignoreMemoryInUse: true}
 port: %s
 host: {criSocket: %q, nriSocket: %q, kubeletDir: %q, devicePluginDir: %q, stateDir: %q}`,
 		machine.CPUs.Min(), strings.TrimPrefix(c.metrics, "127.0.0.1:"), c.runtime.CRISocket, c.runtime.NRISocket, c.Dir+"/kubelet", c.Dir+"/device-plugins", c.Dir+"/state"))
