@@ -54,11 +54,16 @@ type machine struct {
 // newsTime is how long the scheduler may not know of such an end, on a loaded host.
 const newsTime = 5 * time.Second
 
-// mayBeMisled reports whether room that nobody foresaw can have drawn an earlier container,
-// of this pod or of another, to a node where it is in the way.
+// mayBeMisled reports whether room that nobody foresaw can have drawn a kubelet's earlier choice to a node where
+// it is in the way: that for another pod, for another container, or of the devices that serve then follows.
 func (m *machine) mayBeMisled(pod *v1.Pod, reason placement.Reason) bool {
-	return m.serve == nil && (reason == placement.TopologyAffinityError || reason == placement.UnexpectedAdmissionError) &&
-		time.Since(m.surprised) < newsTime && (len(pod.Spec.InitContainers)+len(pod.Spec.Containers) > 1 || m.admitted.After(m.surprised))
+	if time.Since(m.surprised) > newsTime || reason != placement.TopologyAffinityError && reason != placement.UnexpectedAdmissionError {
+		return false
+	}
+	if m.serve != nil {
+		return m.serve.chooser != nil && wantsDevices(pod)
+	}
+	return m.admitted.After(m.surprised) || len(pod.Spec.InitContainers)+len(pod.Spec.Containers) > 1
 }
 
 func (m *machine) surprise(gone *v1.Pod) {

@@ -5,6 +5,7 @@ package cluster
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
@@ -109,6 +110,9 @@ func (m *machine) describe() (text string) {
 		if m.active(pod) {
 			text += fmt.Sprintf("  has %s (%s, deleted: %t) %s\n", pod.Name, m.phases[pod.UID], pod.DeletionTimestamp != nil, needs(pod))
 		}
+	}
+	if !m.surprised.IsZero() {
+		text += fmt.Sprintf("  a pod ended suddenly %v ago\n", time.Since(m.surprised).Round(time.Millisecond))
 	}
 	return text + "  holds: " + string(m.object().Status)
 }
