@@ -31,6 +31,8 @@ type machine struct {
 	nominees map[types.UID]*nominee
 	// ghosts says since when the object has listed pods that are not there.
 	ghosts map[placement.PodUID]time.Time
+	// departed says when pods left that are residents no more. A late object may still list them.
+	departed map[placement.PodUID]time.Time
 
 	standing standing
 	// outlook is nil unless the machine is judged.
@@ -90,10 +92,10 @@ func (m *machine) refresh(now time.Time) {
 		return
 	}
 	residents := slices.SortedFunc(maps.Values(m.residents), func(a, b *resident) int { return cmp.Compare(a.arrived, b.arrived) })
-	model := m.object.model
+	model, disagreement := m.object.model, m.disagreement(residents, now)
 	facts := m.gather(residents, now)
 	switch {
-	case m.object.status.Stale(m.bootID(), m.disagreement(residents, now)):
+	case m.object.status.Stale(m.bootID(), disagreement):
 		m.standing = stale
 		m.forgetDeparted()
 		return
@@ -117,6 +119,11 @@ func (m *machine) forgetDeparted() {
 	maps.DeleteFunc(m.residents, func(_ types.UID, r *resident) bool { return r.left != 0 })
 }
 
+func (m *machine) dismiss(r *resident) {
+	delete(m.residents, r.pod.uid)
+	m.departed[r.uid()] = r.leftAt
+}
+
 func (m *machine) bootID() string {
 	if m.node == nil {
 		return ""
@@ -135,6 +142,7 @@ func (m *machine) expire(now time.Time) {
 			delete(m.residents, uid)
 		}
 	}
+	maps.DeleteFunc(m.departed, func(_ placement.PodUID, left time.Time) bool { return now.Sub(left) >= machinestate.Patience })
 	for uid, n := range m.nominees {
 		// The time runs from when the victims have gone.
 		waited := n.waits
@@ -161,6 +169,17 @@ func (m *machine) gather(residents []*resident, now time.Time) forecast.Facts {
 		return facts.Held
 	}
 	holders, coming := m.holders(residents, now)
+	for uid := range m.departed {
+		if forecast.Lists(o.held, uid) {
+			forecast.Leave(o.model.predictor, own(), uid)
+		}
+	}
+	// A pod that the watch does not have has most likely gone.
+	for _, uid := range slices.Sorted(maps.Keys(m.ghosts)) {
+		if facts.Held.Grant(uid) != nil && m.residents[types.UID(uid)] == nil {
+			facts.Terminating = append(facts.Terminating, uid)
+		}
+	}
 	var earliest uint64
 	if i := slices.IndexFunc(coming, func(r *resident) bool { return r.left == 0 && !r.held }); i >= 0 {
 		earliest = coming[i].arrived
@@ -168,13 +187,13 @@ func (m *machine) gather(residents []*resident, now time.Time) forecast.Facts {
 	events := map[uint64]forecast.Event{}
 	var settled []*resident
 	for _, r := range holders {
-		listed := o.held.Grant(r.uid()) != nil
+		listed := forecast.Lists(o.held, r.uid())
 		// It matters when a pod left only if another was on its way then, and not for ever.
 		if r.left != 0 && (earliest == 0 || r.left < earliest || now.Sub(r.leftAt) >= machinestate.Patience) {
 			if listed {
-				_ = own().Apply(o.model.predictor.Release(facts.Held, r.uid())) // A release cannot fail.
+				forecast.Leave(o.model.predictor, own(), r.uid())
 			} else {
-				delete(m.residents, r.pod.uid)
+				m.dismiss(r)
 			}
 			continue
 		}
@@ -214,11 +233,12 @@ func (m *machine) holders(residents []*resident, now time.Time) (holders, coming
 		r.listed = r.listed || listed
 		freed := r.listed && (r.left != 0 || r.pod.terminating)
 		switch {
-		case listed:
+		// Its devices are listed for a while after its grant.
+		case listed, freed && forecast.Lists(o.held, r.uid()):
 			holders = append(holders, r)
 		case freed || !o.model.rules.Holds(o.held, &r.ask.Request):
 			if r.left != 0 {
-				delete(m.residents, r.pod.uid)
+				m.dismiss(r)
 			}
 		case o.hasDaemon() || !r.expires.IsZero():
 			holders, coming = append(holders, r), append(coming, r)

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/k8s/disruption"
+	"github.com/berth/berth/placement"
 )
 
 // view is the cluster as the watches and the extender's own bookings show it. Nothing in
@@ -93,6 +94,7 @@ func (v *view) machineLocked(name string) *machine {
 		m = &machine{
 			name: name, index: len(v.machines), standing: absent,
 			pods: map[types.UID]*pod{}, residents: map[types.UID]*resident{}, nominees: map[types.UID]*nominee{},
+			departed: map[placement.PodUID]time.Time{},
 		}
 		if last := len(v.freeIndexes) - 1; last >= 0 {
 			m.index, v.freeIndexes = v.freeIndexes[last], v.freeIndexes[:last]

@@ -33,6 +33,11 @@ func (st step) take(p *decide.Predictor, s *placement.State) {
 	}
 }
 
+// Lists reports whether a state has a pod's grant, or the devices that a kubelet has given it.
+func Lists(s *placement.State, pod placement.PodUID) bool {
+	return s.Grant(pod) != nil || s.Grant(pod+decide.DevicesSuffix) != nil
+}
+
 // Leave frees all that a pod holds, and the devices that a kubelet has given it.
 func Leave(p *decide.Predictor, s *placement.State, pod placement.PodUID) {
 	// Giving back cannot fail.
@@ -76,7 +81,7 @@ func (t *trial) run(s *placement.State, coming []*Pod, steps []step, from int) f
 		}
 	}
 	for i := from; i < len(steps); i++ {
-		if !decide.HoldsAny(s.Grant(steps[i].pod)) {
+		if pod := steps[i].pod; !decide.HoldsAny(s.Grant(pod)) && s.Grant(pod+decide.DevicesSuffix) == nil {
 			continue
 		}
 		next := s.Clone()
