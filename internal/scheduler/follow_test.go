@@ -62,12 +62,19 @@ func TestALateObjectKeepsNoDeviceForAPodThatGoes(t *testing.T) {
 			r.restart()
 			r.setObject(granted)
 		},
+		"ended before a restart": func(r *rig, _, lingering *machinestate.MachineState) {
+			r.delete("old")
+			r.restart()
+			r.setObject(lingering)
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inRig(t, Options{}, func(r *rig) {
 				granted, lingering := r.addFollower()
 				play(r, granted, lingering)
 				r.wantPassed("p")
+				r.delete("filler")
+				r.wantWoken(time.Second, "p")
 			})
 		})
 	}

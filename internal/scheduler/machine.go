@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -88,7 +89,7 @@ func (m *machine) refresh(now time.Time) {
 	before := m.outlook
 	m.outlook = nil
 	if m.standing = m.object.standing(); m.standing != judged {
-		m.forgetDeparted()
+		m.dismissLeavers()
 		return
 	}
 	residents := slices.SortedFunc(maps.Values(m.residents), func(a, b *resident) int { return cmp.Compare(a.arrived, b.arrived) })
@@ -97,7 +98,7 @@ func (m *machine) refresh(now time.Time) {
 	switch {
 	case m.object.status.Stale(m.bootID(), disagreement):
 		m.standing = stale
-		m.forgetDeparted()
+		m.dismissLeavers()
 		return
 	case before.follows(&facts):
 		m.outlook = before
@@ -115,13 +116,18 @@ func (m *machine) refresh(now time.Time) {
 	}
 }
 
-func (m *machine) forgetDeparted() {
-	maps.DeleteFunc(m.residents, func(_ types.UID, r *resident) bool { return r.left != 0 })
+func (m *machine) dismissLeavers() {
+	for _, r := range m.residents {
+		if r.left != 0 {
+			m.dismiss(r)
+		}
+	}
 }
 
 func (m *machine) dismiss(r *resident) {
 	delete(m.residents, r.pod.uid)
 	m.departed[r.uid()] = r.leftAt
+	m.lookAgain(r.leftAt.Add(machinestate.Patience))
 }
 
 func (m *machine) bootID() string {
@@ -142,7 +148,13 @@ func (m *machine) expire(now time.Time) {
 			delete(m.residents, uid)
 		}
 	}
-	maps.DeleteFunc(m.departed, func(_ placement.PodUID, left time.Time) bool { return now.Sub(left) >= machinestate.Patience })
+	for uid, left := range m.departed {
+		if forgotten := left.Add(machinestate.Patience); now.Before(forgotten) {
+			m.lookAgain(forgotten)
+		} else {
+			delete(m.departed, uid)
+		}
+	}
 	for uid, n := range m.nominees {
 		// The time runs from when the victims have gone.
 		waited := n.waits
@@ -174,12 +186,7 @@ func (m *machine) gather(residents []*resident, now time.Time) forecast.Facts {
 			forecast.Leave(o.model.predictor, own(), uid)
 		}
 	}
-	// A pod that the watch does not have has most likely gone.
-	for _, uid := range slices.Sorted(maps.Keys(m.ghosts)) {
-		if facts.Held.Grant(uid) != nil && m.residents[types.UID(uid)] == nil {
-			facts.Terminating = append(facts.Terminating, uid)
-		}
-	}
+	facts.Terminating = slices.DeleteFunc(m.strangers(), func(uid placement.PodUID) bool { return !forecast.Lists(facts.Held, uid) })
 	var earliest uint64
 	if i := slices.IndexFunc(coming, func(r *resident) bool { return r.left == 0 && !r.held }); i >= 0 {
 		earliest = coming[i].arrived
@@ -223,6 +230,19 @@ func (m *machine) gather(residents []*resident, now time.Time) forecast.Facts {
 		facts.Since = append(facts.Since, events[at])
 	}
 	return facts
+}
+
+// strangers returns the pods that the object lists and the watch does not have. They have most likely gone.
+func (m *machine) strangers() []placement.PodUID {
+	uids := slices.Sorted(maps.Keys(m.ghosts))
+	for _, g := range m.object.status.Others {
+		if uid, given := strings.CutSuffix(string(g.Request.UID), decide.DevicesSuffix); given {
+			uids = append(uids, placement.PodUID(uid))
+		}
+	}
+	return slices.DeleteFunc(uids, func(uid placement.PodUID) bool {
+		return m.residents[types.UID(uid)] != nil || m.pods[types.UID(uid)] != nil
+	})
 }
 
 // holders returns the residents that hold something here or will, and those of them that are on their way.

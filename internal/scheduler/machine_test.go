@@ -133,7 +133,7 @@ func TestNothingIsKeptOfPodsThatHaveGone(t *testing.T) {
 			}
 			r.after(bindTime + time.Second)
 			r.inView(func(v *view) {
-				if m := v.machines["a"]; len(m.residents) != 1 || len(v.waiting.byPod)+len(v.passed)+len(v.booked) > 0 || string(m.standing) != how {
+				if m := v.machines["a"]; len(m.residents) != 1 || len(m.departed)+len(v.waiting.byPod)+len(v.passed)+len(v.booked) > 0 || string(m.standing) != how {
 					r.Errorf("%s: %d residents, %d waiting, %d booked", m.standing, len(m.residents), len(v.waiting.byPod), len(v.booked))
 				}
 			})

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -73,18 +74,27 @@ func TestAPodWaitsForMemoryThatIsInUse(t *testing.T) {
 }
 
 func TestNobodyGoesOnAGuessAtWhatATerminatingPodFrees(t *testing.T) {
-	inRig(t, Options{Preempt: true}, func(r *rig) {
-		r.addMachine("a", decide.Joint, single, "boot")
-		r.run("left", 5, "a", priority(2))
-		r.run("right", 5, "a", priority(2))
-		r.create("tiny", 0, on("a"), priority(1), func(p *corev1.Pod) { p.Spec.Containers[0].Resources = corev1.ResourceRequirements{} })
-		r.useUp("a")
-		r.edit("tiny", terminating)
-		r.create("p", 4, priority(9), func(p *corev1.Pod) {
-			amounts := p.Spec.Containers[0].Resources
-			amounts.Requests["memory"], amounts.Limits["memory"] = resource.MustParse("4Gi"), resource.MustParse("4Gi")
+	for frees, want := range map[bool][]string{false: nil, true: {"right"}} {
+		inRig(t, Options{Preempt: true}, func(r *rig) {
+			r.addMachine("a", decide.Joint, single, "boot")
+			r.run("left", 5, "a", priority(3))
+			r.run("right", 5, "a", priority(2))
+			r.create("hog", 0, on("a"), priority(1), func(p *corev1.Pod) { p.Spec.Containers[0].Resources = corev1.ResourceRequirements{} })
+			r.useUp("a")
+			r.edit("hog", terminating)
+			r.create("p", 4, priority(9), func(p *corev1.Pod) {
+				amounts := p.Spec.Containers[0].Resources
+				amounts.Requests["memory"], amounts.Limits["memory"] = resource.MustParse("4Gi"), resource.MustParse("4Gi")
+			})
+			r.wantPassed("p")
+			r.wantEvicted(2 * settleTime)
+			r.delete("hog")
+			r.wantPassed("p")
+			r.wantEvicted(time.Second)
+			if frees {
+				r.publish("a")
+			}
+			r.wantEvicted(2*settleTime, want...)
 		})
-		r.wantPassed("p")
-		r.wantEvicted(2 * settleTime)
-	})
+	}
 }

@@ -126,21 +126,17 @@ func (s *preemption) on(m *machine, suggested []types.UID, toBeat *eviction) *ev
 	lacks := m.lacks(s.pod)
 	gone, forced, others := s.sortOut(m, suggested, lacks)
 	ahead := asksOf(m.ahead(s.pod))
-	enough := func(set []*pod) bool {
+	suffices := func(set, hopedOf []*pod) bool {
 		if !covers(lacks, gone, forced, set) {
 			return false
 		}
 		s.steps += forecastSteps
 		leavers := grantUIDs(slices.Concat(gone, forced, set))
 		theirs := slices.DeleteFunc(slices.Clone(set), func(p *pod) bool { return !slices.Contains(suggested, p.uid) })
-		relievers := slices.Concat(forced, theirs)
-		// What the leaving pods free will soon be known, so nobody else goes on a guess at it.
-		if len(set) == 0 {
-			relievers = append(relievers, gone...)
-		}
-		m := m.relievedOf(relievers)
+		m := m.relievedOf(slices.Concat(hopedOf, forced, theirs))
 		return m.outlook.FitsWithout(s.pod.ask, leavers, ahead) && s.claimsFitWithoutLocked(m, s.pod, leavers)
 	}
+	enough := func(set []*pod) bool { return suffices(set, gone) }
 	covering := map[*pod][]*disruption.Budget{}
 	for _, p := range slices.Concat(forced, others) {
 		covering[p] = disruption.Covering(s.budgets[p.namespace], p.namespace, p.name, p.labels)
@@ -150,6 +146,10 @@ func (s *preemption) on(m *machine, suggested []types.UID, toBeat *eviction) *ev
 		return disruption.Allow(slices.Concat(forced, set), func(p *pod) []*disruption.Budget { return covering[p] })
 	}
 	found := func(set []*pod) *eviction {
+		// What the leaving pods free will soon be known, so nobody else goes on a guess at it.
+		if len(gone) > 0 && !suffices(set, nil) {
+			return &eviction{machine: m}
+		}
 		return &eviction{m, slices.SortedFunc(slices.Values(slices.Concat(forced, set)), lesser)}
 	}
 	if !allowed(nil) {

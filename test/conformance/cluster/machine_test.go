@@ -67,7 +67,7 @@ func (m *machine) mayBeMisled(pod *v1.Pod, reason placement.Reason) bool {
 }
 
 func (m *machine) surprise(gone *v1.Pod) {
-	if request := must(kube.Request(gone)); decide.MayHold(&request) {
+	if request := must(kube.Request(gone)); wantsDevices(gone) || m.serve == nil && decide.MayHold(&request) {
 		m.surprised = time.Now()
 	}
 }
