@@ -67,18 +67,13 @@ func (r *run) stepVouched(s *Session, event *workload.Event) (*replay.Decision, 
 
 // stepVouched is the same for a fleet, where a pod that is bound meets only its machine.
 func (p *fleetPlan) stepVouched(event *workload.Event, rules *eligible.Rules) (*fleet.Outcome, error) {
-	m, err := p.fleet.Reach(event.Pod.Spec.NodeName)
-	if err != nil {
-		return nil, err
+	// That its old machine shared its cards says nothing of a new one.
+	states, guesses, bound := p.idle, []placement.Resource(nil), event.Pod.Spec.NodeName
+	if m := p.fleet.Named(bound); m != nil {
+		states, guesses = []*placement.State{m.State}, m.Kind.Guessed
 	}
-	var vouched *workload.Event
-	if m != nil {
-		vouched = p.vouchFor(event, m.Kind.Guessed, m.State)
-	} else {
-		// That its old machine shared its cards says nothing of a new one.
-		vouched = p.vouchFor(event, nil, p.idle...)
-	}
-	outcome, err := p.fleet.Step(vouched.Event, event.Pod.Spec.NodeName, rules)
+	vouched := p.vouchFor(event, guesses, states...)
+	outcome, err := p.fleet.Step(vouched.Event, bound, rules)
 	if err == nil && vouched != event && outcome != nil && outcome.Refusal == nil {
 		err = p.fleet.Rebook(outcome.Request.UID, &event.Request)
 	}

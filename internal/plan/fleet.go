@@ -83,6 +83,10 @@ func RunFleet(kinds []*fleet.Kind, options Options) (refused int, err error) {
 
 // read takes the DaemonSets out of the input, as every machine starts with them.
 func (p *fleetPlan) read() (events []*workload.Event, daemons []fleet.Daemon, err error) {
+	var guesses []placement.Resource
+	for _, kind := range p.kinds {
+		guesses = append(guesses, kind.Guessed...)
+	}
 	seen := map[string]bool{}
 	p.Input.Fleet, p.Input.Catalog = true, allocate.NewCatalog()
 	p.Input.NotPlanned = &workload.NotPlanned{}
@@ -95,7 +99,7 @@ func (p *fleetPlan) read() (events []*workload.Event, daemons []fleet.Daemon, er
 			events = append(events, event)
 		} else if !seen[event.DaemonSet] {
 			seen[event.DaemonSet] = true
-			daemons = append(daemons, fleet.Daemon{Request: p.vouchFor(event, nil, p.idle...).Request, Rules: p.rulesOf(event)})
+			daemons = append(daemons, fleet.Daemon{Request: p.vouchFor(event, guesses, p.idle...).Request, Rules: p.rulesOf(event)})
 		}
 		return nil
 	})

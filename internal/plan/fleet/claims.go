@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -44,6 +45,18 @@ func (f *Fleet) load(machine string) {
 		f.unloaded = slices.Delete(f.unloaded, i, i+1)
 		f.books.Load(f.catalog, func(node string) bool { return node == machine })
 	}
+}
+
+// reach adds a machine out of turn, if the cluster's objects name it and a kind that is made as needed would come to it.
+func (f *Fleet) reach(name string) (err error) {
+	kind := f.kindOf(name)
+	if kind == nil || kind.Count != AsNeeded || f.byName[name] != nil || !f.isNamed(name) {
+		return nil
+	}
+	if _, unnumbered := strconv.ParseUint(strings.TrimPrefix(name, kind.Name+"-"), 10, 32); unnumbered == nil {
+		_, err = f.add(kind, kind.node(name), false)
+	}
+	return err
 }
 
 // Unloaded returns the Kubernetes nodes that have allocations, and no machine.

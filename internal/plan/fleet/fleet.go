@@ -55,15 +55,19 @@ type Kind struct {
 	next *corev1.Node
 }
 
-// nameNext gives next the labels that every kubelet sets, too.
 func (k *Kind) nameNext() {
 	name := k.Name
 	if k.Count != 1 || k.made > 0 {
 		name += "-" + strconv.Itoa(k.made+1)
 	}
+	k.next = k.node(name)
+}
+
+// node has the labels that every kubelet sets, too.
+func (k *Kind) node(name string) *corev1.Node {
 	labels := map[string]string{corev1.LabelHostname: name, corev1.LabelOSStable: string(corev1.Linux)}
 	maps.Copy(labels, k.Labels)
-	k.next = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}, Spec: corev1.NodeSpec{Taints: k.Taints}}
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}, Spec: corev1.NodeSpec{Taints: k.Taints}}
 }
 
 // Daemon is the pod of a DaemonSet.
@@ -138,7 +142,7 @@ func New(kinds []*Kind, daemons []Daemon, catalog *allocate.Catalog) (*Fleet, er
 			kind.Daemons = append(kind.Daemons, decision)
 		}
 		for range kind.Count {
-			if _, err := f.add(kind, false); err != nil {
+			if _, err := f.add(kind, kind.next, false); err != nil {
 				return nil, err
 			}
 		}
@@ -148,24 +152,26 @@ func New(kinds []*Kind, daemons []Daemon, catalog *allocate.Catalog) (*Fleet, er
 	return f, nil
 }
 
-func (f *Fleet) add(kind *Kind, spare bool) (*Machine, error) {
+func (f *Fleet) add(kind *Kind, node *corev1.Node, spare bool) (*Machine, error) {
 	if len(f.machines) == MaxMachines {
 		return nil, fmt.Errorf("the fleet comes to more than the limit of %d machines", MaxMachines)
 	}
-	m := &Machine{Name: kind.next.Name, Kind: kind, State: kind.Fresh.Clone(), node: kind.next, spare: spare}
+	m := &Machine{Name: node.Name, Kind: kind, State: kind.Fresh.Clone(), node: node, spare: spare}
 	m.changed()
 	if spare {
 		m.placer, f.machines = f.placerOn(kind, m.node, "/spare-"+strconv.Itoa(len(f.machines)-f.real+1)), append(f.machines, m)
 		return m, nil
 	}
 	m.placer = f.placerOn(kind, m.node, "")
-	kind.made++
-	kind.nameNext()
 	if f.byName[m.Name] != nil {
 		return nil, fmt.Errorf("two machines are named %.80q", m.Name)
 	}
 	f.byName[m.Name], f.machines = m, slices.Insert(f.machines, f.real, m)
 	f.real++
+	for taken := f.byName[kind.next.Name]; taken != nil && taken.Kind == kind; taken = f.byName[kind.next.Name] {
+		kind.made++
+		kind.nameNext()
+	}
 	f.load(m.Name)
 	return m, nil
 }
@@ -219,6 +225,12 @@ func (f *Fleet) Step(e replay.Event, bound string, rules *eligible.Rules) (*Outc
 	}
 	if err := e.Request.Validate(); err != nil {
 		return nil, err
+	}
+	// Its claims may be allocated there.
+	if e.Request.Claims != nil {
+		if err := f.reach(bound); err != nil {
+			return nil, err
+		}
 	}
 	if m := f.byName[bound]; m != nil {
 		if outcome, err := f.offer(m, e.Request); outcome != nil || err != nil {
@@ -311,7 +323,7 @@ func (f *Fleet) grow(shape *shape, r placement.Request, rules *eligible.Rules, s
 		// One that the cluster's objects name may have no device free.
 		for again := true; again; {
 			again = !spare && f.isNamed(kind.next.Name)
-			m, err := f.add(kind, spare)
+			m, err := f.add(kind, kind.next, spare)
 			if err != nil {
 				return nil, err
 			}
