@@ -59,6 +59,15 @@ func (s signal) raise() {
 	}
 }
 
+// gather takes the calls that follow a first one for a while. Each look at all pods holds up creations.
+func (s signal) gather(pause time.Duration) {
+	time.Sleep(pause)
+	select {
+	case <-s:
+	default:
+	}
+}
+
 // allocator turns the runtime's events into a roster, the roster into grants, and the
 // grants into the enforcer's targets. It is the nri.Handler.
 type allocator struct {
@@ -83,7 +92,8 @@ type allocator struct {
 	// read has, for each pod, the version of its manifest that the roster was given.
 	read    map[placement.PodUID]*apiserver.Pod
 	devices deviceList
-	// machine, pool and version are the books' when they were last read.
+	// idle, machine, pool and version are the books' when they were last read.
+	idle    *placement.State
 	machine *topology.Machine
 	pool    idset.Set
 	version engine.Version
@@ -207,57 +217,5 @@ func (a *allocator) announceShortfallLocked(p *roster.Pod, before, after *placem
 	if shortfall != nil && shortfall.Reason != decide.Reason(decide.ShortfallOf(before)) {
 		a.metrics.Shortfalls.WithLabelValues(string(shortfall.Reason)).Inc()
 		a.log.Warn(a.mode.would("settle for less"), "pod", p.String(), "reason", shortfall.Reason, "message", shortfall.Message)
-	}
-}
-
-// desireLocked tells the enforcer where each container should run, whoever may have
-// changed the books. If they cannot be read, each keeps what it has.
-func (a *allocator) desireLocked(ctx context.Context) {
-	a.targets = a.targets[:0]
-	for _, p := range a.roster.Pods {
-		for _, c := range p.Containers {
-			a.targets = append(a.targets, enforce.Target{
-				Pod: p.Pod, Container: &c.Container, Confirmed: c.Confirmed(), Foreign: c.Foreign, Ending: a.read[p.UID].Grace() > 0,
-			})
-		}
-	}
-	if a.mode != standingBy {
-		a.warn("cannot read the ledger", a.engine.View(ctx, func(b *engine.Books) error {
-			a.followLocked(b)
-			return nil
-		}))
-	}
-	a.enforcer.Desire(a.machine, a.pool, a.targets)
-}
-
-// followLocked brings the pods' grants and the targets up to date.
-func (a *allocator) followLocked(b *engine.Books) {
-	s, changed := b.State(), b.Version() != a.version
-	a.machine = s.Machine()
-	a.pool = decide.Joint.SharedPool(s, nil)
-	a.version = b.Version()
-	for uid, p := range a.roster.Pods {
-		g := s.Grant(uid)
-		if g != p.Grant || changed {
-			p.Shortfall = decide.Shortfall(s, g)
-			a.news.raise()
-		}
-		// A grant that has gone stays known, so that it is booked again.
-		p.Grant = cmp.Or(g, p.Grant)
-		// Any change may have made room.
-		owed := g != nil && decide.Owed(s.Policy(), g) || p.Waiting() != nil
-		p.Stale = p.Stale || changed && owed
-	}
-	for i := range a.targets {
-		t := &a.targets[i]
-		g := s.Grant(t.Pod.UID)
-		if g == nil {
-			continue
-		}
-		t.PodHasCPUs = !g.CPUs().IsZero()
-		t.Desired = decide.Cpuset{CPUs: a.pool, Shared: true}
-		if index := g.Index(t.Name); index >= 0 {
-			t.Desired = decide.Joint.Desired(s, g, index)
-		}
 	}
 }

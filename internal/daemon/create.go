@@ -209,7 +209,7 @@ func (a *allocator) reply(ctx context.Context, creation *creation, failure error
 	if err := a.engine.AddContainer(ctx, p.UID, c.Name, c.ID); !errors.Is(err, engine.ErrNotAllocated) {
 		a.retryLocked("cannot record a container's ID", err)
 	}
-	a.desireLocked(ctx)
+	a.desireForLocked(ctx, p)
 	adjustment := nri.Adjustment{RunOptions: creation.prepared.RunOptions}
 	if c.Foreign {
 		adjustment.Merge(device.RunOptions{Annotations: map[string]string{roster.ForeignAnnotation: "true"}})

@@ -27,6 +27,9 @@ type loop struct {
 	steered *idset.Set
 }
 
+// workPause makes one round do for the several events of a pod's start or end.
+const workPause = 10 * time.Millisecond
+
 func (l *loop) run(ctx context.Context) error {
 	poll := time.NewTicker(l.options.PollInterval)
 	defer poll.Stop()
@@ -36,6 +39,7 @@ func (l *loop) run(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case <-l.work:
+			l.work.gather(workPause)
 		case <-l.recheck:
 			l.nextCheck = time.Time{}
 		case <-l.options.Reload:

@@ -69,6 +69,9 @@ func (r *reporter) lastTold(o *outcome) telling {
 	return telling{event: reason, condition: trouble{reason: reason}}
 }
 
+// newsPause is long, as nothing waits for a report.
+const newsPause = 100 * time.Millisecond
+
 func (r *reporter) run(ctx context.Context) error {
 	pause := backoff.Pause{Longest: time.Minute}
 	var retry <-chan time.Time
@@ -84,6 +87,7 @@ func (r *reporter) run(ctx context.Context) error {
 		}
 		select {
 		case <-r.news:
+			r.news.gather(newsPause)
 		case <-retry:
 			retry = nil
 			// One pod a pause, as the API server may be overloaded.

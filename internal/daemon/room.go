@@ -78,7 +78,10 @@ func (a *allocator) makeRoomLocked(ctx context.Context, p *roster.Pod, starting 
 		a.giveWayLocked(ctx, p)
 	}
 	if p.MayBePinned() {
-		a.desireLocked(ctx)
+		a.warn("cannot read the ledger", a.engine.View(ctx, func(b *engine.Books) error {
+			a.followLocked(b)
+			return nil
+		}))
 		a.fillDueLocked(ctx, p)
 	}
 }

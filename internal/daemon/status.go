@@ -33,7 +33,7 @@ func (a *allocator) currentMode() mode {
 func (a *allocator) outcomes() (all []outcome) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	statuses := a.enforcer.Statuses()
+	statuses := a.enforcer.Astray()
 	for uid, p := range a.roster.Pods {
 		decided := a.mode == enforcing && (p.Grant != nil || p.Refusal != nil)
 		if source := a.read[uid]; decided && source != nil && a.manifestOf(p.Pod) != nil {

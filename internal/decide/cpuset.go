@@ -15,11 +15,14 @@ import (
 func (p Placement) SharedPool(s *placement.State, r *placement.Request) idset.Set {
 	machine := s.Machine()
 	pool := orElse(s.SharedCPUs(), orElse(machine.CPUs.Minus(s.HeldCPUs()), machine.CPUs))
-	if p != Joint {
-		return pool
+	if p == Joint {
+		pool = orElse(pool.Minus(machine.Isolated), pool)
 	}
-	pool = orElse(pool.Minus(machine.Isolated), pool)
-	if r == nil {
+	return p.partOf(pool, r)
+}
+
+func (p Placement) partOf(pool idset.Set, r *placement.Request) idset.Set {
+	if p != Joint || r == nil {
 		return pool
 	}
 	return orElse(pool.Intersect(r.Intent.AllowedCPUs), pool)
@@ -47,7 +50,25 @@ type Cpuset struct {
 
 // Desired returns the cpuset of a grant's container. One that has ended, or has
 // lost all its CPUs, runs in the shared pool.
-func (p Placement) Desired(s *placement.State, g *placement.Grant, index int) (want Cpuset) {
+func (p Placement) Desired(s *placement.State, g *placement.Grant, index int) Cpuset {
+	return p.Cpusets(s).Desired(g, index)
+}
+
+// Cpusets answers for many containers, while its state does not change.
+type Cpusets struct {
+	placement         Placement
+	state             *placement.State
+	pool, memoryNodes idset.Set
+}
+
+// Cpusets works out what all containers have in common.
+func (p Placement) Cpusets(s *placement.State) Cpusets {
+	return Cpusets{p, s, p.SharedPool(s, nil), MemoryNodes(s.Machine())}
+}
+
+// Desired is Placement.Desired.
+func (all Cpusets) Desired(g *placement.Grant, index int) (want Cpuset) {
+	p, s := all.placement, all.state
 	if p == Noop {
 		return want
 	}
@@ -56,12 +77,12 @@ func (p Placement) Desired(s *placement.State, g *placement.Grant, index int) (w
 		want.Exclusive = c.CPUs.Intersect(s.Machine().CPUs)
 		want.Degraded = !want.Exclusive.Equal(c.CPUs)
 		// The kernel would refuse a node that has gone.
-		want.MemoryNodes = c.MemoryNodes.Intersect(MemoryNodes(s.Machine()))
+		want.MemoryNodes = c.MemoryNodes.Intersect(all.memoryNodes)
 	}
 	want.CPUs = want.Exclusive
 	want.Shared = want.Exclusive.IsZero() || c.AlsoShared
 	if want.Shared {
-		want.CPUs = want.CPUs.Union(p.SharedPool(s, &g.Request))
+		want.CPUs = want.CPUs.Union(p.partOf(all.pool, &g.Request))
 	}
 	if want.Exclusive.IsZero() {
 		want.atHome(s, g)

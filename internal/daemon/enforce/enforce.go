@@ -166,15 +166,37 @@ func (e *Enforcer) Suspend() {
 func (e *Enforcer) Desire(machine *topology.Machine, pool idset.Set, targets []Target) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.unset = nri.Settings{CPUs: machine.CPUs, MemoryNodes: decide.MemoryNodes(machine), QuotaMicros: nri.NoQuota}
-	e.pool = pool
 	for _, p := range e.pods {
 		p.containers = p.containers[:0]
 	}
+	e.takeLocked(machine, pool, targets)
+	maps.DeleteFunc(e.containers, func(_ containermap.ID, c *container) bool { return c.isUnlisted() })
+}
+
+// DesirePod is Desire for the containers of one pod, and leaves the others as they are.
+func (e *Enforcer) DesirePod(machine *topology.Machine, pool idset.Set, uid placement.PodUID, targets []Target) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var before []*container
+	if p := e.pods[uid]; p != nil {
+		before, p.containers = p.containers, nil
+	}
+	e.takeLocked(machine, pool, targets)
+	for _, c := range before {
+		if e.containers[c.ID] == c && c.isUnlisted() {
+			delete(e.containers, c.ID)
+		}
+	}
+}
+
+func (c *container) isUnlisted() bool { return !slices.Contains(c.pod.containers, c) }
+
+func (e *Enforcer) takeLocked(machine *topology.Machine, pool idset.Set, targets []Target) {
+	e.unset = nri.Settings{CPUs: machine.CPUs, MemoryNodes: decide.MemoryNodes(machine), QuotaMicros: nri.NoQuota}
+	e.pool = pool
 	for i := range targets {
 		e.desireLocked(machine, e.trackLocked(&targets[i]), &targets[i])
 	}
-	maps.DeleteFunc(e.containers, func(_ containermap.ID, c *container) bool { return !slices.Contains(c.pod.containers, c) })
 }
 
 func (e *Enforcer) trackLocked(t *Target) *container {
@@ -297,12 +319,29 @@ func (e *Enforcer) Statuses() map[containermap.ID]Status {
 	defer e.mu.Unlock()
 	all := make(map[containermap.ID]Status, len(e.containers))
 	for id, c := range e.containers {
-		seen, contested := e.unset.With(c.seen), c.cpusetRepairs.contested() || c.quotaRepairs.contested()
-		pinned := !c.desired.Exclusive.IsZero() || !c.desired.MemoryNodes.IsZero()
-		all[id] = Status{
-			Sent: c.sent, Seen: seen, Contested: c.foreign || contested, KeepsMemory: c.keepMemory,
-			Astray: pinned && (contested || c.failed) && !c.wanted().Beyond(seen).IsZero(),
-		}
+		all[id] = e.statusLocked(c)
 	}
 	return all
+}
+
+// Astray returns the status of each container that is.
+func (e *Enforcer) Astray() map[containermap.ID]Status {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	astray := map[containermap.ID]Status{}
+	for id, c := range e.containers {
+		if status := e.statusLocked(c); status.Astray {
+			astray[id] = status
+		}
+	}
+	return astray
+}
+
+func (e *Enforcer) statusLocked(c *container) Status {
+	seen, contested := e.unset.With(c.seen), c.cpusetRepairs.contested() || c.quotaRepairs.contested()
+	pinned := !c.desired.Exclusive.IsZero() || !c.desired.MemoryNodes.IsZero()
+	return Status{
+		Sent: c.sent, Seen: seen, Contested: c.foreign || contested, KeepsMemory: c.keepMemory,
+		Astray: pinned && (contested || c.failed) && !c.wanted().Beyond(seen).IsZero(),
+	}
 }

@@ -141,8 +141,10 @@ func (r *Roster) RemoveSandbox(uid placement.PodUID, id string, now time.Time) {
 // Supersede notes that a pod is starting, and so that any other of its name has been deleted.
 func (r *Roster) Supersede(by *Pod) {
 	for _, p := range r.Pods {
-		earlier := p.Absent() || p.FromAPI() && by.FromAPI() && !p.firstSeen.After(by.firstSeen)
-		if p.isNamesake(by) && earlier && p.life != Alive {
+		if !p.isNamesake(by) || p.life == Alive {
+			continue
+		}
+		if p.Absent() || p.FromAPI() && by.FromAPI() && !p.firstSeen.After(by.firstSeen) {
 			p.become(Deleted)
 		}
 	}

@@ -78,6 +78,8 @@ type Pod struct {
 	Grant *placement.Grant
 	// Shortfall is that of the grant, as things stand.
 	Shortfall *placement.Refusal
+	// Judged is the grant, or nil, for which Shortfall was worked out.
+	Judged *placement.Grant
 	// Stale is set when the grant may no longer suit the pod.
 	Stale bool
 	// Refusal is why the last creation or resize failed.
