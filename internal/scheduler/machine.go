@@ -186,7 +186,7 @@ func (m *machine) gather(residents []*resident, now time.Time) forecast.Facts {
 			forecast.Leave(o.model.predictor, own(), uid)
 		}
 	}
-	facts.Terminating = slices.DeleteFunc(m.strangers(), func(uid placement.PodUID) bool { return !forecast.Lists(facts.Held, uid) })
+	facts.Terminating = slices.DeleteFunc(m.strangers(residents), func(uid placement.PodUID) bool { return !forecast.Lists(facts.Held, uid) })
 	var earliest uint64
 	if i := slices.IndexFunc(coming, func(r *resident) bool { return r.left == 0 && !r.held }); i >= 0 {
 		earliest = coming[i].arrived
@@ -233,7 +233,7 @@ func (m *machine) gather(residents []*resident, now time.Time) forecast.Facts {
 }
 
 // strangers returns the pods that the object lists and the watch does not have. They have most likely gone.
-func (m *machine) strangers() []placement.PodUID {
+func (m *machine) strangers(residents []*resident) []placement.PodUID {
 	uids := slices.Sorted(maps.Keys(m.ghosts))
 	for _, g := range m.object.status.Others {
 		if uid, given := strings.CutSuffix(string(g.Request.UID), decide.DevicesSuffix); given {
@@ -241,7 +241,8 @@ func (m *machine) strangers() []placement.PodUID {
 		}
 	}
 	return slices.DeleteFunc(uids, func(uid placement.PodUID) bool {
-		return m.residents[types.UID(uid)] != nil || m.pods[types.UID(uid)] != nil
+		// A static pod's UID is not its mirror's.
+		return m.pods[types.UID(uid)] != nil || slices.ContainsFunc(residents, func(r *resident) bool { return r.uid() == uid })
 	})
 }
 

@@ -45,6 +45,8 @@ type pod struct {
 	woken  string
 
 	mirror, terminating, unschedulable bool
+	// graceEnds is when a terminating pod should have gone.
+	graceEnds time.Time
 	// acknowledged is set once a kubelet has admitted it, and finite if it may end by itself.
 	acknowledged, running, finite bool
 }
@@ -65,7 +67,7 @@ func trimPod(whole *corev1.Pod) *pod {
 		created: whole.CreationTimestamp.Time, bound: whole.CreationTimestamp.Time, labels: labelsOf(whole.Labels),
 		totals:  totalsOf(resource.PodRequests(whole, resource.PodResourcesOptions{UseStatusResources: true})),
 		volumes: volumesOf(whole), woken: whole.Annotations[wokenKey],
-		mirror: mirror, terminating: whole.DeletionTimestamp != nil,
+		mirror: mirror, terminating: whole.DeletionTimestamp != nil, graceEnds: ptr.Deref(whole.DeletionTimestamp, metav1.Time{}).Time,
 		acknowledged: status.StartTime != nil, running: status.Phase == corev1.PodRunning,
 		finite: spec.RestartPolicy == corev1.RestartPolicyNever || spec.RestartPolicy == corev1.RestartPolicyOnFailure,
 		claims: dra.Claims(whole),

@@ -98,3 +98,22 @@ func TestNobodyGoesOnAGuessAtWhatATerminatingPodFrees(t *testing.T) {
 		})
 	}
 }
+
+func TestAPodThatIsStuckTerminatingHoldsUpNoPreemption(t *testing.T) {
+	inRig(t, Options{Preempt: true}, func(r *rig) {
+		for _, machine := range []string{"a", "b"} {
+			r.addMachine(machine, decide.Joint, single, "boot")
+			r.run(machine+"-left", 5, machine, priority(3))
+			r.run(machine+"-right", 5, machine, priority(2))
+		}
+		r.create("stuck", 0, on("a"), priority(1), terminating, func(p *corev1.Pod) { p.Spec.Containers[0].Resources = corev1.ResourceRequirements{} })
+		r.useUp("a")
+		r.after(2 * settleTime)
+		r.create("p", 4, priority(9), func(p *corev1.Pod) {
+			amounts := p.Spec.Containers[0].Resources
+			amounts.Requests["memory"], amounts.Limits["memory"] = resource.MustParse("4Gi"), resource.MustParse("4Gi")
+		})
+		r.wantPassed("p")
+		r.wantEvicted(time.Second, "b-right")
+	})
+}

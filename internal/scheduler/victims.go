@@ -72,7 +72,7 @@ func (s *preemption) bestLocked(suggested map[string][]types.UID, now time.Time)
 	s.unbookLocked(s.pod.uid)
 	// Room may be opening on a machine that kube-scheduler does not offer.
 	if m := s.currentLocked(s.nominated[s.pod.uid], now); m.canLose(s.pod) && len(m.leavingFor(s.pod)) > 0 {
-		if opening := s.on(m, suggested[m.name], nil); opening != nil && len(opening.victims) == 0 {
+		if opening := s.on(m, suggested[m.name], nil, now); opening != nil && len(opening.victims) == 0 {
 			return opening
 		}
 	}
@@ -87,7 +87,7 @@ func (s *preemption) bestLocked(suggested map[string][]types.UID, now time.Time)
 		if !m.canLose(s.pod) {
 			continue
 		}
-		if next := s.on(m, suggested[name], best); next != nil && (best == nil || next.compare(best) < 0) {
+		if next := s.on(m, suggested[name], best, now); next != nil && (best == nil || next.compare(best) < 0) {
 			best = next
 		}
 		if best != nil && len(best.victims) == 0 {
@@ -122,7 +122,7 @@ func share[T comparable](some, others []T) bool {
 }
 
 // on searches one machine, as far as that can beat an eviction, which may be nil.
-func (s *preemption) on(m *machine, suggested []types.UID, toBeat *eviction) *eviction {
+func (s *preemption) on(m *machine, suggested []types.UID, toBeat *eviction, now time.Time) *eviction {
 	lacks := m.lacks(s.pod)
 	gone, forced, others := s.sortOut(m, suggested, lacks)
 	ahead := asksOf(m.ahead(s.pod))
@@ -136,7 +136,9 @@ func (s *preemption) on(m *machine, suggested []types.UID, toBeat *eviction) *ev
 		m := m.relievedOf(slices.Concat(hopedOf, forced, theirs))
 		return m.outlook.FitsWithout(s.pod.ask, leavers, ahead) && s.claimsFitWithoutLocked(m, s.pod, leavers)
 	}
-	enough := func(set []*pod) bool { return suffices(set, gone) }
+	// One that is stuck must not keep the pod from other machines.
+	soonGone := slices.DeleteFunc(slices.Clone(gone), func(p *pod) bool { return p.terminating && now.Sub(p.graceEnds) > settleTime })
+	enough := func(set []*pod) bool { return suffices(set, soonGone) }
 	covering := map[*pod][]*disruption.Budget{}
 	for _, p := range slices.Concat(forced, others) {
 		covering[p] = disruption.Covering(s.budgets[p.namespace], p.namespace, p.name, p.labels)
@@ -147,7 +149,7 @@ func (s *preemption) on(m *machine, suggested []types.UID, toBeat *eviction) *ev
 	}
 	found := func(set []*pod) *eviction {
 		// What the leaving pods free will soon be known, so nobody else goes on a guess at it.
-		if len(gone) > 0 && !suffices(set, nil) {
+		if len(soonGone) > 0 && !suffices(set, nil) {
 			return &eviction{machine: m}
 		}
 		return &eviction{m, slices.SortedFunc(slices.Values(slices.Concat(forced, set)), lesser)}
