@@ -69,6 +69,12 @@ func (r *run) stepVouched(s *Session, event *workload.Event) (*replay.Decision, 
 func (p *fleetPlan) stepVouched(event *workload.Event, rules *eligible.Rules) (*fleet.Outcome, error) {
 	// That its old machine shared its cards says nothing of a new one.
 	states, guesses, bound := p.idle, []placement.Resource(nil), event.Pod.Spec.NodeName
+	// Its claims may be allocated there.
+	if event.Request.Claims != nil && event.Action != replay.Remove {
+		if err := p.fleet.Reach(bound); err != nil {
+			return nil, err
+		}
+	}
 	if m := p.fleet.Named(bound); m != nil {
 		states, guesses = []*placement.State{m.State}, m.Kind.Guessed
 	}

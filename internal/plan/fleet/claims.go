@@ -47,8 +47,8 @@ func (f *Fleet) load(machine string) {
 	}
 }
 
-// reach adds a machine out of turn, if the cluster's objects name it and a kind that is made as needed would come to it.
-func (f *Fleet) reach(name string) (err error) {
+// Reach adds a machine out of turn, if the cluster's objects name it and a kind that is made as needed would come to it.
+func (f *Fleet) Reach(name string) (err error) {
 	kind := f.kindOf(name)
 	if kind == nil || kind.Count != AsNeeded || f.byName[name] != nil || !f.isNamed(name) {
 		return nil

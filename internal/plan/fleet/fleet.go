@@ -226,12 +226,6 @@ func (f *Fleet) Step(e replay.Event, bound string, rules *eligible.Rules) (*Outc
 	if err := e.Request.Validate(); err != nil {
 		return nil, err
 	}
-	// Its claims may be allocated there.
-	if e.Request.Claims != nil {
-		if err := f.reach(bound); err != nil {
-			return nil, err
-		}
-	}
 	if m := f.byName[bound]; m != nil {
 		if outcome, err := f.offer(m, e.Request); outcome != nil || err != nil {
 			return outcome, err
