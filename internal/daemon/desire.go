@@ -21,7 +21,7 @@ func (a *allocator) desireLocked(ctx context.Context) {
 		a.listTargetsLocked(p)
 	}
 	if a.mode != standingBy {
-		a.warn("cannot read the ledger", a.engine.View(ctx, func(b *engine.Books) error {
+		a.retryLocked("cannot read the ledger", a.engine.View(ctx, func(b *engine.Books) error {
 			a.followLocked(b)
 			a.aimTargetsLocked(b.State())
 			return nil
@@ -40,6 +40,7 @@ func (a *allocator) desireForLocked(ctx context.Context, p *roster.Pod) {
 		if g := s.Grant(p.UID); g == nil || !g.CPUs().IsZero() || a.idle != a.engine.Idle() {
 			return false, nil
 		}
+		a.pool = decide.Joint.SharedPool(s, nil)
 		a.followPodLocked(s, p, false)
 		a.aimTargetsLocked(s)
 		return true, nil
@@ -60,7 +61,6 @@ func (a *allocator) listTargetsLocked(p *roster.Pod) {
 }
 
 func (a *allocator) aimTargetsLocked(s *placement.State) {
-	a.pool = decide.Joint.SharedPool(s, nil)
 	cpusets := decide.Joint.Cpusets(s)
 	for i := range a.targets {
 		t := &a.targets[i]
@@ -79,7 +79,7 @@ func (a *allocator) aimTargetsLocked(s *placement.State) {
 // followLocked brings the pods' grants up to date.
 func (a *allocator) followLocked(b *engine.Books) {
 	s, changed, reconfigured := b.State(), b.Version() != a.version, a.idle != a.engine.Idle()
-	a.idle, a.machine, a.version = a.engine.Idle(), s.Machine(), b.Version()
+	a.idle, a.machine, a.pool, a.version = a.engine.Idle(), s.Machine(), decide.Joint.SharedPool(s, nil), b.Version()
 	for _, p := range a.roster.Pods {
 		g := a.followPodLocked(s, p, reconfigured)
 		// Any change may have made room.

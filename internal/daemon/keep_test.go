@@ -189,6 +189,17 @@ func TestMendNarrowsAWideGrantOnceThereIsRoom(t *testing.T) {
 	r.awaitTold("wide", corev1.ConditionTrue, "Placed", "")
 }
 
+func TestAShortfallFollowsTheConfig(t *testing.T) {
+	r := newRig(t).withAPI().start()
+	s := r.Run(pod("db", "app:cpu=2,memory=1Gi"))
+	r.stop()
+	s.Container("app").Exit(1)
+	s.Start("app")
+	r.start().awaitTold("db", corev1.ConditionFalse, "MemoryNotBound", "")
+	r.configure("separateWideMemory: true\n")
+	r.awaitTold("db", corev1.ConditionTrue, "Placed", "")
+}
+
 func TestContainerThatRestartedWithoutBerthIsSaidToBeUnbound(t *testing.T) {
 	r := newRig(t).withAPI().start()
 	s := r.Run(pod("db", "app:cpu=2,memory=1Gi"))

@@ -82,7 +82,9 @@ func (a *allocator) makeRoomLocked(ctx context.Context, p *roster.Pod, starting 
 			a.followLocked(b)
 			return nil
 		}))
-		a.fillDueLocked(ctx, p)
+		if a.fillDueLocked(ctx, p) {
+			a.desireLocked(ctx)
+		}
 	}
 }
 

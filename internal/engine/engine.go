@@ -158,7 +158,7 @@ func (e *Engine) Placement() decide.Placement { return e.decider.Placement() }
 // Decider returns the rules that the engine asks, for questions that commit nothing.
 func (e *Engine) Decider() *decide.Decider { return e.decider }
 
-// View calls read with up-to-date books. read must not call the engine.
+// View calls read with up-to-date books. read must not call the engine, except for Idle.
 func (e *Engine) View(ctx context.Context, read func(*Books) error) error {
 	return e.ledger.View(ctx, read)
 }

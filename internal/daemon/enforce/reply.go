@@ -12,7 +12,7 @@ import (
 	"github.com/berth/berth/placement"
 )
 
-// This file answers the runtime's events. Desire must have named the container.
+// This file answers the runtime's events. Desire or DesirePod must have named the container.
 
 // replyTimeout is how long the runtime may take over a reply's updates.
 const replyTimeout = 2 * time.Minute
