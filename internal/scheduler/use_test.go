@@ -13,10 +13,10 @@ import (
 	"github.com/berth/berth/placement"
 )
 
-// useUp publishes that 512Mi is left, on node 1.
-func (r *rig) useUp(machine string) {
-	h := r.hosts[machine]
-	r.setObject(must(machinestate.New(machine, machinestate.SpecOf(h.state, h.rules), machinestate.Status{
+// useUp publishes that 512Mi is left on machine a, on node 1.
+func (r *rig) useUp() {
+	h := r.hosts["a"]
+	r.setObject(must(machinestate.New("a", machinestate.SpecOf(h.state, h.rules), machinestate.Status{
 		BootID: h.bootID, Pods: h.state.Grants(),
 		InUse: []placement.Block{{Resource: placement.Memory, Node: 0, Bytes: 32 << 30}, {Resource: placement.Memory, Node: 1, Bytes: 63 << 29}},
 	})))
@@ -32,7 +32,7 @@ func TestVictimsTakeTheirMemoryAlong(t *testing.T) {
 			})
 			// Nothing says that this one has the memory.
 			r.create("bystander", 0, on("a"), burstable, priority(1))
-			r.useUp("a")
+			r.useUp()
 			r.create("p", 4, priority(9))
 			r.wantVictims("p", map[string][]string{"a": {"hog"}}, want)
 		})
@@ -63,7 +63,7 @@ func TestNobodyGoesForMemoryThatAVictimHasFreed(t *testing.T) {
 func TestAPodWaitsForMemoryThatIsInUse(t *testing.T) {
 	inRig(t, Options{}, func(r *rig) {
 		r.addMachine("a", decide.Joint, single, "boot")
-		r.useUp("a")
+		r.useUp()
 		r.create("p", 2)
 		if text := r.ask("p").FailedNodes["a"]; !strings.Contains(text, "in use outside any grant") {
 			r.Errorf("the refusal is %q", text)
@@ -80,7 +80,7 @@ func TestNobodyGoesOnAGuessAtWhatATerminatingPodFrees(t *testing.T) {
 			r.run("left", 5, "a", priority(3))
 			r.run("right", 5, "a", priority(2))
 			r.create("hog", 0, on("a"), priority(1), func(p *corev1.Pod) { p.Spec.Containers[0].Resources = corev1.ResourceRequirements{} })
-			r.useUp("a")
+			r.useUp()
 			r.edit("hog", terminating)
 			r.create("p", 4, priority(9), func(p *corev1.Pod) {
 				amounts := p.Spec.Containers[0].Resources
@@ -107,7 +107,7 @@ func TestAPodThatIsStuckTerminatingHoldsUpNoPreemption(t *testing.T) {
 			r.run(machine+"-right", 5, machine, priority(2))
 		}
 		r.create("stuck", 0, on("a"), priority(1), terminating, func(p *corev1.Pod) { p.Spec.Containers[0].Resources = corev1.ResourceRequirements{} })
-		r.useUp("a")
+		r.useUp()
 		r.after(2 * settleTime)
 		r.create("p", 4, priority(9), func(p *corev1.Pod) {
 			amounts := p.Spec.Containers[0].Resources
