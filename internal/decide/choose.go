@@ -73,12 +73,7 @@ func (d *Decider) choose(s *placement.State, a Admission) (Choice, error) {
 }
 
 func (d *Decider) chooseWithout(s *placement.State, a Admission, gone []placement.PodUID) (Choice, error) {
-	trial := s.Clone()
-	for _, uid := range append(slices.Clone(gone), a.Request.UID) {
-		if err := trial.Apply(placement.Change{Pod: uid}); err != nil {
-			return Choice{}, err
-		}
-	}
+	trial := afterRelease(s, append(slices.Clone(gone), a.Request.UID)...)
 	if err := withhold(trial, a.Taken); err != nil {
 		return Choice{}, err
 	}

@@ -130,8 +130,8 @@ const DevicesSuffix = "/devices"
 
 // besideGiven leaves those devices with that grant, as the pod keeps them even if it is refused.
 func (p *Predictor) besideGiven(s *placement.State, order Order, yield func(placement.Change, error) bool) {
-	trial, standIn := s.Clone(), s.Grant(order.Request.UID+DevicesSuffix)
-	_ = trial.Apply(placement.Change{Pod: standIn.Request.UID}) // A release cannot fail.
+	standIn := s.Grant(order.Request.UID + DevicesSuffix)
+	trial := afterRelease(s, standIn.Request.UID)
 	given := standIn.Containers[0].Devices
 	order.Request = CloneRequest(order.Request)
 	for resource, ids := range given {

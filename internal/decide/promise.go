@@ -74,11 +74,17 @@ func (d *Decider) awaitsLeavers(s *placement.State, order *Order, leaving []plac
 	if order.Promise == nil || len(leaving) == 0 || s.Grant(order.Request.UID) != nil {
 		return false
 	}
-	placer, r, later := admittedPlacer{claimPlacer{d.joint, order.Claimed}}, asStored(s, order.Request), s.Clone()
-	for _, uid := range leaving {
-		_ = later.Apply(placement.Change{Pod: uid}) // A release cannot fail.
+	placer, r := admittedPlacer{claimPlacer{d.joint, order.Claimed}}, asStored(s, order.Request)
+	return order.Promise.keep(placer, s, r) == nil && order.Promise.keep(placer, afterRelease(s, leaving...), r) != nil
+}
+
+// afterRelease returns a copy of a state, for a trial, that lacks the grants of some pods.
+func afterRelease(s *placement.State, pods ...placement.PodUID) *placement.State {
+	trial := s.Clone()
+	for _, uid := range pods {
+		_ = trial.Apply(placement.Change{Pod: uid}) // A release cannot fail.
 	}
-	return order.Promise.keep(placer, s, r) == nil && order.Promise.keep(placer, later, r) != nil
+	return trial
 }
 
 // hold gives what is free to a pod that stands in for others in a trial.
