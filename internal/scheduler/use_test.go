@@ -22,6 +22,13 @@ func (r *rig) useUp() {
 	})))
 }
 
+func askingNothing(p *corev1.Pod) { p.Spec.Containers[0].Resources = corev1.ResourceRequirements{} }
+
+func with4Gi(p *corev1.Pod) {
+	amounts := p.Spec.Containers[0].Resources
+	amounts.Requests["memory"], amounts.Limits["memory"] = resource.MustParse("4Gi"), resource.MustParse("4Gi")
+}
+
 func TestVictimsTakeTheirMemoryAlong(t *testing.T) {
 	for limit, want := range map[string]string{"0": "map[a:[hog]]", "512Mi": "map[a:[hog]]", "511Mi": "map[]"} {
 		inRig(t, Options{}, func(r *rig) {
@@ -79,13 +86,10 @@ func TestNobodyGoesOnAGuessAtWhatATerminatingPodFrees(t *testing.T) {
 			r.addMachine("a", decide.Joint, single, "boot")
 			r.run("left", 5, "a", priority(3))
 			r.run("right", 5, "a", priority(2))
-			r.create("hog", 0, on("a"), priority(1), func(p *corev1.Pod) { p.Spec.Containers[0].Resources = corev1.ResourceRequirements{} })
+			r.create("hog", 0, on("a"), priority(1), askingNothing)
 			r.useUp()
 			r.edit("hog", terminating)
-			r.create("p", 4, priority(9), func(p *corev1.Pod) {
-				amounts := p.Spec.Containers[0].Resources
-				amounts.Requests["memory"], amounts.Limits["memory"] = resource.MustParse("4Gi"), resource.MustParse("4Gi")
-			})
+			r.create("p", 4, priority(9), with4Gi)
 			r.wantPassed("p")
 			r.wantEvicted(2 * settleTime)
 			r.delete("hog")
@@ -106,13 +110,10 @@ func TestAPodThatIsStuckTerminatingHoldsUpNoPreemption(t *testing.T) {
 			r.run(machine+"-left", 5, machine, priority(3))
 			r.run(machine+"-right", 5, machine, priority(2))
 		}
-		r.create("stuck", 0, on("a"), priority(1), terminating, func(p *corev1.Pod) { p.Spec.Containers[0].Resources = corev1.ResourceRequirements{} })
+		r.create("stuck", 0, on("a"), priority(1), terminating, askingNothing)
 		r.useUp()
 		r.after(2 * settleTime)
-		r.create("p", 4, priority(9), func(p *corev1.Pod) {
-			amounts := p.Spec.Containers[0].Resources
-			amounts.Requests["memory"], amounts.Limits["memory"] = resource.MustParse("4Gi"), resource.MustParse("4Gi")
-		})
+		r.create("p", 4, priority(9), with4Gi)
 		r.wantPassed("p")
 		r.wantEvicted(time.Second, "b-right")
 	})
