@@ -133,9 +133,8 @@ func (a *allocator) termsLocked() roster.Terms {
 
 // readManifestLocked takes up what the API server has on a pod, if that is new.
 func (a *allocator) readManifestLocked(p *roster.Pod) {
-	// In the other order, a list that arrives between the two would make the pod look deleted.
-	listed := a.manifests.Listed()
-	source := a.manifestOf(p.Pod)
+	var source *apiserver.Pod
+	listed := a.manifests.Consult(func() { source = a.manifestOf(p.Pod) })
 	p.Hear(lifeOf(source, listed))
 	p.ClaimsUnknown = a.claims.pending(source)
 	p.Claimed = a.claims.of(source)

@@ -64,9 +64,9 @@ func (c *chooser) identify(ctx context.Context, q front.Question, seen census) (
 	var suspects []suspect
 	var strangers []string
 	isClear := func() bool {
-		suspects, strangers = c.lineUp(q, seen)
+		listed := c.manifests.Consult(func() { suspects, strangers = c.lineUp(q, seen) })
 		isNew := func(name string) bool { return !slices.Contains(c.strangers, name) }
-		return len(suspects) == 1 && !slices.ContainsFunc(strangers, isNew) && (len(strangers) == 0 || c.manifests.Listed())
+		return len(suspects) == 1 && !slices.ContainsFunc(strangers, isNew) && (len(strangers) == 0 || listed)
 	}
 	c.manifests.AwaitThat(ctx, isClear)
 	found := isClear()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backoff"
+	"github.com/berth/berth/internal/k8s/apiserver"
 	"github.com/berth/berth/internal/k8s/cri"
 	"github.com/berth/berth/placement"
 )
@@ -199,13 +200,14 @@ func (d *doorway) anyEnding(running []cri.Running) (found bool) {
 
 // graceOf returns the grace period of a container whose pod has been deleted, and else 0.
 func (d *doorway) graceOf(c cri.Running) time.Duration {
-	pod := d.manifests.Get(c.Pod)
+	var pod *apiserver.Pod
+	listed := d.manifests.Consult(func() { pod = d.manifests.Get(c.Pod) })
 	switch {
 	case !c.FromAPI:
 		return 0
 	case pod != nil:
 		return pod.Grace()
-	case d.manifests.Listed():
+	case listed:
 		// It was deleted by force, and the kubelet still gives it its time.
 		return c.Grace
 	}

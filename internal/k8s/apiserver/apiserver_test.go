@@ -187,18 +187,40 @@ func (f *flaky) set(failure error) {
 	f.watch.Close()
 }
 
-func follow(t *testing.T, server *flaky) *apiserver.Pods {
+func unfollowed(t *testing.T, server *flaky) *apiserver.Pods {
 	client, err := apiserver.New(&rest.Config{Host: "http://127.0.0.1:1", Transport: server}, "n1")
 	if err != nil {
 		t.Fatal(err)
 	}
-	pods := client.Pods(func() {})
+	return client.Pods(func() {})
+}
+
+func follow(t *testing.T, server *flaky) *apiserver.Pods {
+	pods := unfollowed(t, server)
 	if pods.Listed() {
 		t.Error("it is listed before it has run")
 	}
 	go pods.Run(t.Context(), slog.New(slog.DiscardHandler))
 	pods.AwaitList(t.Context())
 	return pods
+}
+
+func TestAListThatComesTooLateMakesNoPodLookDeleted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pods := unfollowed(t, new(flaky))
+		var pod *apiserver.Pod
+		listed := pods.Consult(func() {
+			pod = pods.Get("u")
+			go pods.Run(t.Context(), slog.New(slog.DiscardHandler))
+			pods.AwaitList(t.Context())
+		})
+		if pod != nil || listed {
+			t.Errorf("before the list: pod %v, listed %v", pod, listed)
+		}
+		if listed = pods.Consult(func() { pod = pods.Get("u") }); pod == nil || !listed {
+			t.Errorf("after the list: pod %v, listed %v", pod, listed)
+		}
+	})
 }
 
 func TestKeepsOnlyWhatIsNeeded(t *testing.T) {

@@ -113,6 +113,14 @@ func (p *Pods) Listed() bool {
 	return contact == current
 }
 
+// Consult calls look, and reports whether the server too lacks the pods that look has missed.
+// Asking Listed afterwards would vouch for a list that came too late for look to see.
+func (p *Pods) Consult(look func()) (listed bool) {
+	listed = p.Listed()
+	look()
+	return listed
+}
+
 // Await returns once the pod has been seen, the API server is away, or ctx ends.
 func (p *Pods) Await(ctx context.Context, uid placement.PodUID) {
 	p.AwaitThat(ctx, func() bool { return p.Get(uid) != nil })
