@@ -56,7 +56,7 @@ func (p *problem) solveUnderOneBridge(kept []placement.ContainerGrant) outcome {
 }
 
 // bridgeGroups lists the switches, and after them the root ports if those will
-// do, each with the fewest free devices first.
+// do. First of each come those beside the allowed CPUs, with the fewest free devices.
 func (p *problem) bridgeGroups() [][]leaf {
 	var groups [][]leaf
 	for level := range 1 + oneIf(p.request.Intent.PCIe == placement.PCIeRootPort) {
@@ -64,7 +64,9 @@ func (p *problem) bridgeGroups() [][]leaf {
 		for rest := p.leaves; len(rest) > 0; rest = rest[len(groups[len(groups)-1]):] {
 			groups = append(groups, group(rest, level))
 		}
-		slices.SortStableFunc(groups[start:], func(a, b []leaf) int { return cmp.Compare(countFree(a), countFree(b)) })
+		slices.SortStableFunc(groups[start:], func(a, b []leaf) int {
+			return cmp.Or(oneIf(p.outOfBounds(a[0].bin))-oneIf(p.outOfBounds(b[0].bin)), cmp.Compare(countFree(a), countFree(b)))
+		})
 	}
 	return groups
 }

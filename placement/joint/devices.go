@@ -20,20 +20,48 @@ func (p *problem) pickDevices(it *item, grant *placement.ContainerGrant) bool {
 			p.giveBack(it, dim)
 		}
 	}
-	if len(p.leaves) > 0 && sum(need) > 0 {
-		p.pickByTree(it, grant, need)
+	if sum(need) == 0 {
+		return true
+	}
+	far := p.farCells(it, grant)
+	if len(p.leaves) > 0 {
+		p.pickByTree(it, grant, need, far)
 	}
 	for dim, count := range need {
-		if count > 0 && !p.pickOfKind(it, grant, dim, p.deviceShares(it, grant, dim, count)) {
+		if count > 0 && !p.pickOfKind(it, grant, dim, p.deviceShares(it, grant, dim, count, far)) {
 			return false
 		}
 	}
 	return true
 }
 
+// farCells marks those of a wide item's cells on which it will have no CPU. CPUs
+// follow devices, and cannot follow them there.
+func (p *problem) farCells(it *item, grant *placement.ContainerGrant) []bool {
+	if len(it.cells) < 2 {
+		return nil
+	}
+	far := p.flags.take(len(p.cells))
+	for _, c := range it.cells {
+		if it.whole[cpuDim] == 0 {
+			far[c] = p.outOfBounds(c)
+		} else {
+			canGet := it.need[cpuDim] > 0 && it.drawn[cpuDim][c]+p.left(it, cpuDim, c) > 0
+			far[c] = !canGet && !grant.CPUs.Overlaps(p.cells[c].cpus)
+		}
+	}
+	return far
+}
+
+// outOfBounds reports whether a bin is a cell that has none of the CPUs to which the pod is bound.
+func (p *problem) outOfBounds(bin int) bool {
+	allowed := p.request.Intent.AllowedCPUs
+	return bin < len(p.cells) && !allowed.IsZero() && !allowed.Overlaps(p.cells[bin].cpus)
+}
+
 // deviceShares returns how many devices to take from each bin. Devices on the
 // item's own cells go first, unless it needs nothing else that has a node.
-func (p *problem) deviceShares(it *item, grant *placement.ContainerGrant, dim int, count int64) []int64 {
+func (p *problem) deviceShares(it *item, grant *placement.ContainerGrant, dim int, count int64, far []bool) []int64 {
 	shares, bins := p.amounts.take(len(p.free[dim])), p.binsOf(it, dim)
 	fromPools := func(nodeless bool) {
 		for _, bin := range bins[len(it.cells):] {
@@ -46,14 +74,20 @@ func (p *problem) deviceShares(it *item, grant *placement.ContainerGrant, dim in
 	if len(it.forced) == 0 && sum(it.whole) == it.whole[dim] {
 		fromPools(true)
 	}
-	quota := p.amounts.take(len(it.cells))
-	for i, c := range it.cells {
-		quota[i] = p.left(it, dim, c)
+	quota, weights := p.amounts.take(len(it.cells)), p.deviceWeights(it, grant)
+	fromCells := func(farToo bool) {
+		for i, c := range it.cells {
+			quota[i] = (p.left(it, dim, c) - shares[c]) * int64(oneIf(farToo || weights[i] > 0 || !far[c]))
+		}
+		for i, share := range p.divide(count, quota, weights, 1) {
+			shares[it.cells[i]] += share
+			count -= share
+		}
 	}
-	for i, share := range p.divide(count, quota, p.deviceWeights(it, grant), 1) {
-		shares[it.cells[i]] = share
-		count -= share
+	if slices.Contains(far, true) {
+		fromCells(false)
 	}
+	fromCells(true)
 	fromPools(false)
 	fromPools(true)
 	return shares

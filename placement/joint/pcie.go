@@ -112,7 +112,7 @@ func (p *problem) pcieCost(q *query, cells []int) int64 {
 }
 
 // pickByTree picks what it can of the need, and takes that off it.
-func (p *problem) pickByTree(it *item, grant *placement.ContainerGrant, need []int64) {
+func (p *problem) pickByTree(it *item, grant *placement.ContainerGrant, need []int64, far []bool) {
 	// An init container does best to reuse devices, wherever they are.
 	reuse := it.role == placement.Init && p.request.Intent.PCIe == ""
 	for i := range p.leaves {
@@ -121,6 +121,7 @@ func (p *problem) pickByTree(it *item, grant *placement.ContainerGrant, need []i
 	}
 	markKept(p.leaves, grant)
 	t := p.newTreePick(p.leaves, need, p.leftFor(it, false))
+	t.far = far
 	t.run()
 	for _, l := range p.leaves {
 		if l.state == chosenLeaf {

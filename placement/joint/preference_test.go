@@ -101,6 +101,17 @@ func TestCPUsAndMemoryFollowDevices(t *testing.T) {
 	}
 }
 
+func TestDevicesOfAWidePodLieWhereItCanHaveCPUs(t *testing.T) {
+	for full, near := range map[string]string{"1-7": "gpu-1-0", "8-15": "gpu-0-0"} {
+		b := newBench(t, machineOf(t, twoNodes), policyOf(placement.TopologyRestricted), devicesOn(gpu, 1, 1)...)
+		b.hold(full)
+		got := b.admit(b.pod(app(2, amounts{gpu: 1, placement.Memory: b.state.Allocatable(placement.Memory) * 3 / 4}))).Containers[0]
+		if id := got.Devices[gpu][0]; string(id) != near {
+			t.Errorf("with CPUs %s held it got %s beside CPUs %s", full, id, got.CPUs)
+		}
+	}
+}
+
 func TestPodWithoutDevicesLeavesThemUsable(t *testing.T) {
 	b := newBench(t, machineOf(t, twoNodes), policyOf(placement.TopologySingleNode), devicesOn(gpu, 2, 0)...)
 	b.want("CPUs", b.admit(b.pod(app(6, nil))).CPUs(), "8-13")

@@ -12,6 +12,8 @@ type treePick struct {
 	need  []int64
 	// quota is nil when any open leaf may be chosen.
 	quota stock
+	// far marks cells that lose a tie.
+	far []bool
 }
 
 func (p *problem) newTreePick(leaves []leaf, need []int64, quota stock) treePick {
@@ -70,7 +72,7 @@ func (t *treePick) tally(leaves []leaf, kinds []int) tally {
 func (t *treePick) addSets(kinds []int, level int) bool {
 	var best []leaf
 	var bestSets int64
-	var bestRank [5]int64
+	var bestRank [6]int64
 	for ports := t.leaves; len(ports) > 0; {
 		port := group(ports, portLevel)
 		ports = ports[len(port):]
@@ -79,7 +81,10 @@ func (t *treePick) addSets(kinds []int, level int) bool {
 			leaves := group(rest, level)
 			rest = rest[len(leaves):]
 			here := t.tally(leaves, kinds)
-			rank := [5]int64{int64(oneIf(!here.used)), here.sets - here.possible, int64(oneIf(!above.used)), above.sets - above.possible, here.open}
+			isFar := leaves[0].bin < len(t.far) && t.far[leaves[0].bin]
+			rank := [6]int64{
+				int64(oneIf(!here.used)), here.sets - here.possible, int64(oneIf(!above.used)), above.sets - above.possible, int64(oneIf(isFar)), here.open,
+			}
 			if here.possible > here.sets && (best == nil || slices.Compare(rank[:], bestRank[:]) < 0) {
 				best, bestSets, bestRank = leaves, here.possible, rank
 			}
