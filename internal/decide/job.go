@@ -20,6 +20,8 @@ type JobPlacer struct {
 	Interleave idset.Set
 	// Local refuses memory on other nodes than those of a rank's CPUs.
 	Local bool
+	// Near is added to the request's, where a remedy cannot take it away.
+	Near idset.Set
 	// Own is the memory that the job's processes have already, which is not in its way.
 	Own []placement.Block
 }
@@ -37,14 +39,14 @@ func (p JobPlacer) Place(s *placement.State, r placement.Request) (placement.Cha
 	if p.Interleave.IsZero() || s.Policy().Memory != placement.MemoryStatic {
 		place = p.Placer.Place
 	}
-	change, err := place(s, r)
+	r.Intent.Near = r.Intent.Near.Union(p.Near.Intersect(s.Machine().NodesOf(s.Machine().CPUs)))
+	change, err := placeBesideCPUs(s, r, place)
 	if err != nil {
 		return change, err
 	}
 	if refusal := p.check(s, change.Grant); refusal != nil {
 		return placement.Change{}, refusal
 	}
-	drawDevicesNear(s, change.Grant)
 	// Ranks are alike unless their devices are named, so any may have any part. Neighbours talk most.
 	if len(r.Containers[0].FixedDevices) == 0 {
 		slices.SortStableFunc(change.Grant.Containers, func(a, b placement.ContainerGrant) int {
@@ -56,36 +58,6 @@ func (p JobPlacer) Place(s *placement.State, r placement.Request) (placement.Cha
 		})
 	}
 	return change, nil
-}
-
-// drawDevicesNear swaps far devices for free ones beside a job's CPUs. The placer puts CPUs beside devices,
-// and so takes any on the grant's nodes, but CPUs that have been named cannot follow.
-func drawDevicesNear(s *placement.State, g *placement.Grant) {
-	intent := &g.Request.Intent
-	if intent.AllowedCPUs.IsZero() || intent.PCIe != "" {
-		return
-	}
-	for i, c := range g.Containers {
-		near := s.Machine().NodesOf(orElse(c.CPUs, intent.AllowedCPUs))
-		for resource, ids := range c.Devices {
-			isSpare := func(stock placement.Stock) bool {
-				return stock.Free() && stock.Nodes.Overlaps(near) &&
-					!slices.ContainsFunc(g.Containers, func(rank placement.ContainerGrant) bool { return slices.Contains(rank.Devices[resource], stock.ID) })
-			}
-			for at, id := range slices.Backward(ids) {
-				stock, _ := s.Device(resource, id)
-				if stock.Nodes.IsZero() || stock.Nodes.Overlaps(near) || slices.Contains(g.Request.Containers[i].FixedDevices[resource], id) {
-					continue
-				}
-				if spare := slices.IndexFunc(s.Devices(resource), isSpare); spare >= 0 {
-					ids[at] = s.Devices(resource)[spare].ID
-				}
-			}
-			if len(g.Request.Containers[i].FixedDevices[resource]) == 0 {
-				slices.Sort(ids)
-			}
-		}
-	}
 }
 
 func (p JobPlacer) withoutOwn(use []placement.Block) []placement.Block {

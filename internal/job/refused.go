@@ -3,14 +3,12 @@ package job
 import (
 	"fmt"
 	"slices"
-	"sort"
 	"time"
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/job/child"
 	"github.com/berth/berth/internal/plan/explain"
-	"github.com/berth/berth/internal/text/phrase"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
 )
@@ -23,8 +21,8 @@ type Refused struct {
 	placer  decide.JobPlacer
 	request placement.Request
 	refusal *placement.Refusal
-	// uselessFlags are those whose change would not do for the user what it does for the request.
-	uselessFlags []string
+	// staysPinned is set if --pinning none would not do for the user what it does for the request.
+	staysPinned bool
 	// dealt is set if named CPUs or devices are dealt out, so that fewer ranks would each get more.
 	dealt        bool
 	hosts, holds []placement.PodUID
@@ -54,12 +52,7 @@ func (s *start) explainRefusal(err error, view *View, state *placement.State, re
 	asked := &s.spec.Request
 	refused.dealt = len(s.spec.NamedDevices) > 0 || asked.Effective(placement.CPU) == 0 && request.Effective(placement.CPU) > 0
 	// Memory that --membind binds would lack the same room unbooked, and the job would be killed for it.
-	if s.spec.Isolate || s.isHold() || refused.placer.Local || s.job.Memory.Mode == child.Bind && booksMemory(asked) {
-		refused.uselessFlags = append(refused.uselessFlags, "--pinning")
-	}
-	if asked.Intent.Near.IsZero() {
-		refused.uselessFlags = append(refused.uselessFlags, "--near")
-	}
+	refused.staysPinned = s.spec.Isolate || s.isHold() || refused.placer.Local || s.job.Memory.Mode == child.Bind && booksMemory(asked)
 	if !s.spec.Where.namesCPUs() && !s.options.Saved {
 		refused.isolated = machine.Isolated.Intersect(cpusetOf(s.occupant.pid(), machine.CPUs))
 	}
@@ -116,28 +109,14 @@ func (r *Refused) Remedies() []explain.Remedy {
 	placer := r.placer
 	placer.Placer = joint.New()
 	planner := explain.Planner{
-		Placer: placer, Audience: explain.Jobs, Timeout: time.Second, Isolated: r.isolated,
+		Placer: placer, Audience: explain.Jobs, Timeout: time.Second, Isolated: r.isolated, KeepsCount: r.dealt, StaysPinned: r.staysPinned,
 		IsSibling: func(uid placement.PodUID) bool { return slices.Contains(r.hosts, uid) },
 	}
-	remedies := slices.DeleteFunc(planner.Remedies(r.state, r.request, r.refusal), func(remedy explain.Remedy) bool {
-		return slices.ContainsFunc(remedy.Settings, func(s explain.Setting) bool { return slices.Contains(r.uselessFlags, s.Name) })
-	})
+	remedies := planner.Remedies(r.state, r.request, r.refusal)
 	for i, remedy := range remedies {
 		if slices.ContainsFunc(remedy.Remove, func(pod explain.Pod) bool { return slices.Contains(r.holds, pod.UID) }) {
 			remedies[i].Message += " (a hold ends with `berth release`)"
 		}
-	}
-	if r.refusal.Reason == placement.SearchLimit || r.dealt {
-		return remedies
-	}
-	ranks := len(r.request.Containers)
-	if most := sort.Search(ranks-1, func(below int) bool {
-		fewer := r.request
-		fewer.Containers = fewer.Containers[:below+1]
-		_, err := placer.Place(r.state, fewer)
-		return err != nil
-	}); most > 0 {
-		remedies = append(remedies, explain.Remedy{Kind: explain.RunFewer, Message: fmt.Sprintf("run %s instead of %d", phrase.Count(most, "rank"), ranks)})
 	}
 	return remedies
 }

@@ -147,9 +147,13 @@ func (s *start) chooseCgroup() {
 
 func (s *start) placer() decide.JobPlacer {
 	rule := s.job.Memory
-	return decide.JobPlacer{
+	placer := decide.JobPlacer{
 		Placer: s.engine.Decider(), Interleave: rule.interleaved(), Local: rule.Mode == child.Bind && rule.Nodes.IsZero(), Own: s.pages,
 	}
+	if !s.spec.Where.namesCPUs() && rule.Nodes.Len() == 1 {
+		placer.Near = rule.Nodes
+	}
+	return placer
 }
 
 // admitLocked stores the job with its grant.

@@ -72,10 +72,6 @@ func (w *Where) narrow(machine *topology.Machine, request *placement.Request) (M
 			return MemoryRule{}, fmt.Errorf("--cpu-list: %w", err)
 		}
 	}
-	// Only exclusive CPUs draw devices to their node by themselves.
-	if nodes := machine.NodesOf(intent.AllowedCPUs); w.namesCPUs() && nodes.Len() == 1 && sharesWithDevices(request) {
-		intent.Near = intent.Near.Union(nodes)
-	}
 	if w.MemoryNodes.IsZero() {
 		keepsLocal := !w.Nodes.IsZero() || !w.CPUs.IsZero() && w.Memory == child.Bind
 		if keepsLocal && intent.MemoryKind == "" && booksMemory(request) {
@@ -87,15 +83,11 @@ func (w *Where) narrow(machine *topology.Machine, request *placement.Request) (M
 	if err != nil {
 		return MemoryRule{}, fmt.Errorf("memory cannot be placed as asked: %w", err)
 	}
-	withCPUs := nodes.Intersect(machine.NodesOf(machine.CPUs))
 	if w.Memory == child.Bind {
 		intent.AllowedMemoryNodes = nodes
-		if withCPUs.IsZero() && intent.MemoryKind == "" && booksMemory(request) {
+		if !nodes.Overlaps(machine.NodesOf(machine.CPUs)) && intent.MemoryKind == "" && booksMemory(request) {
 			intent.MemoryKind = topology.CPULess
 		}
-	}
-	if !w.namesCPUs() && nodes.Len() == 1 {
-		intent.Near = intent.Near.Union(withCPUs)
 	}
 	return MemoryRule{w.Memory, nodes}, nil
 }
@@ -124,12 +116,6 @@ func (w *Where) takeCPUs(machine *topology.Machine, request *placement.Request, 
 		}
 	}
 	return nil
-}
-
-func sharesWithDevices(request *placement.Request) bool {
-	c := &request.Containers[0]
-	return (c.Pinning == placement.PinNone || c.Requests[placement.CPU] < 1000) &&
-		slices.ContainsFunc(request.AppendResources(nil), placement.Resource.IsDevice)
 }
 
 func booksMemory(request *placement.Request) bool {

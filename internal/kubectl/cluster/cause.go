@@ -174,12 +174,12 @@ func (t trial) remedies(refusal *placement.Refusal) []explain.Remedy {
 	planner := explain.Planner{Placer: t.placer(t.terse), Timeout: remedyTimeout, Declared: t.arrival.kin.Declared()}
 	a, families := t.arrival, t.cluster.families()
 	// A DaemonSet has no count, and a split pod has a place.
-	scales := !a.daemon && t.widest == 0
+	planner.KeepsCount = a.daemon || t.widest > 0
 	if a.Status.Phase == corev1.PodFailed {
 		failed := a.request
 		failed.UID = a.was
 		if families.AddFailed(a.kin, &failed, a.Pod.Pod) {
-			scales = false
+			planner.KeepsCount = true
 		}
 		defer families.Remove(a.was)
 	}
@@ -192,7 +192,6 @@ func (t trial) remedies(refusal *placement.Refusal) []explain.Remedy {
 	}
 	// A wide pod would be made narrow by taking away all that it has.
 	return append(remedies, slices.DeleteFunc(planner.Remedies(t.state, t.request(), refusal), func(r explain.Remedy) bool {
-		return r.Kind == explain.RunFewer && !scales ||
-			t.widest > 0 && (r.Kind == explain.Relax || slices.ContainsFunc(r.Less, func(cut explain.Reduction) bool { return cut.To == 0 }))
+		return t.widest > 0 && (r.Kind == explain.Relax || slices.ContainsFunc(r.Less, func(cut explain.Reduction) bool { return cut.To == 0 }))
 	})...)
 }

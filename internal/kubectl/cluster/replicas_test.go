@@ -71,6 +71,26 @@ func TestAFailedPodWhoseReplacementRunsIsNoReplicaTooMany(t *testing.T) {
 	}
 }
 
+func TestAPodThatCannotScaleDownMayDoWithoutItsGPU(t *testing.T) {
+	withGPU := func(name string) *corev1.Pod {
+		pod := ct.Pod("ns/"+name, "cpu=1,memory=1Gi,example.com/gpu=1")
+		pod.OwnerReferences = replica(name, 1).OwnerReferences
+		return pod
+	}
+	var machines []*ct.Machine
+	for _, name := range []string{"m0", "m1"} {
+		machines = append(machines, ct.NewMachine(name, decide.Kubelet, ct.Idle(twoNodes, placement.TopologySingleNode, 0)))
+	}
+	replacement := withGPU("b")
+	replacement.CreationTimestamp = metav1.Unix(2e9, 0)
+	machines[0].Send(withGPU("a"), withGPU("refused"))
+	machines[1].Send(replacement)
+	c := load(ct.Snapshot(machines))
+	if got := messages(c.Why(ct.Must(c.FindPod("ns", "refused")))); !strings.HasPrefix(got, "ask for no example.com/gpu") {
+		t.Errorf("%q", got)
+	}
+}
+
 // An edit of the template makes them anew too, and not where they are.
 func TestReplicasUnderACordonNeedRoomToo(t *testing.T) {
 	machines := strictMachines(2)

@@ -36,6 +36,8 @@ type Planner struct {
 	Replicas *Replicas
 	// Declared is the count of replicas in a manifest, if one field of it sets that.
 	Declared int
+	// KeepsCount rules out fewer replicas or ranks, and StaysPinned rules out no pinning.
+	KeepsCount, StaysPinned bool
 	// IsSibling, if set, knows the pods of the refused one's controller, which would bring back any that is removed.
 	IsSibling func(placement.PodUID) bool
 	// Isolated has the CPUs that a request's AllowedCPUs would gain if it asked for isolated ones.

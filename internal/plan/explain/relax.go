@@ -261,7 +261,7 @@ func (h *search) podOptions() (options []option) {
 	}
 	overridden := slices.ContainsFunc(h.request.Containers, func(c placement.Container) bool { return c.Pinning != "" })
 	add(overridden, "berth/pinning", "", "", costsAllPins-1, func(r *request) { *r = withPinning(*r, "") })
-	add(true, "berth/pinning", "--pinning", string(placement.PinNone), costsAllPins, func(r *request) { *r = withPinning(*r, placement.PinNone) })
+	add(!h.StaysPinned, "berth/pinning", "--pinning", string(placement.PinNone), costsAllPins, func(r *request) { *r = withPinning(*r, placement.PinNone) })
 	return options
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"sort"
 	"strconv"
 	"time"
 
@@ -186,7 +187,12 @@ func (h *search) recreation() *Remedy {
 
 // scalingDown keeps the replicas that have a place, and as many of the others as find one.
 func (h *search) scalingDown() *Remedy {
-	if h.replicas == 1 {
+	switch {
+	case h.KeepsCount:
+		return nil
+	case h.Audience == Jobs:
+		return h.fewerRanks()
+	case h.replicas == 1:
 		return nil
 	}
 	fewer := h.waiting.count()
@@ -204,6 +210,21 @@ func (h *search) scalingDown() *Remedy {
 		message = "run " + phrase.Count(h.replicas-fewer, "replica") + " instead of " + strconv.Itoa(h.replicas)
 	}
 	return &Remedy{Kind: RunFewer, Message: message, Fewer: fewer}
+}
+
+// fewerRanks is scalingDown for a job, whose ranks are its containers. Its few trials need no bound.
+func (h *search) fewerRanks() *Remedy {
+	ranks := len(h.request.Containers)
+	most := sort.Search(ranks-1, func(below int) bool {
+		fewer := h.request
+		fewer.Containers = fewer.Containers[:below+1]
+		_, err := h.Placer.Place(h.state, fewer)
+		return err != nil
+	})
+	if most == 0 {
+		return nil
+	}
+	return &Remedy{Kind: RunFewer, Message: "run " + phrase.Count(most, "rank") + " instead of " + strconv.Itoa(ranks)}
 }
 
 // forAll ends the message of a remedy that edits the template.

@@ -125,7 +125,7 @@ func TestAPodThatFitsByNowGetsNoRemedy(t *testing.T) {
 func TestRanksStayAlike(t *testing.T) {
 	// The nodes have 6 and 8 CPUs to give.
 	s := ct.Idle("sockets=2,cores=8,threads=2,memory=33Gi", placement.TopologySingleNode)
-	if got := jobRemedies(s, Planner{}, placement.Intent{}, 2, 7); got[0] != "ask for 6 CPUs instead of 7 for each rank" {
+	if got := jobRemedies(s, Planner{}, placement.Intent{}, 2, 7); got[0] != "run 1 rank instead of 2" || got[1] != "ask for 6 CPUs instead of 7 for each rank" {
 		t.Error(got)
 	}
 }

@@ -1,0 +1,114 @@
+package decide_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/placement/joint"
+	"github.com/berth/berth/topology"
+)
+
+const gpuKind, nicKind placement.Resource = "example.com/gpu", "example.com/nic"
+
+// pairedHost has four nodes with 8 CPUs and 16Gi, and two switches each. A switch has a GPU and two NICs.
+func pairedHost(t *testing.T) (_ *placement.State, switchOf map[placement.DeviceID]int) {
+	t.Helper()
+	m, _, err := topology.Load("sockets=2,nodes=4,cores=32,threads=1,memory=64Gi")
+	if err != nil {
+		t.Fatal(err)
+	}
+	address := func(bus, slot int) topology.PCIAddress {
+		return topology.PCIAddress(fmt.Sprintf("0000:%02x:%02x.0", bus, slot))
+	}
+	var devices []placement.Device
+	switchOf = map[placement.DeviceID]int{}
+	for i := range 24 {
+		at, node, id := i/3, i/6, placement.DeviceID(fmt.Sprintf("d%02d", i))
+		bridges := []topology.PCIAddress{address(0, at), address(1, at), address(2, i)}
+		m.PCI = append(m.PCI, topology.PCIDevice{Address: address(3, i), Node: &node, Bridges: bridges})
+		devices = append(devices, placement.Device{Resource: []placement.Resource{gpuKind, nicKind, nicKind}[i%3], ID: id, Nodes: idset.Of(node), PCI: address(3, i)})
+		switchOf[id] = at
+	}
+	s, err := placement.NewState(m, placement.DefaultPolicy(), devices)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s, switchOf
+}
+
+// pairsOf is a job whose ranks each want some GPUs, and a NIC for each.
+func pairsOf(ranks int, pairs, cpus, bytes int64) placement.Request {
+	r := placement.Request{UID: "job", QoS: placement.Guaranteed, Intent: placement.Intent{Topology: placement.TopologyBestEffort}}
+	for rank := range ranks {
+		r.Containers = append(r.Containers, placement.Container{
+			Name:     fmt.Sprint("rank-", rank),
+			Requests: placement.Amounts{gpuKind: pairs, nicKind: pairs, placement.CPU: 1000 * cpus, placement.Memory: bytes},
+		})
+	}
+	return r
+}
+
+func TestAJobsPairsStayTogetherAndBesideItsCPUs(t *testing.T) {
+	s, switchOf := pairedHost(t)
+	random := rand.New(rand.NewPCG(5, 6))
+	for range 400 {
+		ranks, pairs := 1+random.IntN(6), 1
+		if ranks == 1 {
+			pairs += random.IntN(6)
+		}
+		cpus, nodes := random.Int64N(2), idset.Of(random.IntN(4))
+		if cpus == 0 {
+			nodes = nodes.Union(idset.Of(random.IntN(4)))
+		}
+		// Much memory makes ranks wide, so that a far device costs them no further node.
+		r := pairsOf(ranks, int64(pairs), cpus, cpus*random.Int64N(3)*(20<<30)/int64(ranks))
+		r.Intent.AllowedCPUs = decide.CPUsOn(s.Machine(), nodes)
+		if pairs == 1 && ranks <= 2*nodes.Len() && random.IntN(2) == 0 {
+			r.Intent.PCIe = placement.PCIeSwitch
+		}
+		change, err := decide.JobPlacer{Placer: joint.New()}.Place(s, r)
+		if err != nil {
+			t.Fatalf("%+v: %v", r, err)
+		}
+		near := 0
+		for _, c := range change.Grant.Containers {
+			for i, id := range c.Devices[gpuKind] {
+				if switchOf[id] != switchOf[c.Devices[nicKind][i]] {
+					t.Fatalf("%+v: GPUs and NICs lie apart: %v", r, c.Devices)
+				}
+				if nodes.Has(switchOf[id] / 2) {
+					near++
+				}
+			}
+		}
+		want := min(ranks*pairs, 2*nodes.Len())
+		// Shared ranks that overflow several nodes may fill the further one first.
+		if nodes.Len() > 1 && ranks > want {
+			want = ranks - 2
+		}
+		if near < want {
+			t.Fatalf("%+v: %d GPUs are beside the CPUs, want %d: %+v", r, near, want, change.Grant.Containers)
+		}
+	}
+}
+
+func TestANICFollowsTheNamedGPUAwayFromTheCPUs(t *testing.T) {
+	s, switchOf := pairedHost(t)
+	for _, nodes := range []idset.Set{idset.Of(3), idset.Of(2, 3)} {
+		for cpus := range int64(2) {
+			r := pairsOf(1, 1, cpus, 0)
+			r.Intent.AllowedCPUs, r.Containers[0].FixedDevices = decide.CPUsOn(s.Machine(), nodes), decide.Devices{gpuKind: {"d03"}}
+			change, err := decide.JobPlacer{Placer: joint.New()}.Place(s, r)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if got := change.Grant.Containers[0].Devices; got[gpuKind][0] != "d03" || switchOf[got[nicKind][0]] != 1 {
+				t.Errorf("%d CPUs on nodes %s: %v", cpus, nodes, got)
+			}
+		}
+	}
+}
