@@ -1,8 +1,10 @@
 package decide_test
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/berth/berth/idset"
@@ -15,7 +17,7 @@ import (
 const gpuKind, nicKind placement.Resource = "example.com/gpu", "example.com/nic"
 
 // pairedHost has four nodes with 8 CPUs and 16Gi, and two switches each. A switch has a GPU and two NICs.
-func pairedHost(t *testing.T) (_ *placement.State, switchOf map[placement.DeviceID]int) {
+func pairedHost(t *testing.T, unhealthy ...placement.DeviceID) (_ *placement.State, switchOf map[placement.DeviceID]int) {
 	t.Helper()
 	m, _, err := topology.Load("sockets=2,nodes=4,cores=32,threads=1,memory=64Gi")
 	if err != nil {
@@ -30,7 +32,10 @@ func pairedHost(t *testing.T) (_ *placement.State, switchOf map[placement.Device
 		at, node, id := i/3, i/6, placement.DeviceID(fmt.Sprintf("d%02d", i))
 		bridges := []topology.PCIAddress{address(0, at), address(1, at), address(2, i)}
 		m.PCI = append(m.PCI, topology.PCIDevice{Address: address(3, i), Node: &node, Bridges: bridges})
-		devices = append(devices, placement.Device{Resource: []placement.Resource{gpuKind, nicKind, nicKind}[i%3], ID: id, Nodes: idset.Of(node), PCI: address(3, i)})
+		devices = append(devices, placement.Device{
+			Resource: []placement.Resource{gpuKind, nicKind, nicKind}[i%3], ID: id, Nodes: idset.Of(node), PCI: address(3, i),
+			Unhealthy: slices.Contains(unhealthy, id),
+		})
 		switchOf[id] = at
 	}
 	s, err := placement.NewState(m, placement.DefaultPolicy(), devices)
@@ -52,6 +57,15 @@ func pairsOf(ranks int, pairs, cpus, bytes int64) placement.Request {
 	return r
 }
 
+func placeJob(t *testing.T, s *placement.State, r placement.Request, cpusNamed bool) *placement.Grant {
+	t.Helper()
+	change, err := decide.JobPlacer{Placer: joint.New(), CPUsNamed: cpusNamed}.Place(s, r)
+	if err != nil {
+		t.Fatalf("%+v: %v", r, err)
+	}
+	return change.Grant
+}
+
 func TestAJobsPairsStayTogetherAndBesideItsCPUs(t *testing.T) {
 	s, switchOf := pairedHost(t)
 	random := rand.New(rand.NewPCG(5, 6))
@@ -61,7 +75,7 @@ func TestAJobsPairsStayTogetherAndBesideItsCPUs(t *testing.T) {
 			pairs += random.IntN(6)
 		}
 		cpus, nodes := random.Int64N(2), idset.Of(random.IntN(4))
-		if cpus == 0 {
+		if random.IntN(2) == 0 {
 			nodes = nodes.Union(idset.Of(random.IntN(4)))
 		}
 		// Much memory makes ranks wide, so that a far device costs them no further node.
@@ -70,12 +84,8 @@ func TestAJobsPairsStayTogetherAndBesideItsCPUs(t *testing.T) {
 		if pairs == 1 && ranks <= 2*nodes.Len() && random.IntN(2) == 0 {
 			r.Intent.PCIe = placement.PCIeSwitch
 		}
-		change, err := decide.JobPlacer{Placer: joint.New()}.Place(s, r)
-		if err != nil {
-			t.Fatalf("%+v: %v", r, err)
-		}
-		near := 0
-		for _, c := range change.Grant.Containers {
+		near, grant := 0, placeJob(t, s, r, true)
+		for _, c := range grant.Containers {
 			for i, id := range c.Devices[gpuKind] {
 				if switchOf[id] != switchOf[c.Devices[nicKind][i]] {
 					t.Fatalf("%+v: GPUs and NICs lie apart: %v", r, c.Devices)
@@ -87,11 +97,11 @@ func TestAJobsPairsStayTogetherAndBesideItsCPUs(t *testing.T) {
 		}
 		want := min(ranks*pairs, 2*nodes.Len())
 		// Shared ranks that overflow several nodes may fill the further one first.
-		if nodes.Len() > 1 && ranks > want {
+		if cpus == 0 && nodes.Len() > 1 && ranks > want {
 			want = ranks - 2
 		}
 		if near < want {
-			t.Fatalf("%+v: %d GPUs are beside the CPUs, want %d: %+v", r, near, want, change.Grant.Containers)
+			t.Fatalf("%+v: %d GPUs are beside the CPUs, want %d: %+v", r, near, want, grant.Containers)
 		}
 	}
 }
@@ -102,13 +112,49 @@ func TestANICFollowsTheNamedGPUAwayFromTheCPUs(t *testing.T) {
 		for cpus := range int64(2) {
 			r := pairsOf(1, 1, cpus, 0)
 			r.Intent.AllowedCPUs, r.Containers[0].FixedDevices = decide.CPUsOn(s.Machine(), nodes), decide.Devices{gpuKind: {"d03"}}
-			change, err := decide.JobPlacer{Placer: joint.New()}.Place(s, r)
-			if err != nil {
-				t.Fatal(err)
-			}
-			if got := change.Grant.Containers[0].Devices; got[gpuKind][0] != "d03" || switchOf[got[nicKind][0]] != 1 {
+			if got := placeJob(t, s, r, true).Containers[0].Devices; got[gpuKind][0] != "d03" || switchOf[got[nicKind][0]] != 1 {
 				t.Errorf("%d CPUs on nodes %s: %v", cpus, nodes, got)
 			}
 		}
+	}
+}
+
+func TestWhichDevicesASharedJobGets(t *testing.T) {
+	for name, c := range map[string]struct {
+		nodes        idset.Set
+		named        bool
+		policy       placement.TopologyPolicy
+		ranks        int
+		unhealthy    []placement.DeviceID
+		wantSwitches []int
+	}{
+		"a bounded caller gets the near ones": {nodes: idset.Of(3), ranks: 2, wantSwitches: []int{6, 7}},
+		"and is not refused for its bounds, but goes to the nearest node": {
+			nodes: idset.Of(3), policy: placement.TopologySingleNode, ranks: 4, wantSwitches: []int{4, 5, 6, 7},
+		},
+		"a far pair beats a near one that is parted": {
+			nodes: idset.Of(2, 3), named: true, ranks: 1, unhealthy: []placement.DeviceID{"d12", "d15", "d19", "d20", "d22", "d23"}, wantSwitches: []int{0},
+		},
+	} {
+		s, switchOf := pairedHost(t, c.unhealthy...)
+		r := pairsOf(c.ranks, 1, 0, 0)
+		r.Intent.AllowedCPUs, r.Intent.Topology = decide.CPUsOn(s.Machine(), c.nodes), cmp.Or(c.policy, r.Intent.Topology)
+		var got []int
+		for _, rank := range placeJob(t, s, r, c.named).Containers {
+			got = append(got, switchOf[rank.Devices[gpuKind][0]], switchOf[rank.Devices[nicKind][0]])
+		}
+		if slices.Sort(got); !slices.Equal(slices.Compact(got), c.wantSwitches) {
+			t.Errorf("%s: switches %v", name, got)
+		}
+	}
+}
+
+func TestAJobIsMadeNoWiderForNearDevices(t *testing.T) {
+	// Node 0 has two GPUs left, and the others one each.
+	s, _ := pairedHost(t, "d06", "d12", "d18")
+	r := pairsOf(1, 3, 1, 0)
+	r.Intent.AllowedCPUs = decide.CPUsOn(s.Machine(), idset.Of(1, 2, 3))
+	if nodes := decide.Nodes(s, &placeJob(t, s, r, true).Containers[0]); nodes.Len() != 2 {
+		t.Errorf("it lies on nodes %s", nodes)
 	}
 }

@@ -20,6 +20,8 @@ type JobPlacer struct {
 	Interleave idset.Set
 	// Local refuses memory on other nodes than those of a rank's CPUs.
 	Local bool
+	// CPUsNamed says that AllowedCPUs are the user's choice, and not only the caller's bounds.
+	CPUsNamed bool
 	// Near is added to the request's, where a remedy cannot take it away.
 	Near idset.Set
 	// Own is the memory that the job's processes have already, which is not in its way.
@@ -40,7 +42,7 @@ func (p JobPlacer) Place(s *placement.State, r placement.Request) (placement.Cha
 		place = p.Placer.Place
 	}
 	r.Intent.Near = r.Intent.Near.Union(p.Near.Intersect(s.Machine().NodesOf(s.Machine().CPUs)))
-	change, err := placeBesideCPUs(s, r, place)
+	change, err := p.placeBesideCPUs(s, r, place)
 	if err != nil {
 		return change, err
 	}

@@ -149,8 +149,9 @@ func (s *start) placer() decide.JobPlacer {
 	rule := s.job.Memory
 	placer := decide.JobPlacer{
 		Placer: s.engine.Decider(), Interleave: rule.interleaved(), Local: rule.Mode == child.Bind && rule.Nodes.IsZero(), Own: s.pages,
+		CPUsNamed: s.spec.Where.namesCPUs(),
 	}
-	if !s.spec.Where.namesCPUs() && rule.Nodes.Len() == 1 {
+	if !placer.CPUsNamed && rule.Nodes.Len() == 1 {
 		placer.Near = rule.Nodes
 	}
 	return placer

@@ -112,6 +112,27 @@ func TestDevicesOfAWidePodLieWhereItCanHaveCPUs(t *testing.T) {
 	}
 }
 
+func TestADeviceStaysBesideAFixedOneThatHasNoCPUs(t *testing.T) {
+	b := newBench(t, machineOf(t, twoNodes), policyOf(placement.TopologyBestEffort), slices.Concat(devicesOn(gpu, 1, 1), devicesOn(nic, 1, 1))...)
+	b.hold("1-7")
+	c := app(2, amounts{gpu: 1, nic: 1})
+	c.FixedDevices = map[placement.Resource][]placement.DeviceID{gpu: {"gpu-0-0"}}
+	if got := b.admit(b.pod(c)).Containers[0].Devices[nic][0]; got != "nic-0-0" {
+		t.Errorf("it got %s", got)
+	}
+}
+
+func TestAnAddedDeviceLiesBesideTheCPUsThatAreKept(t *testing.T) {
+	b := newBench(t, machineOf(t, twoNodes), policyOf(placement.TopologyBestEffort), devicesOn(gpu, 1, 1)...)
+	b.hold("1-7")
+	wide := b.state.Allocatable(placement.Memory) * 3 / 4
+	r := b.admit(b.pod(app(2, amounts{placement.Memory: wide}))).Request
+	r.Containers = []placement.Container{app(2, amounts{placement.Memory: wide, gpu: 1})}
+	if got := b.commit(b.placer.Revise(b.state, r)).Containers[0].Devices[gpu][0]; got != "gpu-1-0" {
+		t.Errorf("it got %s", got)
+	}
+}
+
 func TestPodWithoutDevicesLeavesThemUsable(t *testing.T) {
 	b := newBench(t, machineOf(t, twoNodes), policyOf(placement.TopologySingleNode), devicesOn(gpu, 2, 0)...)
 	b.want("CPUs", b.admit(b.pod(app(6, nil))).CPUs(), "8-13")
