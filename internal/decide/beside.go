@@ -9,25 +9,23 @@ import (
 	"github.com/berth/berth/topology"
 )
 
-type placeFunc func(*placement.State, placement.Request) (placement.Change, error)
-
 // placeBesideCPUs draws a job's devices to the nodes whose CPUs it may use.
-func (p JobPlacer) placeBesideCPUs(s *placement.State, r placement.Request, place placeFunc) (placement.Change, error) {
+func (p JobPlacer) placeBesideCPUs(s *placement.State, r placement.Request) (placement.Change, error) {
 	machine := s.Machine()
 	own := machine.NodesOf(r.Intent.AllowedCPUs)
 	// The topology policy counts the node of exclusive CPUs, and should count this one too.
 	if p.CPUsNamed && own.Len() == 1 && sharesWithDevices(&r) {
 		r.Intent.Near = r.Intent.Near.Union(own)
 	}
-	change, err := place(s, r)
+	change, err := p.placeOnce(s, r)
 	if err != nil || own.IsZero() {
 		return change, err
 	}
 	first := measureLie(s, change.Grant, own)
-	if first.far == 0 {
+	if first.outside == 0 {
 		return change, nil
 	}
-	// The placer is shown the devices of those nodes, and then those of one more node at a time.
+	// The placer is shown the devices of those nodes, and then those of one more node until the job fits.
 	nodes := own
 	for _, next := range nodesAround(machine, own) {
 		shown := slices.DeleteFunc(s.AllDevices(), func(d placement.Device) bool { return isFar(d, nodes) })
@@ -35,8 +33,11 @@ func (p JobPlacer) placeBesideCPUs(s *placement.State, r placement.Request, plac
 		if err != nil {
 			return placement.Change{}, err
 		}
-		if closer, err := place(narrowed, r); err == nil && measureLie(s, closer.Grant, own).beats(first) {
-			return closer, nil
+		if closer, err := p.placeOnce(narrowed, r); err == nil {
+			if measureLie(s, closer.Grant, own).beats(first) {
+				return closer, nil
+			}
+			break
 		}
 		nodes = nodes.Union(idset.Of(next))
 	}
@@ -49,35 +50,50 @@ func isFar(d placement.Device, nodes idset.Set) bool {
 
 // lie is how a job's devices lie, summed over its ranks.
 type lie struct {
-	// far counts devices on other nodes than the job's own, and parted the ranks whose kinds of device are on different nodes.
-	far, parted, width int
+	// outside counts devices off the job's own nodes, and far those off the nodes of their rank's exclusive CPUs.
+	outside, far int
+	// parted counts, for each device, the rank's other kinds that have none on its node.
+	parted int
+	width  int
 }
 
 func (l lie) beats(other lie) bool {
-	return l.far < other.far && l.parted <= other.parted && l.width <= other.width
+	return l.outside < other.outside && l.far <= other.far && l.parted <= other.parted && l.width <= other.width
 }
 
 func measureLie(s *placement.State, g *placement.Grant, own idset.Set) (l lie) {
+	strict := cmp.Or(g.Request.Intent.Topology, s.Policy().Topology).Strict()
 	for _, c := range g.Containers {
-		var kinds []idset.Set
+		var devices []placement.Device
+		kinds := map[placement.Resource]idset.Set{}
 		for resource, ids := range c.Devices {
-			var nodes idset.Set
 			for _, id := range ids {
 				stock, _ := s.Device(resource, id)
-				if nodes = nodes.Union(stock.Nodes); isFar(stock.Device, own) {
-					l.far++
-				}
-			}
-			if !nodes.IsZero() {
-				kinds = append(kinds, nodes)
+				devices, kinds[resource] = append(devices, stock.Device), kinds[resource].Union(stock.Nodes)
 			}
 		}
-		if len(slices.CompactFunc(kinds, idset.Set.Equal)) > 1 {
-			l.parted++
+		l.outside += countFar(devices, own)
+		l.far += countFar(devices, s.Machine().NodesOf(c.CPUs))
+		for _, nodes := range kinds {
+			l.parted += countFar(devices, nodes)
 		}
-		l.width += Nodes(s, &c).Len()
+		// Devices alone give a rank no width but in the eyes of a strict policy.
+		if strict {
+			l.width += Touched(s, &c).Len()
+		} else {
+			l.width += Nodes(s, &c).Len()
+		}
 	}
 	return l
+}
+
+func countFar(devices []placement.Device, nodes idset.Set) (count int) {
+	for _, d := range devices {
+		if !nodes.IsZero() && isFar(d, nodes) {
+			count++
+		}
+	}
+	return count
 }
 
 func sharesWithDevices(r *placement.Request) bool {

@@ -149,12 +149,62 @@ func TestWhichDevicesASharedJobGets(t *testing.T) {
 	}
 }
 
-func TestAJobIsMadeNoWiderForNearDevices(t *testing.T) {
-	// Node 0 has two GPUs left, and the others one each.
-	s, _ := pairedHost(t, "d06", "d12", "d18")
-	r := pairsOf(1, 3, 1, 0)
-	r.Intent.AllowedCPUs = decide.CPUsOn(s.Machine(), idset.Of(1, 2, 3))
-	if nodes := decide.Nodes(s, &placeJob(t, s, r, true).Containers[0]); nodes.Len() != 2 {
-		t.Errorf("it lies on nodes %s", nodes)
+// tally counts what a user would miss if nearer devices cost it: narrowness, GPUs beside a NIC, and GPUs beside the CPUs.
+func tally(s *placement.State, g *placement.Grant) (width, lonely, far int) {
+	for _, c := range g.Containers {
+		nodeOf := func(resource placement.Resource, id placement.DeviceID) idset.Set {
+			stock, _ := s.Device(resource, id)
+			return stock.Nodes
+		}
+		for kind, other := range map[placement.Resource]placement.Resource{gpuKind: nicKind, nicKind: gpuKind} {
+			for _, id := range c.Devices[kind] {
+				if !slices.ContainsFunc(c.Devices[other], func(mate placement.DeviceID) bool { return nodeOf(other, mate).Equal(nodeOf(kind, id)) }) {
+					lonely++
+				}
+				if !c.CPUs.IsZero() && !s.Machine().NodesOf(c.CPUs).Overlaps(nodeOf(kind, id)) {
+					far++
+				}
+			}
+		}
+		if !c.CPUs.IsZero() || g.Request.Intent.Topology.Strict() {
+			width += decide.Touched(s, &c).Len()
+		}
+	}
+	return width, lonely, far
+}
+
+func TestNearerDevicesCostAJobNothing(t *testing.T) {
+	random, changed := rand.New(rand.NewPCG(7, 8)), 0
+	for range 12000 {
+		var unhealthy []placement.DeviceID
+		for range random.IntN(16) {
+			unhealthy = append(unhealthy, placement.DeviceID(fmt.Sprintf("d%02d", random.IntN(24))))
+		}
+		s, _ := pairedHost(t, unhealthy...)
+		cpus, nodes := random.Int64N(2), idset.Of(random.IntN(4), random.IntN(4), random.IntN(4))
+		r := pairsOf(1, 1+random.Int64N(3), cpus, cpus*random.Int64N(2)<<30)
+		r.Intent.AllowedCPUs = decide.CPUsOn(s.Machine(), nodes)
+		r.Intent.Topology = []placement.TopologyPolicy{placement.TopologyBestEffort, placement.TopologyRestricted}[random.IntN(2)]
+		r.Containers[0].Requests[nicKind] *= random.Int64N(2)
+		plain, err := joint.New().Place(s, r)
+		if err != nil {
+			continue
+		}
+		was := &plain.Grant.Containers[0]
+		placer := decide.JobPlacer{Placer: joint.New(), Local: was.MemoryNodes.SubsetOf(s.Machine().NodesOf(was.CPUs))}
+		change, err := placer.Place(s, r)
+		if err != nil {
+			t.Fatalf("%+v without %v: %v", r, unhealthy, err)
+		}
+		width, lonely, far := tally(s, change.Grant)
+		if hadWidth, hadLonely, hadFar := tally(s, plain.Grant); width > hadWidth || lonely > hadLonely || far > hadFar {
+			t.Fatalf("%+v without %v: %+v became %+v", r, unhealthy, was, change.Grant.Containers[0])
+		}
+		if !decide.Same(was, &change.Grant.Containers[0]) {
+			changed++
+		}
+	}
+	if changed < 100 {
+		t.Errorf("only %d jobs got other devices", changed)
 	}
 }

@@ -37,17 +37,10 @@ func (p JobPlacer) Place(s *placement.State, r placement.Request) (placement.Cha
 	if len(p.Own) > 0 {
 		s = s.WithUse(p.withoutOwn(s.Use()))
 	}
-	place := p.interleave
-	if p.Interleave.IsZero() || s.Policy().Memory != placement.MemoryStatic {
-		place = p.Placer.Place
-	}
 	r.Intent.Near = r.Intent.Near.Union(p.Near.Intersect(s.Machine().NodesOf(s.Machine().CPUs)))
-	change, err := p.placeBesideCPUs(s, r, place)
+	change, err := p.placeBesideCPUs(s, r)
 	if err != nil {
 		return change, err
-	}
-	if refusal := p.check(s, change.Grant); refusal != nil {
-		return placement.Change{}, refusal
 	}
 	// Ranks are alike unless their devices are named, so any may have any part. Neighbours talk most.
 	if len(r.Containers[0].FixedDevices) == 0 {
@@ -58,6 +51,21 @@ func (p JobPlacer) Place(s *placement.State, r placement.Request) (placement.Cha
 			}
 			return cmp.Compare(a.CPUs.Min(), b.CPUs.Min())
 		})
+	}
+	return change, nil
+}
+
+func (p JobPlacer) placeOnce(s *placement.State, r placement.Request) (placement.Change, error) {
+	place := p.interleave
+	if p.Interleave.IsZero() || s.Policy().Memory != placement.MemoryStatic {
+		place = p.Placer.Place
+	}
+	change, err := place(s, r)
+	if err != nil {
+		return change, err
+	}
+	if refusal := p.check(s, change.Grant); refusal != nil {
+		return placement.Change{}, refusal
 	}
 	return change, nil
 }
