@@ -84,8 +84,11 @@ type Settings struct {
 	Quota             int64
 }
 
-// Read returns the zero value for a cgroup that does not exist.
+// Read returns the zero value for a cgroup that does not exist. Unlike berth, which reads
+// the files, a test sees all of a Write or none.
 func (h *Host) Read(path string) Settings {
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	read := func(file string) string {
 		// Unlike the kernel's, an ordinary file is empty while berth writes it.
 		for deadline := time.Now().Add(time.Second); ; time.Sleep(time.Millisecond) {
