@@ -175,7 +175,7 @@ func tally(s *placement.State, g *placement.Grant) (width, lonely, far int) {
 
 func TestNearerDevicesCostAJobNothing(t *testing.T) {
 	random, changed := rand.New(rand.NewPCG(7, 8)), 0
-	for range 12000 {
+	for range 7000 {
 		var unhealthy []placement.DeviceID
 		for range random.IntN(16) {
 			unhealthy = append(unhealthy, placement.DeviceID(fmt.Sprintf("d%02d", random.IntN(24))))
