@@ -34,10 +34,13 @@ func (p JobPlacer) placeBesideCPUs(s *placement.State, r placement.Request) (pla
 			return placement.Change{}, err
 		}
 		if closer, err := p.placeOnce(narrowed, r); err == nil {
-			if measureLie(s, closer.Grant, own).beats(first) {
+			switch second := measureLie(s, closer.Grant, own); {
+			case second.devices < first.devices: // A kind of which none is shown has passed as a mere count.
+			case second.beats(first):
 				return closer, nil
+			default:
+				return change, nil
 			}
-			break
 		}
 		nodes = nodes.Union(idset.Of(next))
 	}
@@ -53,8 +56,8 @@ type lie struct {
 	// outside counts devices off the job's own nodes, and far those off the nodes of their rank's exclusive CPUs.
 	outside, far int
 	// parted counts, for each device, the rank's other kinds that have none on its node.
-	parted int
-	width  int
+	parted         int
+	width, devices int
 }
 
 func (l lie) beats(other lie) bool {
@@ -72,6 +75,7 @@ func measureLie(s *placement.State, g *placement.Grant, own idset.Set) (l lie) {
 				devices, kinds[resource] = append(devices, stock.Device), kinds[resource].Union(stock.Nodes)
 			}
 		}
+		l.devices += len(devices)
 		l.outside += countFar(devices, own)
 		l.far += countFar(devices, s.Machine().NodesOf(c.CPUs))
 		for _, nodes := range kinds {

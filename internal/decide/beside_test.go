@@ -208,3 +208,19 @@ func TestNearerDevicesCostAJobNothing(t *testing.T) {
 		t.Errorf("only %d jobs got other devices", changed)
 	}
 }
+
+func TestAJobGetsItsFarDeviceThoughItsKindIsAlsoACount(t *testing.T) {
+	s, _ := pairedHost(t)
+	policy := *s.Policy()
+	policy.Counts = placement.Amounts{gpuKind: 8}
+	s, err := s.With(s.Machine(), policy, s.AllDevices()[:1])
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := pairsOf(1, 1, 1, 0)
+	r.Intent.AllowedCPUs = decide.CPUsOn(s.Machine(), idset.Of(3))
+	delete(r.Containers[0].Requests, nicKind)
+	if got := placeJob(t, s, r, true).Containers[0].Devices; len(got[gpuKind]) != 1 {
+		t.Errorf("it got %v", got)
+	}
+}
