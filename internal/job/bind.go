@@ -275,6 +275,21 @@ func (j *Job) tearDown() error {
 	}
 }
 
+// endScope is for a job whose first process may have died while its scope was being started.
+// An empty scope holds nothing, so a failure is only a warning.
+func (r *Runner) endScope(ctx context.Context, j *Job) {
+	if j.Mode != ByScope || j.Realm.Boot != proc.Here().Boot || !j.Cgroup.Exists() {
+		return
+	}
+	err := systemd.StopEmptyScope(ctx, j.Tag.scope(), func() bool {
+		pids, err := j.Cgroup.Processes()
+		return err == nil && len(pids) == 0
+	})
+	if err != nil {
+		r.warnf("cannot end the empty scope %s: %v", j.Tag.scope(), err)
+	}
+}
+
 func unlessGone(err error) error {
 	if proc.Gone(err) {
 		return nil

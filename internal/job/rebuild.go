@@ -30,6 +30,8 @@ func (r *Runner) rebuildLocked(ctx context.Context, view *View) error {
 			outdated = append(outdated, uid)
 			if alive {
 				moved = append(moved, job)
+			} else {
+				r.endScope(ctx, job)
 			}
 		} else {
 			known = append(known, uid)

@@ -58,6 +58,7 @@ func (r *Runner) reclaimLocked(ctx context.Context) (*View, error) {
 			r.warnf("%s has ended, but keeps its grant until it is tidied up: %v", &view.State.Grant(uid).Request, err)
 			continue
 		}
+		r.endScope(ctx, view.Jobs[uid])
 		view.remove(uid)
 		freed = append(freed, uid)
 	}

@@ -174,6 +174,7 @@ func (r *Runner) removeLocked(ctx context.Context, job *Job) error {
 	if err := job.tearDown(); err != nil {
 		return err
 	}
+	r.endScope(ctx, job)
 	if err := r.engine.Release(ctx, job.Tag.uid()); err != nil {
 		return err
 	}

@@ -268,6 +268,7 @@ func (s *start) fallBack(ctx context.Context, cause error) error {
 	if err != nil {
 		return errors.Join(cause, err)
 	}
+	s.endScope(ctx, job)
 	s.cgroupErr = cause
 	if job.Mode == ByCgroup && len(job.Cgroup.Dirs) > 1 {
 		job.Cgroup = job.Cgroup.Only(cgroup.Cpuset)

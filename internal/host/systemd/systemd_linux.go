@@ -49,6 +49,19 @@ func StartScope(ctx context.Context, scope, slice string, pids ...int) error {
 	})
 }
 
+// StopEmptyScope ends a scope that has no process. systemd never does so itself if the
+// process that it was to move in had just died. isEmpty is asked only of a scope whose start
+// is over, so that the stop cannot kill a process that was still on its way in.
+func StopEmptyScope(ctx context.Context, scope string, isEmpty func() bool) error {
+	return call(ctx, dbus.NewSystemdConnectionContext, func(ctx context.Context, conn *dbus.Conn) error {
+		state, err := conn.GetUnitPropertyContext(ctx, scope, "ActiveState")
+		if err == nil && state.Value.Value() == "active" && isEmpty() {
+			_, err = conn.StopUnitContext(ctx, scope, "replace", nil)
+		}
+		return unlessGone(err)
+	})
+}
+
 // LimitScope sets all the limits of a scope that systemd manages. It needs root.
 func LimitScope(ctx context.Context, scope string, limits *cgroup.Limits) error {
 	var perSecond cgroup.Limit
@@ -71,13 +84,16 @@ func LimitScope(ctx context.Context, scope string, limits *cgroup.Limits) error 
 func SetSliceQuota(ctx context.Context, slice string, microsPerSecond cgroup.Limit) error {
 	quota := property("CPUQuotaPerSecUSec", boundOrInfinity(microsPerSecond))
 	return call(ctx, dbus.NewWithContext, func(ctx context.Context, conn *dbus.Conn) error {
-		err := conn.SetUnitPropertiesContext(ctx, slice, true, quota)
-		// Its container or pod has just ended.
-		if refusal, ok := errors.AsType[godbus.Error](err); ok && refusal.Name == "org.freedesktop.systemd1.NoSuchUnit" {
-			return nil
-		}
-		return err
+		// Its container or pod may just have ended.
+		return unlessGone(conn.SetUnitPropertiesContext(ctx, slice, true, quota))
 	})
+}
+
+func unlessGone(err error) error {
+	if refusal, ok := errors.AsType[godbus.Error](err); ok && refusal.Name == "org.freedesktop.systemd1.NoSuchUnit" {
+		return nil
+	}
+	return err
 }
 
 type dialer func(context.Context) (*dbus.Conn, error)

@@ -12,6 +12,9 @@ import (
 // StartScope needs Linux.
 func StartScope(context.Context, string, string, ...int) error { return errors.ErrUnsupported }
 
+// StopEmptyScope needs Linux.
+func StopEmptyScope(context.Context, string, func() bool) error { return errors.ErrUnsupported }
+
 // LimitScope needs Linux.
 func LimitScope(context.Context, string, *cgroup.Limits) error { return errors.ErrUnsupported }
 
