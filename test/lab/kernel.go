@@ -80,12 +80,18 @@ func Cgroup(t testing.TB, pid int, controller string) string {
 func SetOnline(t testing.TB, cpu int, online bool) {
 	t.Helper()
 	path := fmt.Sprintf("/sys/devices/system/cpu/cpu%d/online", cpu)
-	if online {
-		Write(t, path, "1")
+	if !online {
+		Write(t, path, "0")
+		t.Cleanup(func() { SetOnline(t, cpu, true) })
 		return
 	}
-	Write(t, path, "0")
-	t.Cleanup(func() { Write(t, path, "1") })
+	Write(t, path, "1")
+	// A process that loses its cpuset while a CPU is offline, as when systemd's last scope
+	// ends, does not get that CPU back. Every later berth would inherit the gap.
+	if own := CPUs(t, os.Getpid()); !own.Has(cpu) && !Guest.Isolated.Has(cpu) {
+		t.Logf("the test was left with CPUs %s", own)
+		Must(t, "taskset", "-apc", own.Union(idset.Of(cpu)).String(), strconv.Itoa(os.Getpid()))
+	}
 }
 
 var heldLock = regexp.MustCompile(`(?m)^\d+: FLOCK .* WRITE (\d+) `)
