@@ -65,7 +65,7 @@ func (l lie) beats(other lie) bool {
 }
 
 func measureLie(s *placement.State, g *placement.Grant, own idset.Set) (l lie) {
-	strict := cmp.Or(g.Request.Intent.Topology, s.Policy().Topology).Strict()
+	strict := Topology(s.Policy(), &g.Request).Strict()
 	for _, c := range g.Containers {
 		var devices []placement.Device
 		kinds := map[placement.Resource]idset.Set{}

@@ -9,12 +9,13 @@ import (
 
 	"github.com/berth/berth/idset"
 	"github.com/berth/berth/internal/decide"
+	"github.com/berth/berth/internal/testutil/scenario"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/joint"
 	"github.com/berth/berth/topology"
 )
 
-const gpuKind, nicKind placement.Resource = "example.com/gpu", "example.com/nic"
+const gpuKind, nicKind placement.Resource = scenario.GPU, "example.com/nic"
 
 // pairedHost has four nodes with 8 CPUs and 16Gi, and two switches each. A switch has a GPU and two NICs.
 func pairedHost(t *testing.T, unhealthy ...placement.DeviceID) (_ *placement.State, switchOf map[placement.DeviceID]int) {

@@ -275,6 +275,15 @@ func (j *Job) tearDown() error {
 	}
 }
 
+// clearAway is tearDown for a job that has ended, and also ends a scope that it has left.
+func (r *Runner) clearAway(ctx context.Context, j *Job) error {
+	if err := j.tearDown(); err != nil {
+		return err
+	}
+	r.endScope(ctx, j)
+	return nil
+}
+
 // endScope is for a job whose first process may have died while its scope was being started.
 // An empty scope holds nothing, so a failure is only a warning.
 func (r *Runner) endScope(ctx context.Context, j *Job) {

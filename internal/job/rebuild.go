@@ -25,13 +25,11 @@ func (r *Runner) rebuildLocked(ctx context.Context, view *View) error {
 	var moved []*Job
 	for uid, job := range view.Jobs {
 		alive := job.Alive()
-		if alive && job.hasMoved(view.State.Machine()) || !alive && job.tearDown() == nil {
+		if alive && job.hasMoved(view.State.Machine()) || !alive && r.clearAway(ctx, job) == nil {
 			view.remove(uid)
 			outdated = append(outdated, uid)
 			if alive {
 				moved = append(moved, job)
-			} else {
-				r.endScope(ctx, job)
 			}
 		} else {
 			known = append(known, uid)

@@ -54,11 +54,10 @@ func (r *Runner) reclaimLocked(ctx context.Context) (*View, error) {
 	}
 	var freed []placement.PodUID
 	for _, uid := range view.endedJobs() {
-		if err := view.Jobs[uid].tearDown(); err != nil {
+		if err := r.clearAway(ctx, view.Jobs[uid]); err != nil {
 			r.warnf("%s has ended, but keeps its grant until it is tidied up: %v", &view.State.Grant(uid).Request, err)
 			continue
 		}
-		r.endScope(ctx, view.Jobs[uid])
 		view.remove(uid)
 		freed = append(freed, uid)
 	}

@@ -171,10 +171,9 @@ func (r *Runner) end(ctx context.Context, tag Tag, orphans bool) error {
 
 // removeLocked takes back the grant of a job without processes.
 func (r *Runner) removeLocked(ctx context.Context, job *Job) error {
-	if err := job.tearDown(); err != nil {
+	if err := r.clearAway(ctx, job); err != nil {
 		return err
 	}
-	r.endScope(ctx, job)
 	if err := r.engine.Release(ctx, job.Tag.uid()); err != nil {
 		return err
 	}

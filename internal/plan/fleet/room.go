@@ -1,12 +1,12 @@
 package fleet
 
 import (
-	"cmp"
 	"encoding/json"
 	"slices"
 	"strconv"
 
 	"github.com/berth/berth/idset"
+	"github.com/berth/berth/internal/decide"
 	"github.com/berth/berth/internal/k8s/dra/allocate"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/topology"
@@ -112,7 +112,7 @@ func keepsWidth(r *placement.Request, kind *Kind) bool {
 	policy := kind.Idle.Policy()
 	topologyPolicy := policy.Topology
 	if !kind.isKubelet() {
-		topologyPolicy = cmp.Or(r.Intent.Topology, topologyPolicy)
+		topologyPolicy = decide.Topology(policy, r)
 	}
 	if r.Claims != nil && topologyPolicy == placement.TopologyRestricted {
 		// Claimed devices add to the width, and the grant does not show their nodes.
